@@ -1,0 +1,139 @@
+#include "base/parameters.h"
+
+#include "base/path.h"
+#include "base/quantity.h"
+#include "base/util.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define PARAMETER_ROW(framework, name, unit, default_value, minimum, maximum, help)                \
+    {#framework, #name,   CULVERT_UNIT_##unit, default_value,                                      \
+     minimum,    maximum, help,                offsetof(culvert_parameters_t, name)},
+
+const culvert_parameter_t culvert_parameter_table[CULVERT_PARAMETER_COUNT] = {
+    CULVERT_PARAMETERS(PARAMETER_ROW)};
+
+/* Whether text[0..length) is `word`, apart from letter case and the spaces round it. */
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    for (; length > 0 && isspace((unsigned char)*text); length--) {
+        text++;
+    }
+    while (length > 0 && isspace((unsigned char)text[length - 1])) {
+        length--;
+    }
+    return length == strlen(word) && strncasecmp(text, word, length) == 0;
+}
+
+static bool parse_switch(const char *text, uint64_t *value)
+{
+    static const char *const words[] = {"0",  "1",   "false", "true",     "no",
+                                        "yes", "off", "on",    "disabled", "enabled"};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(words); i++) {
+        if (is_word(text, strlen(text), words[i])) {
+            *value = i % 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+static uint64_t paths_named(const char *text, size_t length)
+{
+    for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
+        if (is_word(text, length, culvert_path_name(path))) {
+            return UINT64_C(1) << path;
+        }
+    }
+    return is_word(text, length, "all") ? CULVERT_ALL_PATHS : 0;
+}
+
+static bool parse_paths(const char *text, uint64_t *value)
+{
+    text += strspn(text, " \t");
+    const bool exclude = *text == '^';
+    uint64_t listed = 0;
+    for (text += exclude;; text++) {
+        const size_t length = strcspn(text, ",");
+        const uint64_t named = paths_named(text, length);
+        if (named == 0) {
+            return false;
+        }
+        listed |= named;
+        text += length;
+        if (*text == '\0') {
+            break;
+        }
+    }
+    /* Someone who lists device paths does not mean to slow down host messages. */
+    *value = exclude ? CULVERT_ALL_PATHS & ~listed : listed | UINT64_C(1) << CULVERT_PATH_HOST;
+    return true;
+}
+
+static bool parse_in_range(const culvert_parameter_t *parameter, const char *text, uint64_t *value)
+{
+    bool (*parse)(const char *, uint64_t *) =
+        parameter->unit == CULVERT_UNIT_BYTES ? culvert_parse_bytes : culvert_parse_number;
+    uint64_t minimum = 0;
+    uint64_t maximum = 0;
+    return parse(text, value) && parse(parameter->minimum, &minimum) &&
+           parse(parameter->maximum, &maximum) && minimum <= *value && *value <= maximum;
+}
+
+static bool parse_value(const culvert_parameter_t *parameter, const char *text, uint64_t *value)
+{
+    switch (parameter->unit) {
+    case CULVERT_UNIT_SWITCH:
+        return parse_switch(text, value);
+    case CULVERT_UNIT_PATHS:
+        return parse_paths(text, value);
+    default:
+        return parse_in_range(parameter, text, value);
+    }
+}
+
+void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text, size_t capacity)
+{
+    static const char *const nouns[] = {[CULVERT_UNIT_BYTES] = "bytes",
+                                        [CULVERT_UNIT_NUMBER] = "a number",
+                                        [CULVERT_UNIT_SECONDS] = "seconds"};
+    if (parameter->unit == CULVERT_UNIT_SWITCH) {
+        snprintf(text, capacity, "0 or 1");
+    } else if (parameter->unit == CULVERT_UNIT_PATHS) {
+        snprintf(text, capacity, "all");
+        for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
+            const size_t used = strlen(text);
+            snprintf(text + used, capacity - used, ", %s", culvert_path_name(path));
+        }
+    } else {
+        snprintf(text, capacity, "%s from %s to %s", nouns[parameter->unit], parameter->minimum,
+                 parameter->maximum);
+    }
+}
+
+culvert_status_t culvert_parameters_set(culvert_parameters_t *values,
+                                        const culvert_parameter_t *parameter, const char *text)
+{
+    if (text == NULL || is_word(text, strlen(text), "")) {
+        text = parameter->default_value;
+    }
+    uint64_t value = 0;
+    if (!parse_value(parameter, text, &value)) {
+        char choices[128];
+        culvert_parameter_choices(parameter, choices, sizeof choices);
+        return CULVERT_FAIL(CULVERT_ERROR_ARGUMENT, "%s_culvert_%s cannot be \"%.80s\". It takes %s",
+                            parameter->framework, parameter->name, text, choices);
+    }
+    memcpy((char *)values + parameter->offset, &value, sizeof value);
+    return CULVERT_OK;
+}
+
+void culvert_parameters_init(culvert_parameters_t *values)
+{
+    for (size_t i = 0; i < CULVERT_PARAMETER_COUNT; i++) {
+        culvert_parameters_set(values, &culvert_parameter_table[i], NULL);
+    }
+}

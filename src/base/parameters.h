@@ -1,0 +1,88 @@
+/*
+ * Every parameter, declared once. MCA registration and the manual's table come from this list.
+ * The values do not change after MPI_Init, so any thread may read them.
+ */
+#ifndef CULVERT_BASE_PARAMETERS_H
+#define CULVERT_BASE_PARAMETERS_H
+
+#include "base/status.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* X(framework, name, unit, default, minimum, maximum, help) */
+#define CULVERT_PARAMETERS(X)                                                                      \
+    X(pml, paths, PATHS, "all", "", "",                                                            \
+      "The paths that device data may take: a list to allow, such as ipc,eager, or after ^ a "     \
+      "list to exclude, such as ^ipc. The last resort is always staged")                           \
+    X(pml, report, SWITCH, "0", "", "",                                                            \
+      "At MPI_Finalize, print the job's operations and bytes per path, with the reason for each "  \
+      "fallback")                                                                                  \
+    X(pml, verbose, NUMBER, "0", "0", "100",                                                       \
+      "From 1, print the driver's own error whenever a fast path fails")                           \
+    X(pml, eager_limit, BYTES, "8k", "0", "1m", "The largest message that travels with its header") \
+    X(pml, eager_credit, BYTES, "1m", "0", "1g",                                                   \
+      "The most unmatched eager data that a rank holds for each sender. A message counts as its "  \
+      "size plus 64")                                                                              \
+    X(pml, send_backlog, BYTES, "64m", "0", "1t",                                                  \
+      "The most data of small sends that a rank keeps for receivers that have no credit left. "    \
+      "Beyond it, a send waits for its receive")                                                   \
+    X(pml, pipeline_size, BYTES, "1m", "4k", "1g",                                                 \
+      "The size of the pieces in which a message is staged or packed")                             \
+    X(pml, pipeline_depth, NUMBER, "4", "1", "64", "The pieces of one message in flight at once")  \
+    X(pml, pinned_limit, BYTES, "64m", "0", "1t",                                                  \
+      "The most pinned host memory for pieces, per rank and GPU. It is allocated as needed")       \
+    X(pml, bounce_size, BYTES, "64m", "4k", "1t",                                                  \
+      "The device memory for ipc-bounce, per rank and GPU. It is allocated on first use")          \
+    X(pml, mapping_cache_entries, NUMBER, "4096", "0", "1000000",                                  \
+      "The most allocations of other ranks that stay mapped. With 0, each is closed after use")    \
+    X(pml, mapping_cache_size, BYTES, "64g", "0", "1024t",                                         \
+      "The most bytes of other ranks' allocations that stay mapped")                               \
+    X(pml, one_executor, SWITCH, "1", "", "",                                                      \
+      "Of two ranks on one GPU, let the same one copy in both directions whenever it is waiting "  \
+      "in MPI, which avoids a context switch")                                                     \
+    X(pml, copy_engine_uploads, SWITCH, "1", "", "",                                               \
+      "Shape small uploads so that the GPU's copy engine does them, which avoids a context "       \
+      "switch")                                                                                    \
+    X(pml, close_timeout, SECONDS, "10", "0", "86400",                                             \
+      "How long MPI_Finalize waits for the last messages of a silent peer")                        \
+    X(coll, priority, NUMBER, "95", "1", "100",                                                    \
+      "The collective component's priority. It must be the highest, or another component gets "    \
+      "device pointers")
+
+typedef enum {
+    CULVERT_UNIT_BYTES,
+    CULVERT_UNIT_NUMBER,
+    CULVERT_UNIT_SECONDS,
+    CULVERT_UNIT_SWITCH,
+    CULVERT_UNIT_PATHS /* a bit for each culvert_path_t */
+} culvert_unit_t;
+
+typedef struct {
+#define CULVERT_PARAMETER_FIELD(framework, name, ...) uint64_t name;
+    CULVERT_PARAMETERS(CULVERT_PARAMETER_FIELD)
+} culvert_parameters_t;
+
+#define CULVERT_PARAMETER_COUNT (sizeof(culvert_parameters_t) / sizeof(uint64_t))
+
+typedef struct {
+    const char *framework;
+    const char *name;
+    culvert_unit_t unit;
+    const char *default_value;
+    const char *minimum;
+    const char *maximum;
+    const char *help;
+    size_t offset;
+} culvert_parameter_t;
+
+extern const culvert_parameter_t culvert_parameter_table[CULVERT_PARAMETER_COUNT];
+
+void culvert_parameters_init(culvert_parameters_t *values);
+/* On failure the value is unchanged, and the cause names the parameter and what it accepts. */
+culvert_status_t culvert_parameters_set(culvert_parameters_t *values,
+                                        const culvert_parameter_t *parameter, const char *text);
+/* Words for the values that a parameter accepts. */
+void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text, size_t capacity);
+
+#endif

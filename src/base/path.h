@@ -1,0 +1,58 @@
+/* The names that users see: the paths that data takes, and the reasons for refusing one. */
+#ifndef CULVERT_BASE_PATH_H
+#define CULVERT_BASE_PATH_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* In order of preference. */
+typedef enum {
+    CULVERT_PATH_LOCAL,
+    CULVERT_PATH_EAGER,
+    CULVERT_PATH_HOST,
+    CULVERT_PATH_IPC,
+    CULVERT_PATH_IPC_BOUNCE,
+    CULVERT_PATH_STAGED,
+    CULVERT_PATH_COUNT
+} culvert_path_t;
+
+#define CULVERT_ALL_PATHS ((UINT64_C(1) << CULVERT_PATH_COUNT) - 1)
+
+#define CULVERT_REASONS(X)                                                                         \
+    X(NONE, "")                                                                                    \
+    X(SWITCHED_OFF, "switched off by pml_culvert_paths")                                           \
+    X(NO_CREDIT, "the receiver held pml_culvert_eager_credit of unmatched messages")               \
+    X(OTHER_NODE, "the ranks are on different nodes")                                              \
+    X(SAME_PROCESS, "a process cannot map its own memory")                                         \
+    X(HOST_END, "one of the buffers is in host memory")                                            \
+    X(IMPORTED, "memory opened from another process cannot be exported again")                     \
+    X(POOL, "memory from this pool cannot be exported")                                            \
+    X(VIRTUAL, "this cuMemCreate memory cannot be exported")                                       \
+    X(MANAGED, "managed memory cannot be exported")                                                \
+    X(IRREGULAR, "the datatype is not a regular stride")                                           \
+    X(SEVERAL_ALLOCATIONS, "the buffer is not inside one allocation")                              \
+    X(EXPORT_FAILED, "the driver failed to export a buffer")                                       \
+    X(MAPPING_FAILED, "the driver failed to map or copy the other rank's buffer")                  \
+    X(NO_BOUNCE_BUFFER, "no bounce buffer could be allocated")                                     \
+    X(BOUNCE_BUSY, "the bounce buffer stayed full")                                                \
+    X(SMALL, "up to pml_culvert_eager_limit, the host is quicker than a bounce")                   \
+    X(NO_KERNEL, "no kernel exists for this operation and datatype")                               \
+    X(KERNEL_FAILED, "the driver failed to load or launch the kernel")                             \
+    X(MISALIGNED, "a buffer is not aligned to its element")                                        \
+    X(COMMUNICATOR, "the communicator is an inter-communicator or has over 64 ranks")              \
+    X(HOST_ALGORITHM, "this collective runs on the host")
+
+typedef enum {
+#define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,
+    CULVERT_REASONS(CULVERT_REASON_ENUMERATOR) CULVERT_REASON_COUNT
+} culvert_reason_t;
+
+const char *culvert_path_name(culvert_path_t path);
+const char *culvert_reason_text(culvert_reason_t reason);
+
+static inline bool culvert_paths_contain(uint64_t paths, culvert_path_t path)
+{
+    return (paths >> path) & 1;
+}
+
+#endif

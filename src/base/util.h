@@ -1,0 +1,44 @@
+/* Small helpers that every layer uses. */
+#ifndef CULVERT_BASE_UTIL_H
+#define CULVERT_BASE_UTIL_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define CULVERT_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CULVERT_CONTAINER(pointer, type, member)                                                   \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#define CULVERT_MILLISECOND UINT64_C(1000000)
+#define CULVERT_SECOND (1000 * CULVERT_MILLISECOND)
+
+static inline uint64_t culvert_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t culvert_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline uint64_t culvert_divide_up(uint64_t value, uint64_t unit)
+{
+    return value / unit + (value % unit != 0);
+}
+
+static inline uint64_t culvert_round_up(uint64_t value, uint64_t unit)
+{
+    return culvert_divide_up(value, unit) * unit;
+}
+
+/* Monotonic nanoseconds. */
+static inline uint64_t culvert_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * CULVERT_SECOND + (uint64_t)now.tv_nsec;
+}
+
+#endif

@@ -1,0 +1,113 @@
+#include "base/view.h"
+
+#include "base/util.h"
+
+#include <string.h>
+
+bool culvert_view_span(culvert_view_t view, uint64_t bytes, uintptr_t *low, uintptr_t *high)
+{
+    const culvert_layout_t *layout = view.layout;
+    uint64_t end = 0;
+    if (__builtin_add_overflow(view.position, bytes, &end)) {
+        return false;
+    }
+    if (layout == NULL || bytes == 0) {
+        *low = view.base + view.position;
+        return !__builtin_add_overflow(view.base, end, high);
+    }
+    int64_t first = 0;
+    int64_t last = 0;
+    if (__builtin_mul_overflow(view.position / layout->size, layout->extent, &first) ||
+        __builtin_mul_overflow((end - 1) / layout->size, layout->extent, &last)) {
+        return false;
+    }
+    int64_t below = 0;
+    int64_t above = 0;
+    uint64_t width = 0;
+    if (__builtin_add_overflow(first < last ? first : last, layout->low, &below) ||
+        __builtin_add_overflow(first < last ? last : first, layout->high, &above) ||
+        __builtin_sub_overflow(above, below, &width)) {
+        return false;
+    }
+    /* The base alone may wrap: callers shift it by a datatype's absolute addresses. */
+    *low = view.base + (uintptr_t)below;
+    return !__builtin_add_overflow(*low, width, high);
+}
+
+static void enter_block(culvert_cursor_t *cursor)
+{
+    const culvert_run_t *run = cursor->run;
+    cursor->address = cursor->element + (uintptr_t)run->offset +
+                      cursor->index[0] * (uintptr_t)run->stride[0] +
+                      cursor->index[1] * (uintptr_t)run->stride[1];
+    cursor->left = run->length;
+}
+
+static const culvert_run_t *run_holding(const culvert_layout_t *layout, uint64_t position)
+{
+    size_t low = 0;
+    size_t high = layout->run_count;
+    while (high - low > 1) {
+        const size_t middle = (low + high) / 2;
+        *(layout->runs[middle].position <= position ? &low : &high) = middle;
+    }
+    return &layout->runs[low];
+}
+
+void culvert_cursor_init(culvert_cursor_t *cursor, culvert_view_t view)
+{
+    const culvert_layout_t *layout = view.layout;
+    if (layout == NULL) {
+        *cursor = (culvert_cursor_t){.address = view.base + view.position, .left = UINT64_MAX};
+        return;
+    }
+    const culvert_run_t *run = run_holding(layout, view.position % layout->size);
+    const uint64_t in_run = view.position % layout->size - run->position;
+    const uint64_t block = in_run / run->length;
+    *cursor = (culvert_cursor_t){
+        .layout = layout,
+        .element = view.base + view.position / layout->size * (uintptr_t)layout->extent,
+        .run = run,
+        .index = {block % run->count[0], block / run->count[0]}};
+    enter_block(cursor);
+    cursor->address += in_run % run->length;
+    cursor->left -= in_run % run->length;
+}
+
+void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes)
+{
+    const culvert_layout_t *layout = cursor->layout;
+    if (layout == NULL || bytes < cursor->left) {
+        cursor->address += bytes;
+        cursor->left -= bytes;
+        return;
+    }
+    int level = 0;
+    while (level < CULVERT_RUN_LEVELS && ++cursor->index[level] == cursor->run->count[level]) {
+        cursor->index[level++] = 0;
+    }
+    if (level == CULVERT_RUN_LEVELS && ++cursor->run == layout->runs + layout->run_count) {
+        cursor->run = layout->runs;
+        cursor->element += (uintptr_t)layout->extent;
+    }
+    enter_block(cursor);
+}
+
+void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes)
+{
+    if (target.layout == NULL && source.layout == NULL && bytes > 0) {
+        memcpy(culvert_view_pointer(target), culvert_view_pointer(source), bytes);
+        return;
+    }
+    culvert_cursor_t to;
+    culvert_cursor_t from;
+    culvert_cursor_init(&to, target);
+    culvert_cursor_init(&from, source);
+    while (bytes > 0) {
+        const uint64_t length = culvert_min(bytes, culvert_min(to.left, from.left));
+        memcpy((void *)to.address, (const void *)from.address, length);
+        culvert_cursor_advance(&to, length);
+        culvert_cursor_advance(&from, length);
+        bytes -= length;
+    }
+}

@@ -1,0 +1,50 @@
+/* A view is a place in a stream of packed bytes, and says where in memory each of them lies. */
+#ifndef CULVERT_BASE_VIEW_H
+#define CULVERT_BASE_VIEW_H
+
+#include "base/layout.h"
+
+typedef struct {
+    uintptr_t base;
+    const culvert_layout_t *layout; /* NULL: contiguous */
+    uint64_t position;              /* packed bytes to skip */
+} culvert_view_t;
+
+/* Walks the contiguous blocks of a view. */
+typedef struct {
+    const culvert_layout_t *layout;
+    uintptr_t element;
+    const culvert_run_t *run;
+    uint64_t index[CULVERT_RUN_LEVELS];
+    uintptr_t address; /* the current block's next byte */
+    uint64_t left;     /* and how many remain in it */
+} culvert_cursor_t;
+
+static inline culvert_view_t culvert_view_of(const void *address)
+{
+    return (culvert_view_t){.base = (uintptr_t)address};
+}
+
+static inline culvert_view_t culvert_view_at(culvert_view_t view, uint64_t offset)
+{
+    view.position += offset;
+    return view;
+}
+
+/* Where a contiguous view starts. */
+static inline void *culvert_view_pointer(culvert_view_t view)
+{
+    return (void *)(view.base + view.position);
+}
+
+/* The addresses from `low` up to `high` that hold the first `bytes`, counting whole elements.
+ * False if they leave the address space. */
+bool culvert_view_span(culvert_view_t view, uint64_t bytes, uintptr_t *low, uintptr_t *high);
+/* Both views are of host memory. */
+void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes);
+
+void culvert_cursor_init(culvert_cursor_t *cursor, culvert_view_t view);
+/* `bytes` is at most cursor->left. */
+void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes);
+
+#endif

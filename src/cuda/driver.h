@@ -1,0 +1,80 @@
+/*
+ * The CUDA driver's entry points, loaded with dlopen so that one installation also starts on a
+ * node with no GPU. The application initialises CUDA; Culvert never does. The table is written
+ * once, at start-up.
+ */
+#ifndef CULVERT_CUDA_DRIVER_H
+#define CULVERT_CUDA_DRIVER_H
+
+#include "base/status.h"
+
+#include <cuda.h>
+#include <stdbool.h>
+
+/* cuda.h turns each name into that of its current version, here and at each use. */
+#define CULVERT_DRIVER_FUNCTIONS(X)                                                                \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetId)                                                                                  \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetUuid)                                                                             \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventQuery)                                                                                \
+    X(cuEventRecord)                                                                               \
+    X(cuGetErrorName)                                                                              \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuLaunchKernel)                                                                              \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemAllocAsync)                                                                             \
+    X(cuMemFree)                                                                                   \
+    X(cuMemFreeAsync)                                                                              \
+    X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemcpy2DAsync)                                                                             \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuMemsetD32Async)                                                                            \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleUnload)                                                                              \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuPointerSetAttribute)                                                                       \
+    X(cuStreamBatchMemOp)                                                                          \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamSynchronize)
+
+typedef struct {
+    bool loaded;
+#define CULVERT_DRIVER_FIELD(name) __typeof__(name) *name;
+    CULVERT_DRIVER_FUNCTIONS(CULVERT_DRIVER_FIELD)
+} culvert_driver_t;
+
+extern culvert_driver_t culvert_driver;
+
+/* Succeeds, with `loaded` false, if there is no driver. Fails if the driver is too old. */
+culvert_status_t culvert_driver_load(void);
+void culvert_driver_record_failure(CUresult result, const char *function);
+
+static inline culvert_status_t culvert_driver_check(CUresult result, const char *function)
+{
+    if (result == CUDA_SUCCESS) {
+        return CULVERT_OK;
+    }
+    culvert_driver_record_failure(result, function);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? CULVERT_ERROR_NO_MEMORY : CULVERT_ERROR_CUDA;
+}
+
+/* Calls the driver, and yields a status whose cause names the function and its error. */
+#define CULVERT_CUDA(function, ...)                                                                \
+    culvert_driver_check(culvert_driver.function(__VA_ARGS__), #function)
+
+#endif

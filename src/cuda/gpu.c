@@ -1,0 +1,134 @@
+#include "cuda/gpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void culvert_gpus_init(culvert_gpus_t *gpus)
+{
+    culvert_list_init(&gpus->all);
+}
+
+static bool is_alive(const culvert_gpu_t *gpu)
+{
+    unsigned long long id = 0;
+    return culvert_driver.cuCtxGetId(gpu->context, &id) == CUDA_SUCCESS && id == gpu->context_id;
+}
+
+void culvert_gpus_close(culvert_gpus_t *gpus)
+{
+    for (culvert_link_t *link; (link = culvert_list_pop(&gpus->all)) != NULL;) {
+        culvert_gpu_t *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
+        if (gpu->retained) {
+            culvert_driver.cuDevicePrimaryCtxRelease(gpu->device);
+        }
+        free(gpu);
+    }
+}
+
+static culvert_status_t identify(culvert_gpu_t *gpu)
+{
+    culvert_status_t status = culvert_gpu_enter(gpu);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    CUuuid uuid;
+    status = CULVERT_CUDA(cuCtxGetDevice, &gpu->device);
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuDeviceGetUuid, &uuid, gpu->device);
+    }
+    if (status == CULVERT_OK) {
+        memcpy(&gpu->uuid, &uuid, sizeof gpu->uuid);
+    }
+    culvert_gpu_leave();
+    return status;
+}
+
+static culvert_status_t find_context(culvert_gpus_t *gpus, CUcontext context, culvert_gpu_t **found)
+{
+    unsigned long long id = 0;
+    culvert_status_t status = CULVERT_CUDA(cuCtxGetId, context, &id);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    CULVERT_LIST_EACH(link, &gpus->all) {
+        *found = CULVERT_CONTAINER(link, culvert_gpu_t, link);
+        if ((*found)->context_id == id) {
+            return CULVERT_OK;
+        }
+    }
+    culvert_gpu_t *gpu = malloc(sizeof *gpu);
+    if (gpu == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a GPU's record");
+    }
+    *gpu = (culvert_gpu_t){.context = context, .context_id = id};
+    status = identify(gpu);
+    if (status != CULVERT_OK) {
+        free(gpu);
+        return status;
+    }
+    culvert_list_append(&gpus->all, &gpu->link);
+    *found = gpu;
+    return CULVERT_OK;
+}
+
+static culvert_status_t find_primary(culvert_gpus_t *gpus, CUdevice device, culvert_gpu_t **gpu)
+{
+    CUcontext context = NULL;
+    culvert_status_t status = CULVERT_CUDA(cuDevicePrimaryCtxRetain, &context, device);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    status = find_context(gpus, context, gpu);
+    if (status != CULVERT_OK || (*gpu)->retained) {
+        culvert_driver.cuDevicePrimaryCtxRelease(device);
+    } else {
+        (*gpu)->retained = true;
+    }
+    return status;
+}
+
+/* Any context on the device reaches memory that has none of its own. A second one would cost
+ * memory and context switches, so the application's comes first. */
+static culvert_status_t find_on_device(culvert_gpus_t *gpus, int ordinal, culvert_gpu_t **gpu)
+{
+    CUdevice device = 0;
+    const culvert_status_t status = CULVERT_CUDA(cuDeviceGet, &device, ordinal);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    CUcontext current = NULL;
+    if (culvert_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != NULL &&
+        find_context(gpus, current, gpu) == CULVERT_OK && (*gpu)->device == device) {
+        return CULVERT_OK;
+    }
+    CULVERT_LIST_EACH(link, &gpus->all) {
+        *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
+        if ((*gpu)->device == device && is_alive(*gpu)) {
+            return CULVERT_OK;
+        }
+    }
+    return find_primary(gpus, device, gpu);
+}
+
+culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, int ordinal,
+                                   culvert_gpu_t **gpu)
+{
+    return context != NULL ? find_context(gpus, context, gpu) : find_on_device(gpus, ordinal, gpu);
+}
+
+culvert_status_t culvert_gpu_enter(const culvert_gpu_t *gpu)
+{
+    return CULVERT_CUDA(cuCtxPushCurrent, gpu->context);
+}
+
+void culvert_gpu_leave(void)
+{
+    /* This fails only on an empty stack, and it always follows a push. */
+    CUcontext context = NULL;
+    culvert_driver.cuCtxPopCurrent(&context);
+}
+
+bool culvert_gpu_enter_if_alive(const culvert_gpu_t *gpu)
+{
+    return is_alive(gpu) && culvert_driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS;
+}

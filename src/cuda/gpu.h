@@ -1,0 +1,42 @@
+/*
+ * A GPU as this process uses it: one of the application's CUDA contexts. The application may
+ * destroy a context at any time between MPI calls, and the driver may give its handle to a new
+ * one, so a context is known by its id. The objects live until the list is closed. The caller
+ * holds the context lock.
+ */
+#ifndef CULVERT_CUDA_GPU_H
+#define CULVERT_CUDA_GPU_H
+
+#include "base/list.h"
+#include "cuda/driver.h"
+
+typedef struct {
+    uint8_t bytes[16];
+} culvert_uuid_t;
+
+typedef struct {
+    culvert_link_t link;
+    CUcontext context;
+    unsigned long long context_id;
+    CUdevice device;
+    culvert_uuid_t uuid;
+    bool retained; /* Culvert holds a reference to this primary context */
+} culvert_gpu_t;
+
+typedef struct {
+    culvert_link_t all;
+} culvert_gpus_t;
+
+void culvert_gpus_init(culvert_gpus_t *gpus);
+void culvert_gpus_close(culvert_gpus_t *gpus);
+/* The GPU for memory with this owner. Pool and VMM memory has only an ordinal. */
+culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, int ordinal,
+                                   culvert_gpu_t **gpu);
+
+/* Makes the context current until culvert_gpu_leave restores the application's. */
+culvert_status_t culvert_gpu_enter(const culvert_gpu_t *gpu);
+void culvert_gpu_leave(void);
+/* The same for cleaning up: false if the context is gone, and with it all that it owned. */
+bool culvert_gpu_enter_if_alive(const culvert_gpu_t *gpu);
+
+#endif

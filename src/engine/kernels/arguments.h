@@ -1,0 +1,97 @@
+/*
+ * What the engine passes to its kernels. Both C and CUDA C read this file, so it holds plain
+ * structures only. Addresses are integers because the host never dereferences them.
+ */
+#ifndef CULVERT_ENGINE_KERNELS_ARGUMENTS_H
+#define CULVERT_ENGINE_KERNELS_ARGUMENTS_H
+
+#include "base/run.h"
+
+#include <stdint.h>
+
+#define CULVERT_BLOCK_THREADS 256
+#define CULVERT_VECTOR_BYTES 16
+#define CULVERT_COPY_VECTORS_PER_THREAD 4
+#define CULVERT_REDUCE_MAX_OPERANDS 64
+
+typedef enum {
+    CULVERT_OP_SUM,
+    CULVERT_OP_PROD,
+    CULVERT_OP_MIN,
+    CULVERT_OP_MAX,
+    CULVERT_OP_LAND,
+    CULVERT_OP_LOR,
+    CULVERT_OP_LXOR,
+    CULVERT_OP_BAND,
+    CULVERT_OP_BOR,
+    CULVERT_OP_BXOR
+} culvert_op_t;
+
+/* X(enumerator, kernel name, bytes, type inside the kernel) */
+#define CULVERT_ELEMENTS(X)                                                                        \
+    X(INT8, culvert_reduce_int8, 1, int8_t)                                                        \
+    X(INT16, culvert_reduce_int16, 2, int16_t)                                                     \
+    X(INT32, culvert_reduce_int32, 4, int32_t)                                                     \
+    X(INT64, culvert_reduce_int64, 8, int64_t)                                                     \
+    X(UINT8, culvert_reduce_uint8, 1, uint8_t)                                                     \
+    X(UINT16, culvert_reduce_uint16, 2, uint16_t)                                                  \
+    X(UINT32, culvert_reduce_uint32, 4, uint32_t)                                                  \
+    X(UINT64, culvert_reduce_uint64, 8, uint64_t)                                                  \
+    X(FLOAT32, culvert_reduce_float32, 4, float)                                                   \
+    X(FLOAT64, culvert_reduce_float64, 8, double)                                                  \
+    X(FLOAT80, culvert_reduce_float80, 16, float80)
+
+typedef enum {
+#define CULVERT_ELEMENT_ENUMERATOR(name, kernel, bytes, type) CULVERT_ELEMENT_##name,
+    CULVERT_ELEMENTS(CULVERT_ELEMENT_ENUMERATOR) CULVERT_ELEMENT_COUNT
+} culvert_element_t;
+
+/* The last block to finish stores the ticket in host memory, where the engine polls for it.
+ * It is the first member of every kernel's arguments. */
+typedef struct {
+    uint64_t flag;    /* uint64_t in pinned host memory */
+    uint64_t counter; /* uint32_t in device memory, zero between launches */
+    uint64_t ticket;
+} culvert_kernel_signal_t;
+
+typedef struct {
+    culvert_kernel_signal_t signal;
+    uint64_t target;
+    uint64_t source;
+    uint64_t bytes;
+} culvert_copy_arguments_t;
+
+/* One end of a copy between layouts. */
+typedef struct {
+    uint64_t base;
+    uint64_t position;     /* packed offset of the first byte to move */
+    uint64_t element_size; /* 0: contiguous, and the fields below are unused */
+    int64_t extent;
+    uint64_t run_count;
+    uint64_t runs; /* culvert_run_t[run_count] in device memory, when there are several */
+    culvert_run_t only_run;
+} culvert_kernel_layout_t;
+
+typedef struct {
+    culvert_kernel_signal_t signal;
+    culvert_kernel_layout_t target;
+    culvert_kernel_layout_t source;
+    uint64_t bytes;
+    uint64_t width; /* a power of two, at most 16, that divides every address and length */
+} culvert_scatter_arguments_t;
+
+/* Every output receives input[0] op input[1] op ..., combined from left to right.
+ * An output may be one of the inputs. */
+typedef struct {
+    culvert_kernel_signal_t signal;
+    uint64_t bytes;
+    uint32_t op;
+    uint32_t operands;
+    uint32_t congruent; /* all addresses are equal modulo 16 */
+    struct {
+        uint64_t input;
+        uint64_t output;
+    } operand[CULVERT_REDUCE_MAX_OPERANDS];
+} culvert_reduce_arguments_t;
+
+#endif

@@ -1,0 +1,102 @@
+/*
+ * What every kernel is written with: memory access, wide loads at any alignment, and the
+ * completion signal.
+ *
+ * A kernel describes one block. Per-thread work stands inside CULVERT_EACH_THREAD, and threads
+ * exchange data only through shared memory, across a __syncthreads() between two such sections.
+ * Global memory is reached only through CULVERT_AT. A build for another kind of processor
+ * supplies its own definition of the two.
+ */
+#ifndef CULVERT_ENGINE_KERNELS_BLOCK_CUH
+#define CULVERT_ENGINE_KERNELS_BLOCK_CUH
+
+#include "engine/kernels/arguments.h"
+
+#ifdef __CUDACC__
+#define CULVERT_EACH_THREAD(thread) if (const uint32_t thread = threadIdx.x; true)
+#define CULVERT_AT(type, address) (*reinterpret_cast<type *>(address))
+#endif
+
+#define CULVERT_KERNEL extern "C" __global__ void __launch_bounds__(CULVERT_BLOCK_THREADS)
+#define CULVERT_INLINE static __device__ __forceinline__
+
+/* Bytes `shift` to `shift + 15` of the 32 that `low` and `high` hold. */
+CULVERT_INLINE uint4 vector_window(uint4 low, uint4 high, uint32_t shift)
+{
+    if (shift & 8) {
+        low = make_uint4(low.z, low.w, high.x, high.y);
+        high = make_uint4(high.z, high.w, 0, 0);
+    }
+    if (shift & 4) {
+        low = make_uint4(low.y, low.z, low.w, high.x);
+        high.x = high.y;
+    }
+    const uint32_t bits = (shift & 3) * 8;
+    return make_uint4(__funnelshift_r(low.x, low.y, bits), __funnelshift_r(low.y, low.z, bits),
+                      __funnelshift_r(low.z, low.w, bits), __funnelshift_r(low.w, high.x, bits));
+}
+
+/* Loads 16 bytes. Unless ALIGNED, it reads the two aligned vectors that cover them; the second is
+ * the next thread's first, so it costs no memory traffic. */
+template <bool ALIGNED> CULVERT_INLINE uint4 vector_load(uint64_t address)
+{
+    if (ALIGNED) {
+        return CULVERT_AT(const uint4, address);
+    }
+    const uint32_t shift = address % CULVERT_VECTOR_BYTES;
+    const uint64_t low = address - shift;
+    const uint64_t high = shift == 0 ? low : low + CULVERT_VECTOR_BYTES;
+    return vector_window(CULVERT_AT(const uint4, low), CULVERT_AT(const uint4, high), shift);
+}
+
+/* A range, cut into a head, a body of whole vectors, and a tail. */
+struct vector_split {
+    uint64_t head;
+    uint64_t vectors;
+    uint64_t edge_bytes; /* head and tail together */
+
+    /* The body starts on a cache line of `anchor`. It keeps a vector away from both ends of the
+     * range, so that vector_load never reads outside the caller's buffer. */
+    __device__ vector_split(uint64_t anchor, uint64_t bytes)
+    {
+        head = (-(anchor + CULVERT_VECTOR_BYTES)) % 128 + CULVERT_VECTOR_BYTES;
+        const uint64_t reserved = head + CULVERT_VECTOR_BYTES;
+        vectors = bytes > reserved ? (bytes - reserved) / CULVERT_VECTOR_BYTES : 0;
+        edge_bytes = bytes - vectors * CULVERT_VECTOR_BYTES;
+    }
+
+    __device__ uint64_t edge_offset(uint64_t index) const
+    {
+        return index < head ? index : index + vectors * CULVERT_VECTOR_BYTES;
+    }
+
+    __device__ uint64_t vector_offset(uint64_t index) const
+    {
+        return head + index * CULVERT_VECTOR_BYTES;
+    }
+};
+
+static_assert(CULVERT_BLOCK_THREADS >= 128 + 3 * CULVERT_VECTOR_BYTES,
+              "one block covers the edges, a byte a thread");
+
+CULVERT_INLINE void signal_completion(const culvert_kernel_signal_t &signal)
+{
+    __syncthreads();
+    CULVERT_EACH_THREAD(thread) {
+        if (thread != 0) {
+            return;
+        }
+        if (gridDim.x > 1) {
+            /* The block's stores must be visible before it counts as finished. */
+            __threadfence();
+            if (atomicInc(&CULVERT_AT(uint32_t, signal.counter), gridDim.x - 1) != gridDim.x - 1) {
+                return;
+            }
+        }
+        /* Whoever sees the ticket, on the host or another GPU, must see the data too. */
+        __threadfence_system();
+        CULVERT_AT(volatile uint64_t, signal.flag) = signal.ticket;
+    }
+}
+
+#endif

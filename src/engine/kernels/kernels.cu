@@ -1,0 +1,4 @@
+/* The one module that the engine loads. */
+#include "engine/kernels/copy.cuh"
+#include "engine/kernels/reduce.cuh"
+#include "engine/kernels/scatter.cuh"

@@ -1,0 +1,90 @@
+/* MPI's predefined operations, on one element and on a vector of them. */
+#ifndef CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
+#define CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
+
+#include "engine/kernels/float80.cuh"
+
+#include <string.h>
+#include <type_traits>
+
+template <culvert_op_t OP, typename T> CULVERT_INLINE T apply(T a, T b)
+{
+    if constexpr (OP == CULVERT_OP_MIN) {
+        return b < a ? b : a;
+    } else if constexpr (OP == CULVERT_OP_MAX) {
+        return a < b ? b : a;
+    } else if constexpr (!std::is_integral_v<T>) {
+        return OP == CULVERT_OP_SUM ? a + b : a * b;
+    } else {
+        /* Unsigned arithmetic wraps where signed overflow would be undefined. */
+        const uint64_t x = a;
+        const uint64_t y = b;
+        switch (OP) {
+        case CULVERT_OP_SUM:
+            return T(x + y);
+        case CULVERT_OP_PROD:
+            return T(x * y);
+        case CULVERT_OP_LAND:
+            return T(a && b);
+        case CULVERT_OP_LOR:
+            return T(a || b);
+        case CULVERT_OP_LXOR:
+            return T(!a != !b);
+        case CULVERT_OP_BAND:
+            return T(x & y);
+        case CULVERT_OP_BOR:
+            return T(x | y);
+        default:
+            return T(x ^ y);
+        }
+    }
+}
+
+/* V is T itself, or a vector of T. */
+template <culvert_op_t OP, typename T, typename V> CULVERT_INLINE V apply_lanes(V a, V b)
+{
+    constexpr size_t lanes = sizeof(V) / sizeof(T);
+    T left[lanes];
+    T right[lanes];
+    memcpy(left, &a, sizeof a);
+    memcpy(right, &b, sizeof b);
+    for (size_t lane = 0; lane < lanes; lane++) {
+        left[lane] = apply<OP>(left[lane], right[lane]);
+    }
+    memcpy(&a, left, sizeof a);
+    return a;
+}
+
+/* All threads take the same branch, and the kernels wait for memory, so choosing the operation
+ * here costs nothing and saves a kernel for each. */
+template <typename T, typename V> CULVERT_INLINE V combine(uint32_t op, V a, V b)
+{
+    if constexpr (std::is_integral_v<T>) {
+        switch (op) {
+        case CULVERT_OP_LAND:
+            return apply_lanes<CULVERT_OP_LAND, T>(a, b);
+        case CULVERT_OP_LOR:
+            return apply_lanes<CULVERT_OP_LOR, T>(a, b);
+        case CULVERT_OP_LXOR:
+            return apply_lanes<CULVERT_OP_LXOR, T>(a, b);
+        case CULVERT_OP_BAND:
+            return apply_lanes<CULVERT_OP_BAND, T>(a, b);
+        case CULVERT_OP_BOR:
+            return apply_lanes<CULVERT_OP_BOR, T>(a, b);
+        case CULVERT_OP_BXOR:
+            return apply_lanes<CULVERT_OP_BXOR, T>(a, b);
+        }
+    }
+    switch (op) {
+    case CULVERT_OP_SUM:
+        return apply_lanes<CULVERT_OP_SUM, T>(a, b);
+    case CULVERT_OP_PROD:
+        return apply_lanes<CULVERT_OP_PROD, T>(a, b);
+    case CULVERT_OP_MIN:
+        return apply_lanes<CULVERT_OP_MIN, T>(a, b);
+    default:
+        return apply_lanes<CULVERT_OP_MAX, T>(a, b);
+    }
+}
+
+#endif
