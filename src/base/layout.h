@@ -14,7 +14,7 @@
 typedef struct {
     uint64_t size;  /* packed bytes of one element; never 0 */
     int64_t extent; /* from one element to the next */
-    int64_t low;    /* an element touches only offsets from `low` up to, but not including, `high` */
+    int64_t low; /* an element touches only offsets from `low` up to, but not including, `high` */
     int64_t high;
     uint64_t alignment; /* a power of two that divides every offset, length and stride */
     uint64_t serial;    /* names the run table in caches; never reused in this process */

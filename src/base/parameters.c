@@ -10,8 +10,14 @@
 #include <strings.h>
 
 #define PARAMETER_ROW(framework, name, unit, default_value, minimum, maximum, help)                \
-    {#framework, #name,   CULVERT_UNIT_##unit, default_value,                                      \
-     minimum,    maximum, help,                offsetof(culvert_parameters_t, name)},
+    {#framework,                                                                                   \
+     #name,                                                                                        \
+     CULVERT_UNIT_##unit,                                                                          \
+     default_value,                                                                                \
+     minimum,                                                                                      \
+     maximum,                                                                                      \
+     help,                                                                                         \
+     offsetof(culvert_parameters_t, name)},
 
 const culvert_parameter_t culvert_parameter_table[CULVERT_PARAMETER_COUNT] = {
     CULVERT_PARAMETERS(PARAMETER_ROW)};
@@ -30,7 +36,7 @@ static bool is_word(const char *text, size_t length, const char *word)
 
 static bool parse_switch(const char *text, uint64_t *value)
 {
-    static const char *const words[] = {"0",  "1",   "false", "true",     "no",
+    static const char *const words[] = {"0",   "1",   "false", "true",     "no",
                                         "yes", "off", "on",    "disabled", "enabled"};
     for (size_t i = 0; i < CULVERT_COUNT_OF(words); i++) {
         if (is_word(text, strlen(text), words[i])) {
@@ -124,8 +130,9 @@ culvert_status_t culvert_parameters_set(culvert_parameters_t *values,
     if (!parse_value(parameter, text, &value)) {
         char choices[128];
         culvert_parameter_choices(parameter, choices, sizeof choices);
-        return CULVERT_FAIL(CULVERT_ERROR_ARGUMENT, "%s_culvert_%s cannot be \"%.80s\". It takes %s",
-                            parameter->framework, parameter->name, text, choices);
+        return CULVERT_FAIL(CULVERT_ERROR_ARGUMENT,
+                            "%s_culvert_%s cannot be \"%.80s\". It takes %s", parameter->framework,
+                            parameter->name, text, choices);
     }
     memcpy((char *)values + parameter->offset, &value, sizeof value);
     return CULVERT_OK;

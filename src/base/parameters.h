@@ -20,7 +20,8 @@
       "fallback")                                                                                  \
     X(pml, verbose, NUMBER, "0", "0", "100",                                                       \
       "From 1, print the driver's own error whenever a fast path fails")                           \
-    X(pml, eager_limit, BYTES, "8k", "0", "1m", "The largest message that travels with its header") \
+    X(pml, eager_limit, BYTES, "8k", "0", "1m",                                                    \
+      "The largest message that travels with its header")                                          \
     X(pml, eager_credit, BYTES, "1m", "0", "1g",                                                   \
       "The most unmatched eager data that a rank holds for each sender. A message counts as its "  \
       "size plus 64")                                                                              \
@@ -31,7 +32,7 @@
       "The size of the pieces in which a message is staged or packed")                             \
     X(pml, pipeline_depth, NUMBER, "4", "1", "64", "The pieces of one message in flight at once")  \
     X(pml, pinned_limit, BYTES, "64m", "0", "1t",                                                  \
-      "The most pinned host memory for pieces, per rank and GPU. It is allocated as needed")       \
+      "The most pinned host memory for pieces, per rank. It is allocated as needed")               \
     X(pml, bounce_size, BYTES, "64m", "4k", "1t",                                                  \
       "The device memory for ipc-bounce, per rank and GPU. It is allocated on first use")          \
     X(pml, mapping_cache_entries, NUMBER, "4096", "0", "1000000",                                  \

@@ -20,17 +20,18 @@ typedef enum {
 
 #define CULVERT_REASONS(X)                                                                         \
     X(NONE, "")                                                                                    \
+    X(NOT_APPLICABLE, "")                                                                          \
     X(SWITCHED_OFF, "switched off by pml_culvert_paths")                                           \
     X(NO_CREDIT, "the receiver held pml_culvert_eager_credit of unmatched messages")               \
-    X(OTHER_NODE, "the ranks are on different nodes")                                              \
-    X(SAME_PROCESS, "a process cannot map its own memory")                                         \
+    X(OTHER_NODE, "the ranks are on different nodes, with no fabric handle that both can use")     \
     X(HOST_END, "one of the buffers is in host memory")                                            \
     X(IMPORTED, "memory opened from another process cannot be exported again")                     \
     X(POOL, "memory from this pool cannot be exported")                                            \
-    X(VIRTUAL, "this cuMemCreate memory cannot be exported")                                       \
+    X(VIRTUAL, "cuMemCreate memory with no handle type, or imported, cannot be exported")          \
     X(MANAGED, "managed memory cannot be exported")                                                \
     X(IRREGULAR, "the datatype is not a regular stride")                                           \
     X(SEVERAL_ALLOCATIONS, "the buffer is not inside one allocation")                              \
+    X(FIRST_USE, "mapping a buffer that is seen only once costs more than it saves")               \
     X(EXPORT_FAILED, "the driver failed to export a buffer")                                       \
     X(MAPPING_FAILED, "the driver failed to map or copy the other rank's buffer")                  \
     X(NO_BOUNCE_BUFFER, "no bounce buffer could be allocated")                                     \
@@ -39,7 +40,9 @@ typedef enum {
     X(NO_KERNEL, "no kernel exists for this operation and datatype")                               \
     X(KERNEL_FAILED, "the driver failed to load or launch the kernel")                             \
     X(MISALIGNED, "a buffer is not aligned to its element")                                        \
-    X(COMMUNICATOR, "the communicator is an inter-communicator or has over 64 ranks")              \
+    X(TWO_GPUS, "the send and receive buffers of a rank are in different contexts")                \
+    X(SEVERAL_NODES, "the communicator spans nodes")                                               \
+    X(COMMUNICATOR, "the communicator joins two groups or jobs, or has over 64 ranks")             \
     X(HOST_ALGORITHM, "this collective runs on the host")
 
 typedef enum {

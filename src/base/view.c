@@ -64,11 +64,11 @@ void culvert_cursor_init(culvert_cursor_t *cursor, culvert_view_t view)
     const culvert_run_t *run = run_holding(layout, view.position % layout->size);
     const uint64_t in_run = view.position % layout->size - run->position;
     const uint64_t block = in_run / run->length;
-    *cursor = (culvert_cursor_t){
-        .layout = layout,
-        .element = view.base + view.position / layout->size * (uintptr_t)layout->extent,
-        .run = run,
-        .index = {block % run->count[0], block / run->count[0]}};
+    *cursor = (culvert_cursor_t){.layout = layout,
+                                 .element = view.base + view.position / layout->size *
+                                                            (uintptr_t)layout->extent,
+                                 .run = run,
+                                 .index = {block % run->count[0], block / run->count[0]}};
     enter_block(cursor);
     cursor->address += in_run % run->length;
     cursor->left -= in_run % run->length;

@@ -34,6 +34,7 @@ culvert_status_t culvert_driver_load(void)
                             "later",
                             missing);
     }
+    culvert_driver.cuCtxRecordEvent = dlsym(library, "cuCtxRecordEvent");
     culvert_driver.loaded = true;
     return CULVERT_OK;
 }

@@ -13,12 +13,13 @@
 
 /* cuda.h turns each name into that of its current version, here and at each use. */
 #define CULVERT_DRIVER_FUNCTIONS(X)                                                                \
+    X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
     X(cuCtxGetId)                                                                                  \
-    X(cuCtxGetCurrent)                                                                             \
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \
     X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
@@ -31,13 +32,22 @@
     X(cuIpcGetMemHandle)                                                                           \
     X(cuIpcOpenMemHandle)                                                                          \
     X(cuLaunchKernel)                                                                              \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
     X(cuMemAlloc)                                                                                  \
-    X(cuMemAllocAsync)                                                                             \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
-    X(cuMemFreeAsync)                                                                              \
+    X(cuMemGetAllocationGranularity)                                                               \
     X(cuMemHostGetDevicePointer)                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemMap)                                                                                    \
+    X(cuMemRelease)                                                                                \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
     X(cuMemcpy2DAsync)                                                                             \
     X(cuMemcpyAsync)                                                                               \
     X(cuMemsetD32Async)                                                                            \
@@ -47,7 +57,7 @@
     X(cuPointerGetAttributes)                                                                      \
     X(cuPointerSetAttribute)                                                                       \
     X(cuStreamBatchMemOp)                                                                          \
-    X(cuStreamCreate)                                                                              \
+    X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)
@@ -56,6 +66,7 @@ typedef struct {
     bool loaded;
 #define CULVERT_DRIVER_FIELD(name) __typeof__(name) *name;
     CULVERT_DRIVER_FUNCTIONS(CULVERT_DRIVER_FIELD)
+    CUresult (*cuCtxRecordEvent)(CUcontext, CUevent); /* NULL before CUDA 12.5 */
 } culvert_driver_t;
 
 extern culvert_driver_t culvert_driver;

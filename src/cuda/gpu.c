@@ -8,7 +8,7 @@ void culvert_gpus_init(culvert_gpus_t *gpus)
     culvert_list_init(&gpus->all);
 }
 
-static bool is_alive(const culvert_gpu_t *gpu)
+bool culvert_gpu_is_alive(const culvert_gpu_t *gpu)
 {
     unsigned long long id = 0;
     return culvert_driver.cuCtxGetId(gpu->context, &id) == CUDA_SUCCESS && id == gpu->context_id;
@@ -103,7 +103,7 @@ static culvert_status_t find_on_device(culvert_gpus_t *gpus, int ordinal, culver
     }
     CULVERT_LIST_EACH(link, &gpus->all) {
         *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
-        if ((*gpu)->device == device && is_alive(*gpu)) {
+        if ((*gpu)->device == device && culvert_gpu_is_alive(*gpu)) {
             return CULVERT_OK;
         }
     }
@@ -130,5 +130,27 @@ void culvert_gpu_leave(void)
 
 bool culvert_gpu_enter_if_alive(const culvert_gpu_t *gpu)
 {
-    return is_alive(gpu) && culvert_driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS;
+    return culvert_gpu_is_alive(gpu) &&
+           culvert_driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS;
+}
+
+bool culvert_gpu_is_idle(const culvert_gpu_t *gpu)
+{
+    if (culvert_driver.cuCtxRecordEvent == NULL || !culvert_gpu_enter_if_alive(gpu)) {
+        return true;
+    }
+    CUresult result = CUDA_SUCCESS;
+    CUevent event = NULL;
+    if (culvert_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
+        /* Even in an idle context, the event makes a round trip to the GPU. */
+        const uint64_t deadline = culvert_now() + CULVERT_MILLISECOND / 4;
+        if (culvert_driver.cuCtxRecordEvent(gpu->context, event) == CUDA_SUCCESS) {
+            do {
+                result = culvert_driver.cuEventQuery(event);
+            } while (result == CUDA_ERROR_NOT_READY && culvert_now() < deadline);
+        }
+        culvert_driver.cuEventDestroy(event);
+    }
+    culvert_gpu_leave();
+    return result != CUDA_ERROR_NOT_READY;
 }

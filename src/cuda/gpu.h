@@ -9,6 +9,7 @@
 
 #include "base/list.h"
 #include "cuda/driver.h"
+#include "cuda/fabric.h"
 
 typedef struct {
     uint8_t bytes[16];
@@ -21,6 +22,7 @@ typedef struct {
     CUdevice device;
     culvert_uuid_t uuid;
     bool retained; /* Culvert holds a reference to this primary context */
+    culvert_fabric_t fabric;
 } culvert_gpu_t;
 
 typedef struct {
@@ -33,10 +35,15 @@ void culvert_gpus_close(culvert_gpus_t *gpus);
 culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, int ordinal,
                                    culvert_gpu_t **gpu);
 
+bool culvert_gpu_is_alive(const culvert_gpu_t *gpu);
 /* Makes the context current until culvert_gpu_leave restores the application's. */
 culvert_status_t culvert_gpu_enter(const culvert_gpu_t *gpu);
 void culvert_gpu_leave(void);
 /* The same for cleaning up: false if the context is gone, and with it all that it owned. */
 bool culvert_gpu_enter_if_alive(const culvert_gpu_t *gpu);
+
+/* Whether the context has no work left. A few driver calls wait for all of it, and are best put
+ * off until then. True when the driver cannot tell. */
+bool culvert_gpu_is_idle(const culvert_gpu_t *gpu);
 
 #endif

@@ -1,6 +1,7 @@
 /*
  * Reduces the ranks' inputs and stores the result in every rank's output, reading and writing each
- * byte once. A block stores only the bytes that it has reduced itself, which makes it safe in place.
+ * byte once. A block stores only the bytes that it has reduced itself, which makes it safe in
+ * place.
  */
 #ifndef CULVERT_ENGINE_KERNELS_REDUCE_CUH
 #define CULVERT_ENGINE_KERNELS_REDUCE_CUH

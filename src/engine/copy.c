@@ -1,0 +1,90 @@
+/* Chooses how a copy is done: by a kernel, or by the driver. */
+#include "engine/station.h"
+
+/* Below this size the driver puts an upload on the compute channel, which costs a context switch
+ * when processes share the GPU. It gives any copy of two rows to the copy engine. */
+#define INLINE_UPLOAD_BYTES (32 * UINT64_C(1024))
+
+static culvert_status_t upload_rows(const culvert_lane_t *lane, uintptr_t target, uintptr_t source,
+                                    uint64_t width)
+{
+    const CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_HOST,
+                                .srcHost = (const void *)source,
+                                .srcPitch = width,
+                                .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                                .dstDevice = target,
+                                .dstPitch = width,
+                                .WidthInBytes = width,
+                                .Height = 2};
+    return CULVERT_CUDA(cuMemcpy2DAsync, &rows, lane->stream);
+}
+
+static culvert_status_t upload_by_copy_engine(const culvert_lane_t *lane, culvert_view_t target,
+                                              culvert_view_t source, uint64_t bytes)
+{
+    const uintptr_t to = (uintptr_t)culvert_view_pointer(target);
+    const uintptr_t from = (uintptr_t)culvert_view_pointer(source);
+    const culvert_status_t status = upload_rows(lane, to, from, bytes / 2);
+    return status == CULVERT_OK && bytes % 2 != 0
+               ? upload_rows(lane, to + bytes - 2, from + bytes - 2, 1)
+               : status;
+}
+
+/* One driver call for each contiguous block. It works for every kind of memory. */
+static culvert_status_t copy_blocks(const culvert_lane_t *lane, culvert_view_t target,
+                                    culvert_view_t source, uint64_t bytes)
+{
+    culvert_cursor_t to;
+    culvert_cursor_t from;
+    culvert_cursor_init(&to, target);
+    culvert_cursor_init(&from, source);
+    while (bytes > 0) {
+        const uint64_t length = culvert_min(bytes, culvert_min(to.left, from.left));
+        const culvert_status_t status =
+            CULVERT_CUDA(cuMemcpyAsync, to.address, from.address, length, lane->stream);
+        if (status != CULVERT_OK) {
+            /* Earlier blocks may be in flight. If this fails too, they are not. */
+            culvert_driver.cuStreamSynchronize(lane->stream);
+            return status;
+        }
+        culvert_cursor_advance(&to, length);
+        culvert_cursor_advance(&from, length);
+        bytes -= length;
+    }
+    return CULVERT_OK;
+}
+
+static bool suits_kernel(culvert_station_t *station, culvert_place_t target, culvert_place_t source)
+{
+    if (target.space == CULVERT_SPACE_PAGEABLE || source.space == CULVERT_SPACE_PAGEABLE) {
+        return false;
+    }
+    if (target.view.layout != NULL || source.view.layout != NULL) {
+        return true;
+    }
+    /* The driver's own copy is slow between misaligned buffers, and its end is seen later. */
+    return target.space == CULVERT_SPACE_DEVICE && source.space == CULVERT_SPACE_DEVICE &&
+           culvert_kernels_are_at_hand(station);
+}
+
+culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t *lane,
+                                      culvert_place_t target, culvert_place_t source,
+                                      uint64_t bytes, uint64_t *ticket)
+{
+    const culvert_engine_t *engine = station->engine;
+    if (suits_kernel(station, target, source)) {
+        if (culvert_kernels_copy(station, lane, target.view, source.view, bytes, ticket) ==
+            CULVERT_OK) {
+            return CULVERT_OK;
+        }
+        culvert_log(engine->log, CULVERT_LOG_FALLBACKS,
+                    "a copy kernel failed (%s). Using the driver's copies.", culvert_cause());
+    }
+    *ticket = 0;
+    if (source.space == CULVERT_SPACE_PINNED && target.view.layout == NULL && bytes > 1 &&
+        bytes < INLINE_UPLOAD_BYTES && engine->parameters->copy_engine_uploads &&
+        upload_by_copy_engine(lane, target.view, source.view, bytes) == CULVERT_OK) {
+        return CULVERT_OK;
+    }
+    return copy_blocks(lane, target.view, source.view, bytes);
+}

@@ -1,0 +1,186 @@
+/* Blocking copies. Small ones set the latency of eager messages, so they take short cuts. */
+#include "engine/station.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define WATCHED_BYTES 64
+#define WATCH_TIME 7000 /* nanoseconds; a download takes about 5,000 */
+#define UNWRITTEN 0xd7
+#define STREAM_WRITE_BYTES 16
+
+static culvert_lane_t *lane_of(culvert_station_t *station)
+{
+    return &station->lanes[CULVERT_LANE_NOW];
+}
+
+static culvert_place_t scratch_of(const culvert_station_t *station)
+{
+    return (culvert_place_t){culvert_view_of(station->scratch),
+                             station->pinned ? CULVERT_SPACE_PINNED : CULVERT_SPACE_PAGEABLE};
+}
+
+static culvert_status_t copy_and_wait(culvert_station_t *station, culvert_place_t target,
+                                      culvert_place_t source, uint64_t bytes)
+{
+    uint64_t ticket = 0;
+    const culvert_status_t status =
+        culvert_station_copy(station, lane_of(station), target, source, bytes, &ticket);
+    return status != CULVERT_OK ? status : culvert_lane_wait(lane_of(station), ticket);
+}
+
+static bool is_overwritten(const uint8_t *data, uint64_t bytes)
+{
+    for (uint64_t i = 0; i < bytes; i++) {
+        if (__atomic_load_n(&data[i], __ATOMIC_ACQUIRE) == UNWRITTEN) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The data arrives some microseconds before the driver says so. Once no byte holds the marker, all
+ * have arrived; if the data itself holds it, the driver has the last word. */
+static culvert_status_t download_watching(culvert_station_t *station, culvert_place_t source,
+                                          uint64_t bytes)
+{
+    memset(station->scratch, UNWRITTEN, bytes);
+    const uint64_t deadline = culvert_now() + WATCH_TIME;
+    uint64_t ticket = 0;
+    culvert_status_t status = culvert_station_copy(station, lane_of(station), scratch_of(station),
+                                                   source, bytes, &ticket);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    while (!is_overwritten((const uint8_t *)station->scratch, bytes)) {
+        if (culvert_now() > deadline &&
+            (status = culvert_lane_query(lane_of(station))) != CULVERT_PENDING) {
+            return status;
+        }
+    }
+    return CULVERT_OK;
+}
+
+static culvert_status_t download(culvert_station_t *station, culvert_place_t source, uint64_t bytes)
+{
+    return bytes <= WATCHED_BYTES && source.view.layout == NULL
+               ? download_watching(station, source, bytes)
+               : copy_and_wait(station, scratch_of(station), source, bytes);
+}
+
+static CUstreamBatchMemOpParams stream_write(uintptr_t address, uint64_t value, uint64_t bytes)
+{
+    return (CUstreamBatchMemOpParams){
+        .writeValue = {.operation = bytes == sizeof value ? CU_STREAM_MEM_OP_WRITE_VALUE_64
+                                                          : CU_STREAM_MEM_OP_WRITE_VALUE_32,
+                       .address = address,
+                       .value64 = value}};
+}
+
+/* A few aligned words go in the command stream itself, with the ticket behind them. */
+static culvert_status_t write_words(culvert_station_t *station, uintptr_t target, uint64_t bytes)
+{
+    culvert_lane_t *lane = lane_of(station);
+    CUstreamBatchMemOpParams writes[STREAM_WRITE_BYTES / sizeof(uint32_t) + 1];
+    unsigned count = 0;
+    for (uint64_t done = 0; done < bytes;) {
+        const uint64_t width = (target + done) % 8 == 0 && bytes - done >= 8 ? 8 : 4;
+        uint64_t value = 0;
+        memcpy(&value, station->scratch + done, width);
+        writes[count++] = stream_write(target + done, value, width);
+        done += width;
+    }
+    const uint64_t ticket = ++lane->last_ticket;
+    writes[count++] = stream_write((uintptr_t)lane->flag, ticket, sizeof ticket);
+    const culvert_status_t status =
+        CULVERT_CUDA(cuStreamBatchMemOp, lane->stream, count, writes, 0);
+    station->no_stream_writes = status != CULVERT_OK;
+    return status != CULVERT_OK ? status : culvert_lane_wait(lane, ticket);
+}
+
+static culvert_status_t upload(culvert_station_t *station, const culvert_buffer_t *target,
+                               uint64_t offset, uint64_t bytes)
+{
+    const culvert_place_t place = culvert_place_in(target, offset);
+    const uintptr_t address = (uintptr_t)culvert_view_pointer(place.view);
+    if (bytes <= STREAM_WRITE_BYTES && (address | bytes) % sizeof(uint32_t) == 0 &&
+        place.view.layout == NULL && target->kind != CULVERT_MEMORY_MANAGED && station->pinned &&
+        !station->no_stream_writes && station->engine->parameters->copy_engine_uploads &&
+        write_words(station, address, bytes) == CULVERT_OK) {
+        return CULVERT_OK;
+    }
+    return copy_and_wait(station, place, scratch_of(station), bytes);
+}
+
+/* Exactly one of the two is in host memory. */
+static culvert_status_t copy_through_scratch(culvert_station_t *station,
+                                             const culvert_buffer_t *target,
+                                             const culvert_buffer_t *source, uint64_t bytes)
+{
+    const culvert_view_t scratch = culvert_view_of(station->scratch);
+    culvert_status_t status = CULVERT_OK;
+    for (uint64_t done = 0; status == CULVERT_OK && done < bytes; done += CULVERT_SCRATCH_BYTES) {
+        const uint64_t length = culvert_min(bytes - done, CULVERT_SCRATCH_BYTES);
+        if (source->gpu == NULL) {
+            culvert_view_copy(scratch, culvert_view_at(source->view, done), length);
+            status = upload(station, target, done, length);
+        } else if ((status = download(station, culvert_place_in(source, done), length)) ==
+                   CULVERT_OK) {
+            culvert_view_copy(culvert_view_at(target->view, done), scratch, length);
+        }
+    }
+    return status;
+}
+
+/* At least one of the two is on a GPU. If both are, and not the same, both are contiguous. */
+static culvert_status_t copy_on_gpu(culvert_engine_t *engine, const culvert_buffer_t *target,
+                                    const culvert_buffer_t *source, uint64_t bytes)
+{
+    culvert_station_t *station = NULL;
+    culvert_status_t status =
+        culvert_station_enter(engine, target->gpu != NULL ? target->gpu : source->gpu, &station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    const bool contiguous = target->view.layout == NULL && source->view.layout == NULL;
+    if ((target->gpu == NULL || source->gpu == NULL) &&
+        (!contiguous || bytes <= CULVERT_SCRATCH_BYTES)) {
+        status = copy_through_scratch(station, target, source, bytes);
+    } else {
+        culvert_place_t from = culvert_place_in(source, 0);
+        from.space = source->gpu == station->gpu ? from.space : CULVERT_SPACE_PAGEABLE;
+        status = copy_and_wait(station, culvert_place_in(target, 0), from, bytes);
+    }
+    culvert_gpu_leave();
+    return status;
+}
+
+/* No kernel is sure to reach the memory of two contexts. */
+static culvert_status_t copy_through_host(culvert_engine_t *engine, const culvert_buffer_t *target,
+                                          const culvert_buffer_t *source, uint64_t bytes)
+{
+    void *memory = malloc(bytes);
+    if (memory == NULL) {
+        return CULVERT_OUT_OF_MEMORY("staging");
+    }
+    const culvert_buffer_t host = culvert_host_buffer(memory, bytes);
+    culvert_status_t status = copy_on_gpu(engine, &host, source, bytes);
+    if (status == CULVERT_OK) {
+        status = copy_on_gpu(engine, target, &host, bytes);
+    }
+    free(memory);
+    return status;
+}
+
+culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert_buffer_t *target,
+                                         const culvert_buffer_t *source, uint64_t bytes)
+{
+    if (bytes == 0 || (target->gpu == NULL && source->gpu == NULL)) {
+        culvert_view_copy(target->view, source->view, bytes);
+        return CULVERT_OK;
+    }
+    const bool two_gpus = target->gpu != NULL && source->gpu != NULL && target->gpu != source->gpu;
+    return two_gpus && (target->view.layout != NULL || source->view.layout != NULL)
+               ? copy_through_host(engine, target, source, bytes)
+               : copy_on_gpu(engine, target, source, bytes);
+}

@@ -1,0 +1,161 @@
+#include "engine/station.h"
+#include "memory/pieces.h"
+
+#include <stdlib.h>
+
+#define FLAG_SPACING UINT64_C(1024)
+#define PINNED_BYTES (CULVERT_SCRATCH_BYTES + CULVERT_LANE_COUNT * FLAG_SPACING)
+
+void culvert_engine_init(culvert_engine_t *engine, const culvert_parameters_t *parameters,
+                         const culvert_log_t *log)
+{
+    *engine = (culvert_engine_t){.parameters = parameters, .log = log};
+    culvert_list_init(&engine->stations);
+}
+
+static void close_station(culvert_station_t *station)
+{
+    const bool alive = culvert_gpu_enter_if_alive(station->gpu);
+    for (int i = 0; alive && i < CULVERT_LANE_COUNT; i++) {
+        culvert_lane_close(&station->lanes[i]);
+    }
+    culvert_run_tables_close(&station->run_tables, alive);
+    if (alive) {
+        culvert_kernels_close(&station->kernels);
+        culvert_gpu_leave();
+    }
+    if (station->pinned) {
+        culvert_pinned_free(station->gpu, station->scratch, PINNED_BYTES);
+    } else {
+        free(station->scratch);
+    }
+    free(station);
+}
+
+void culvert_engine_close(culvert_engine_t *engine)
+{
+    for (culvert_link_t *link; (link = culvert_list_pop(&engine->stations)) != NULL;) {
+        close_station(CULVERT_CONTAINER(link, culvert_station_t, link));
+    }
+}
+
+static culvert_status_t equip(culvert_station_t *station)
+{
+    void *memory = NULL;
+    station->pinned = culvert_pinned_allocate(station->gpu, PINNED_BYTES, &memory) == CULVERT_OK;
+    if (!station->pinned) {
+        culvert_log(station->engine->log, CULVERT_LOG_FALLBACKS,
+                    "no host memory can be pinned (%s). Using pageable memory.", culvert_cause());
+        memory = malloc(CULVERT_SCRATCH_BYTES);
+    }
+    station->scratch = memory;
+    culvert_status_t status = memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("staging");
+    for (int i = 0; status == CULVERT_OK && i < CULVERT_LANE_COUNT; i++) {
+        status = culvert_lane_open(&station->lanes[i], station->gpu);
+        if (station->pinned) {
+            station->lanes[i].flag =
+                (void *)(station->scratch + CULVERT_SCRATCH_BYTES + i * FLAG_SPACING);
+        }
+    }
+    return status;
+}
+
+static culvert_status_t find_station(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                     culvert_station_t **found)
+{
+    CULVERT_LIST_EACH(link, &engine->stations) {
+        *found = CULVERT_CONTAINER(link, culvert_station_t, link);
+        if ((*found)->gpu == gpu) {
+            return CULVERT_OK;
+        }
+    }
+    culvert_station_t *station = calloc(1, sizeof *station);
+    if (station == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a GPU's streams");
+    }
+    station->engine = engine;
+    station->gpu = gpu;
+    culvert_run_tables_init(&station->run_tables);
+    const culvert_status_t status = equip(station);
+    if (status != CULVERT_OK) {
+        close_station(station);
+        return status;
+    }
+    culvert_list_append(&engine->stations, &station->link);
+    *found = station;
+    return CULVERT_OK;
+}
+
+culvert_status_t culvert_station_enter(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                       culvert_station_t **station)
+{
+    culvert_status_t status = culvert_gpu_enter(gpu);
+    if (status == CULVERT_OK && (status = find_station(engine, gpu, station)) != CULVERT_OK) {
+        culvert_gpu_leave();
+    }
+    return status;
+}
+
+unsigned culvert_engine_progress(culvert_engine_t *engine)
+{
+    unsigned ended = 0;
+    CULVERT_LIST_EACH(link, &engine->stations) {
+        culvert_station_t *station = CULVERT_CONTAINER(link, culvert_station_t, link);
+        for (int i = 0; i < CULVERT_LANE_COUNT; i++) {
+            culvert_status_t status = CULVERT_OK;
+            culvert_job_t *job = NULL;
+            while ((job = culvert_lane_progress(&station->lanes[i], &status)) != NULL) {
+                engine->jobs--;
+                ended++;
+                job->completion.done(&job->completion, status);
+            }
+        }
+    }
+    return ended;
+}
+
+static culvert_status_t track_and_leave(culvert_engine_t *engine, culvert_status_t status,
+                                        culvert_lane_t *lane, culvert_job_t *job, uint64_t ticket)
+{
+    if (status == CULVERT_OK) {
+        status = culvert_lane_track(lane, job, ticket);
+    }
+    engine->jobs += status == CULVERT_OK;
+    culvert_gpu_leave();
+    return status;
+}
+
+culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                     culvert_place_t target, culvert_place_t source, uint64_t bytes,
+                                     culvert_job_t *job)
+{
+    culvert_station_t *station = NULL;
+    culvert_status_t status = culvert_station_enter(engine, gpu, &station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    culvert_lane_t *lane = &station->lanes[CULVERT_LANE_DEVICE];
+    if (target.space < CULVERT_SPACE_DEVICE) {
+        lane = &station->lanes[CULVERT_LANE_DOWNLOAD];
+    } else if (source.space < CULVERT_SPACE_DEVICE) {
+        lane = &station->lanes[CULVERT_LANE_UPLOAD];
+    }
+    uint64_t ticket = 0;
+    status = culvert_station_copy(station, lane, target, source, bytes, &ticket);
+    return track_and_leave(engine, status, lane, job, ticket);
+}
+
+culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                       culvert_element_t element,
+                                       culvert_reduce_arguments_t *arguments, culvert_job_t *job)
+{
+    culvert_station_t *station = NULL;
+    culvert_status_t status = culvert_station_enter(engine, gpu, &station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    culvert_lane_t *lane = &station->lanes[CULVERT_LANE_DEVICE];
+    uint64_t ticket = 0;
+    status = culvert_kernels_reduce(station, lane, element, arguments, &ticket);
+    return track_and_leave(engine, status, lane, job, ticket);
+}

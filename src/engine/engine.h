@@ -1,0 +1,69 @@
+/*
+ * Copies and reduces on the GPU, asynchronously, on streams of its own. It never waits for the
+ * application's streams, and leaves the current context as it was. A job that fails to start has
+ * finished touching memory when the call returns. The caller holds the context lock.
+ */
+#ifndef CULVERT_ENGINE_ENGINE_H
+#define CULVERT_ENGINE_ENGINE_H
+
+#include "base/completion.h"
+#include "base/log.h"
+#include "base/parameters.h"
+#include "engine/kernels/arguments.h"
+#include "memory/buffer.h"
+
+typedef struct {
+    const culvert_parameters_t *parameters;
+    const culvert_log_t *log;
+    culvert_link_t stations;
+    unsigned jobs;
+} culvert_engine_t;
+
+/* The caller sets `completion`, which progress calls if the job started. */
+typedef struct {
+    culvert_completion_t completion;
+    culvert_link_t link;
+    uint64_t ticket;
+    CUevent event;
+} culvert_job_t;
+
+typedef enum {
+    CULVERT_SPACE_PAGEABLE, /* or anything else that a kernel may not reach */
+    CULVERT_SPACE_PINNED,
+    CULVERT_SPACE_DEVICE,
+    CULVERT_SPACE_OTHER_GPU /* mapped from a peer GPU */
+} culvert_space_t;
+
+typedef struct {
+    culvert_view_t view;
+    culvert_space_t space;
+} culvert_place_t;
+
+static inline culvert_place_t culvert_place_in(const culvert_buffer_t *buffer, uint64_t offset)
+{
+    const bool reachable = buffer->gpu != NULL && buffer->kind != CULVERT_MEMORY_MIXED;
+    return (culvert_place_t){culvert_view_at(buffer->view, offset),
+                             reachable ? CULVERT_SPACE_DEVICE : CULVERT_SPACE_PAGEABLE};
+}
+
+void culvert_engine_init(culvert_engine_t *engine, const culvert_parameters_t *parameters,
+                         const culvert_log_t *log);
+void culvert_engine_close(culvert_engine_t *engine);
+/* Returns how many jobs ended. */
+unsigned culvert_engine_progress(culvert_engine_t *engine);
+
+culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                     culvert_place_t target, culvert_place_t source, uint64_t bytes,
+                                     culvert_job_t *job);
+/* The engine fills in the arguments' `signal` and `congruent`. */
+culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                       culvert_element_t element,
+                                       culvert_reduce_arguments_t *arguments, culvert_job_t *job);
+/* Copies between buffers of any kind, and returns when the data has arrived. It calls no
+ * completion, so a completion may call it. */
+culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert_buffer_t *target,
+                                         const culvert_buffer_t *source, uint64_t bytes);
+
+uint64_t culvert_element_bytes(culvert_element_t element);
+
+#endif

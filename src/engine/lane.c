@@ -1,0 +1,140 @@
+#include "engine/lane.h"
+
+/* A kernel that faults never stores its ticket, so the driver is asked now and then. */
+#define POLLS_PER_QUERY 8192
+#define HIGHEST_PRIORITY (-100) /* the driver clamps it */
+
+culvert_status_t culvert_lane_open(culvert_lane_t *lane, const culvert_gpu_t *gpu)
+{
+    *lane = (culvert_lane_t){.gpu = gpu};
+    culvert_list_init(&lane->jobs);
+    return CULVERT_CUDA(cuStreamCreateWithPriority, &lane->stream, CU_STREAM_NON_BLOCKING,
+                        HIGHEST_PRIORITY);
+}
+
+/* These calls fail only in a context that is already broken. */
+void culvert_lane_close(culvert_lane_t *lane)
+{
+    if (lane->stream != NULL) {
+        culvert_driver.cuStreamSynchronize(lane->stream);
+        culvert_driver.cuStreamDestroy(lane->stream);
+    }
+    while (lane->spare_count > 0) {
+        culvert_driver.cuEventDestroy(lane->spare[--lane->spare_count]);
+    }
+}
+
+static void recycle(culvert_lane_t *lane, CUevent event)
+{
+    if (lane->spare_count < CULVERT_LANE_SPARE_EVENTS) {
+        lane->spare[lane->spare_count++] = event;
+    } else {
+        culvert_driver.cuEventDestroy(event);
+    }
+}
+
+static culvert_status_t record_event(culvert_lane_t *lane, culvert_job_t *job)
+{
+    CUevent event = lane->spare_count > 0 ? lane->spare[--lane->spare_count] : NULL;
+    culvert_status_t status =
+        event != NULL ? CULVERT_OK : CULVERT_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    status = CULVERT_CUDA(cuEventRecord, event, lane->stream);
+    if (status == CULVERT_OK) {
+        job->event = event;
+    } else {
+        recycle(lane, event);
+    }
+    return status;
+}
+
+culvert_status_t culvert_lane_track(culvert_lane_t *lane, culvert_job_t *job, uint64_t ticket)
+{
+    job->ticket = ticket;
+    job->event = NULL;
+    if (ticket == 0 && record_event(lane, job) != CULVERT_OK) {
+        /* With nothing to poll, wait here. The job then ends at the next progress. */
+        const culvert_status_t status = CULVERT_CUDA(cuStreamSynchronize, lane->stream);
+        if (status != CULVERT_OK) {
+            return status;
+        }
+    }
+    culvert_list_append(&lane->jobs, &job->link);
+    return CULVERT_OK;
+}
+
+/* A failed query leaves it open whether the work still runs, and its buffers must not be given
+ * back before that is settled. */
+static culvert_status_t interpret(const culvert_lane_t *lane, CUresult result)
+{
+    if (result == CUDA_ERROR_NOT_READY) {
+        return CULVERT_PENDING;
+    }
+    return result == CUDA_SUCCESS ? CULVERT_OK : CULVERT_CUDA(cuStreamSynchronize, lane->stream);
+}
+
+culvert_status_t culvert_lane_query(const culvert_lane_t *lane)
+{
+    return interpret(lane, culvert_driver.cuStreamQuery(lane->stream));
+}
+
+static bool has_stored(const culvert_lane_t *lane, uint64_t ticket)
+{
+    /* Acquire: the data that the kernel wrote to the host comes before its ticket. */
+    return __atomic_load_n(lane->flag, __ATOMIC_ACQUIRE) >= ticket;
+}
+
+culvert_status_t culvert_lane_wait(const culvert_lane_t *lane, uint64_t ticket)
+{
+    culvert_status_t status = CULVERT_PENDING;
+    while (status == CULVERT_PENDING) {
+        for (unsigned i = 0; ticket != 0 && i < POLLS_PER_QUERY * 4; i++) {
+            if (has_stored(lane, ticket)) {
+                return CULVERT_OK;
+            }
+        }
+        status = culvert_lane_query(lane);
+    }
+    return status;
+}
+
+static culvert_status_t poll_job(culvert_lane_t *lane, culvert_job_t *job)
+{
+    if (job->event == NULL && (job->ticket == 0 || has_stored(lane, job->ticket))) {
+        return CULVERT_OK;
+    }
+    if (job->event == NULL && ++lane->polls < POLLS_PER_QUERY) {
+        return CULVERT_PENDING;
+    }
+    lane->polls = 0;
+    if (!culvert_gpu_enter_if_alive(lane->gpu)) {
+        return culvert_gpu_is_alive(lane->gpu)
+                   ? CULVERT_PENDING
+                   : CULVERT_FAIL(CULVERT_ERROR_CUDA, "the buffer's CUDA context was destroyed");
+    }
+    const culvert_status_t status = job->event != NULL
+                                        ? interpret(lane, culvert_driver.cuEventQuery(job->event))
+                                        : culvert_lane_query(lane);
+    if (status != CULVERT_PENDING && job->event != NULL) {
+        recycle(lane, job->event);
+    }
+    culvert_gpu_leave();
+    return status;
+}
+
+culvert_job_t *culvert_lane_progress(culvert_lane_t *lane, culvert_status_t *status)
+{
+    if (culvert_list_is_empty(&lane->jobs)) {
+        return NULL;
+    }
+    culvert_job_t *job = CULVERT_CONTAINER(lane->jobs.next, culvert_job_t, link);
+    *status = poll_job(lane, job);
+    if (*status == CULVERT_PENDING) {
+        return NULL;
+    }
+    lane->polls = 0;
+    culvert_list_remove(&job->link);
+    return job;
+}

@@ -1,0 +1,38 @@
+/*
+ * One stream, and the jobs in flight on it. A kernel announces its end by storing a ticket in
+ * pinned memory, which is quicker to see than an event; a driver copy is followed by an event.
+ * Jobs end in order. The lane's context is current in every call but culvert_lane_progress.
+ */
+#ifndef CULVERT_ENGINE_LANE_H
+#define CULVERT_ENGINE_LANE_H
+
+#include "engine/engine.h"
+
+#define CULVERT_LANE_SPARE_EVENTS 16
+
+typedef struct {
+    const culvert_gpu_t *gpu;
+    CUstream stream;
+    uint64_t *flag; /* NULL if no memory could be pinned */
+    uint64_t last_ticket;
+    culvert_link_t jobs;
+    unsigned polls;
+    unsigned spare_count;
+    CUevent spare[CULVERT_LANE_SPARE_EVENTS];
+} culvert_lane_t;
+
+culvert_status_t culvert_lane_open(culvert_lane_t *lane, const culvert_gpu_t *gpu);
+void culvert_lane_close(culvert_lane_t *lane);
+
+/* The job ends with the work that is on the stream now. That work stores `ticket`, unless it is 0.
+ */
+culvert_status_t culvert_lane_track(culvert_lane_t *lane, culvert_job_t *job, uint64_t ticket);
+/* Spins until that work has ended. */
+culvert_status_t culvert_lane_wait(const culvert_lane_t *lane, uint64_t ticket);
+/* Takes the first job off the lane if it has ended. */
+culvert_job_t *culvert_lane_progress(culvert_lane_t *lane, culvert_status_t *status);
+
+/* CULVERT_PENDING while the stream has work. */
+culvert_status_t culvert_lane_query(const culvert_lane_t *lane);
+
+#endif

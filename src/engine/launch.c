@@ -1,0 +1,191 @@
+/* Loads the embedded kernels into a context, and launches them. */
+#include "engine/station.h"
+
+#define RETRY_INTERVAL CULVERT_SECOND
+#define IDLE_CHECK_INTERVAL (10 * CULVERT_MILLISECOND)
+#define MAX_BLOCKS (UINT64_C(1) << 30)
+#define TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
+
+/* In device memory, one for each lane. */
+typedef struct {
+    uint64_t counter;
+    uint64_t flag; /* stands in when no host memory is pinned */
+} signal_t;
+
+extern const char culvert_kernels_image[];
+
+#define ELEMENT_ROW(name, kernel, bytes, type) {#kernel, bytes},
+static const struct {
+    const char *kernel;
+    uint64_t bytes;
+} elements[] = {CULVERT_ELEMENTS(ELEMENT_ROW)};
+
+uint64_t culvert_element_bytes(culvert_element_t element)
+{
+    return elements[element].bytes;
+}
+
+void culvert_kernels_close(culvert_kernels_t *kernels)
+{
+    if (kernels->module != NULL) {
+        culvert_driver.cuModuleUnload(kernels->module);
+    }
+    if (kernels->signals != 0) {
+        culvert_driver.cuMemFree(kernels->signals);
+    }
+    *kernels = (culvert_kernels_t){.retry_time = kernels->retry_time};
+}
+
+static culvert_status_t load(culvert_station_t *station)
+{
+    culvert_kernels_t *kernels = &station->kernels;
+    const culvert_lane_t *lane = &station->lanes[CULVERT_LANE_NOW];
+    const size_t bytes = CULVERT_LANE_COUNT * sizeof(signal_t);
+    CUmodule module = NULL;
+    culvert_status_t status = CULVERT_CUDA(cuModuleLoadData, &module, culvert_kernels_image);
+    if (status == CULVERT_OK) {
+        kernels->module = module;
+        status = CULVERT_CUDA(cuMemAlloc, &kernels->signals, bytes);
+    }
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuMemsetD32Async, kernels->signals, 0, bytes / sizeof(uint32_t),
+                              lane->stream);
+    }
+    if (status == CULVERT_OK) {
+        status = culvert_lane_wait(lane, 0);
+    }
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->copy, module, "culvert_copy");
+    }
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->scatter, module, "culvert_scatter");
+    }
+    /* Each lookup may load code, which waits for the context's work, so all are done together. */
+    for (int i = 0; status == CULVERT_OK && i < CULVERT_ELEMENT_COUNT; i++) {
+        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->reduce[i], module, elements[i].kernel);
+    }
+    return status;
+}
+
+static culvert_status_t prepare(culvert_station_t *station)
+{
+    culvert_kernels_t *kernels = &station->kernels;
+    if (kernels->module != NULL) {
+        return CULVERT_OK;
+    }
+    if (culvert_now() < kernels->retry_time) {
+        return CULVERT_FAIL(CULVERT_ERROR_CUDA, "loading the kernels failed a moment ago");
+    }
+    const culvert_status_t status = load(station);
+    if (status != CULVERT_OK) {
+        kernels->retry_time = culvert_now() + RETRY_INTERVAL;
+        culvert_kernels_close(kernels);
+    }
+    return status;
+}
+
+bool culvert_kernels_are_at_hand(culvert_station_t *station)
+{
+    culvert_kernels_t *kernels = &station->kernels;
+    if (kernels->module != NULL) {
+        return true;
+    }
+    const uint64_t now = culvert_now();
+    if (now < kernels->next_idle_check || now < kernels->retry_time) {
+        return false;
+    }
+    kernels->next_idle_check = now + IDLE_CHECK_INTERVAL;
+    return culvert_gpu_is_idle(station->gpu);
+}
+
+/* `signal` is the start of the kernel's arguments. One block for each tile measured fastest. */
+static culvert_status_t launch(const culvert_station_t *station, culvert_lane_t *lane,
+                               CUfunction function, culvert_kernel_signal_t *signal, uint64_t tiles,
+                               uint64_t *ticket)
+{
+    const uint64_t own = station->kernels.signals + (lane - station->lanes) * sizeof(signal_t);
+    *signal = (culvert_kernel_signal_t){.flag = lane->flag != NULL ? (uintptr_t)lane->flag
+                                                                   : own + offsetof(signal_t, flag),
+                                        .counter = own + offsetof(signal_t, counter),
+                                        .ticket = ++lane->last_ticket};
+    *ticket = lane->flag != NULL ? signal->ticket : 0;
+    void *parameters[] = {signal};
+    return CULVERT_CUDA(cuLaunchKernel, function, (unsigned)culvert_min(tiles, MAX_BLOCKS), 1, 1,
+                        CULVERT_BLOCK_THREADS, 1, 1, 0, lane->stream, parameters, NULL);
+}
+
+static culvert_kernel_layout_t kernel_layout(culvert_view_t view, uint64_t table)
+{
+    culvert_kernel_layout_t layout = {.base = view.base, .position = view.position};
+    if (view.layout != NULL) {
+        layout.element_size = view.layout->size;
+        layout.extent = view.layout->extent;
+        layout.run_count = view.layout->run_count;
+        layout.runs = table;
+        layout.only_run = view.layout->runs[0];
+    }
+    return layout;
+}
+
+static uint64_t alignment_bits(culvert_view_t view)
+{
+    return view.layout != NULL ? view.base | view.position | view.layout->alignment
+                               : view.base + view.position;
+}
+
+static culvert_status_t scatter(culvert_station_t *station, culvert_lane_t *lane,
+                                culvert_view_t target, culvert_view_t source, uint64_t bytes,
+                                uint64_t *ticket)
+{
+    const culvert_layout_t *const layouts[] = {target.layout, source.layout};
+    uint64_t tables[2];
+    const culvert_status_t status = culvert_run_tables_find(&station->run_tables, station->lanes,
+                                                            CULVERT_LANE_COUNT, layouts, tables);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    const uint64_t bits =
+        alignment_bits(target) | alignment_bits(source) | bytes | CULVERT_VECTOR_BYTES;
+    culvert_scatter_arguments_t arguments = {.target = kernel_layout(target, tables[0]),
+                                             .source = kernel_layout(source, tables[1]),
+                                             .bytes = bytes,
+                                             .width = bits & -bits};
+    return launch(station, lane, station->kernels.scatter, &arguments.signal,
+                  culvert_divide_up(bytes, CULVERT_BLOCK_THREADS * arguments.width), ticket);
+}
+
+culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
+                                      culvert_view_t target, culvert_view_t source, uint64_t bytes,
+                                      uint64_t *ticket)
+{
+    const culvert_status_t status = prepare(station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    if (target.layout != NULL || source.layout != NULL) {
+        return scatter(station, lane, target, source, bytes, ticket);
+    }
+    culvert_copy_arguments_t arguments = {.target = (uintptr_t)culvert_view_pointer(target),
+                                          .source = (uintptr_t)culvert_view_pointer(source),
+                                          .bytes = bytes};
+    return launch(station, lane, station->kernels.copy, &arguments.signal,
+                  culvert_divide_up(bytes, TILE_BYTES * CULVERT_COPY_VECTORS_PER_THREAD), ticket);
+}
+
+culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
+                                        culvert_element_t element,
+                                        culvert_reduce_arguments_t *arguments, uint64_t *ticket)
+{
+    const culvert_status_t status = prepare(station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    uint64_t differences = 0;
+    for (uint32_t i = 0; i < arguments->operands; i++) {
+        differences |= (arguments->operand[i].input ^ arguments->operand[0].output) |
+                       (arguments->operand[i].output ^ arguments->operand[0].output);
+    }
+    arguments->congruent = differences % CULVERT_VECTOR_BYTES == 0;
+    return launch(station, lane, station->kernels.reduce[element], &arguments->signal,
+                  culvert_divide_up(arguments->bytes, TILE_BYTES), ticket);
+}

@@ -1,0 +1,61 @@
+/* What the engine keeps for one GPU, made on its first use. Private to the engine. */
+#ifndef CULVERT_ENGINE_STATION_H
+#define CULVERT_ENGINE_STATION_H
+
+#include "engine/lane.h"
+#include "engine/run_tables.h"
+
+#define CULVERT_SCRATCH_BYTES (256 * UINT64_C(1024))
+
+/* Separate streams let copies in different directions overlap, and keep a blocking copy from
+ * queueing behind a large one. */
+typedef enum {
+    CULVERT_LANE_DEVICE,
+    CULVERT_LANE_DOWNLOAD,
+    CULVERT_LANE_UPLOAD,
+    CULVERT_LANE_NOW,
+    CULVERT_LANE_COUNT
+} culvert_lane_name_t;
+
+typedef struct {
+    CUmodule module;
+    CUdeviceptr signals; /* device memory for each lane's completion signal */
+    CUfunction copy;
+    CUfunction scatter;
+    CUfunction reduce[CULVERT_ELEMENT_COUNT];
+    uint64_t retry_time;
+    uint64_t next_idle_check;
+} culvert_kernels_t;
+
+typedef struct {
+    culvert_link_t link;
+    culvert_engine_t *engine;
+    const culvert_gpu_t *gpu;
+    culvert_lane_t lanes[CULVERT_LANE_COUNT];
+    char *scratch; /* for blocking copies; the lanes' flags follow it */
+    bool pinned;
+    bool no_stream_writes;
+    culvert_kernels_t kernels;
+    culvert_run_tables_t run_tables;
+} culvert_station_t;
+
+/* On success the GPU's context is current, until culvert_gpu_leave. */
+culvert_status_t culvert_station_enter(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                       culvert_station_t **station);
+
+/* Puts a copy on the lane, by the best means that works. `ticket` is as for culvert_lane_track. */
+culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t *lane,
+                                      culvert_place_t target, culvert_place_t source,
+                                      uint64_t bytes, uint64_t *ticket);
+
+/* Whether a kernel can be launched without waiting for the application's work. */
+bool culvert_kernels_are_at_hand(culvert_station_t *station);
+culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
+                                      culvert_view_t target, culvert_view_t source, uint64_t bytes,
+                                      uint64_t *ticket);
+culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
+                                        culvert_element_t element,
+                                        culvert_reduce_arguments_t *arguments, uint64_t *ticket);
+void culvert_kernels_close(culvert_kernels_t *kernels);
+
+#endif

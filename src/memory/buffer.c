@@ -1,0 +1,211 @@
+#include "memory/buffer.h"
+
+#include <inttypes.h>
+
+#define SETTLE_TIME (2 * CULVERT_MILLISECOND)
+
+typedef struct {
+    unsigned type;
+    CUcontext context;
+    int ordinal;
+    unsigned long long id;
+    CUdeviceptr start;
+    size_t bytes;
+    unsigned managed;
+    unsigned legacy_ipc;
+    unsigned long long handle_types;
+    CUmemoryPool pool;
+    unsigned synchronous;
+} attributes_t;
+
+static culvert_status_t get_attributes(uintptr_t address, attributes_t *found)
+{
+    static CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,          CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,       CU_POINTER_ATTRIBUTE_BUFFER_ID,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,     CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,           CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+        CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
+    *found = (attributes_t){0};
+    void *values[] = {&found->type,         &found->context, &found->ordinal,    &found->id,
+                      &found->start,        &found->bytes,   &found->managed,    &found->legacy_ipc,
+                      &found->handle_types, &found->pool,    &found->synchronous};
+    const CUresult result =
+        culvert_driver.cuPointerGetAttributes(CULVERT_COUNT_OF(names), names, values, address);
+    switch (result) {
+    /* Without a running driver, no device memory exists. */
+    case CUDA_ERROR_NOT_INITIALIZED:
+    case CUDA_ERROR_DEINITIALIZED:
+    case CUDA_ERROR_STUB_LIBRARY:
+    case CUDA_ERROR_NO_DEVICE:
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+        return CULVERT_OK;
+    default:
+        return culvert_driver_check(result, "cuPointerGetAttributes");
+    }
+}
+
+static bool is_device(const attributes_t *attributes)
+{
+    return attributes->type == CU_MEMORYTYPE_DEVICE || attributes->managed;
+}
+
+static culvert_memory_kind_t kind_of(const attributes_t *attributes)
+{
+    if (attributes->managed) {
+        return CULVERT_MEMORY_MANAGED;
+    }
+    if (attributes->pool != NULL) {
+        return CULVERT_MEMORY_POOL;
+    }
+    if (attributes->context == NULL) {
+        return CULVERT_MEMORY_VIRTUAL;
+    }
+    return attributes->legacy_ipc ? CULVERT_MEMORY_DEVICE : CULVERT_MEMORY_IMPORTED;
+}
+
+/* A cudaMemcpy from pageable memory may return before its data arrives, and programs take it to be
+ * finished. SYNC_MEMOPS closes that gap from now on, and a short wait lets an earlier copy land.
+ * The wait is bounded, since the default stream may be running something unrelated. Both steps are
+ * a courtesy beyond the stream contract, so a failure changes nothing. */
+static void settle_earlier_copies(const culvert_gpu_t *gpu, uintptr_t address)
+{
+    if (culvert_gpu_enter(gpu) != CULVERT_OK) {
+        return;
+    }
+    const unsigned on = 1;
+    if (culvert_driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address) ==
+        CUDA_SUCCESS) {
+        const uint64_t deadline = culvert_now() + SETTLE_TIME;
+        while (culvert_driver.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_ERROR_NOT_READY &&
+               culvert_now() < deadline) {
+        }
+    }
+    culvert_gpu_leave();
+}
+
+static culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t address,
+                                 const attributes_t *attributes, culvert_buffer_t *buffer)
+{
+    const culvert_status_t status =
+        culvert_gpus_find(gpus, attributes->context, attributes->ordinal, &buffer->gpu);
+    if (status != CULVERT_OK) {
+        buffer->gpu = NULL;
+        return status;
+    }
+    buffer->kind = kind_of(attributes);
+    buffer->id = attributes->id;
+    buffer->allocation = attributes->start;
+    buffer->allocation_bytes = attributes->bytes;
+    buffer->handle_types = attributes->handle_types;
+    buffer->pool = attributes->pool;
+    if (!attributes->synchronous && buffer->kind != CULVERT_MEMORY_VIRTUAL) {
+        settle_earlier_copies(buffer->gpu, address);
+    }
+    return CULVERT_OK;
+}
+
+static bool is_inside(const culvert_buffer_t *buffer, uintptr_t low, uintptr_t high)
+{
+    return low >= buffer->allocation && high - buffer->allocation <= buffer->allocation_bytes;
+}
+
+/* A datatype made of addresses may have each block in a different kind of memory. */
+static culvert_status_t survey_blocks(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
+{
+    culvert_buffer_t block = {0};
+    bool mixed = false;
+    culvert_cursor_t cursor;
+    culvert_cursor_init(&cursor, buffer->view);
+    for (uint64_t left = buffer->bytes; left > 0;) {
+        const uint64_t length = culvert_min(left, cursor.left);
+        if (block.gpu == NULL || !is_inside(&block, cursor.address, cursor.address + length)) {
+            attributes_t attributes;
+            block.gpu = NULL;
+            culvert_status_t status = get_attributes(cursor.address, &attributes);
+            if (status == CULVERT_OK && is_device(&attributes)) {
+                status = describe(gpus, cursor.address, &attributes, &block);
+            }
+            if (status != CULVERT_OK) {
+                return status;
+            }
+            buffer->gpu = buffer->gpu != NULL ? buffer->gpu : block.gpu;
+            mixed |= block.gpu == NULL || block.gpu != buffer->gpu ||
+                     !is_inside(&block, cursor.address, cursor.address + length);
+        }
+        culvert_cursor_advance(&cursor, length);
+        left -= length;
+    }
+    if (buffer->gpu != NULL) {
+        buffer->kind = mixed ? CULVERT_MEMORY_MIXED : CULVERT_MEMORY_SCATTERED;
+    }
+    return CULVERT_OK;
+}
+
+culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
+{
+    const culvert_layout_t *layout = buffer->view.layout;
+    uintptr_t low = (uintptr_t)culvert_view_pointer(buffer->view);
+    uintptr_t high = 0;
+    if (layout != NULL && !culvert_view_span(buffer->view, buffer->bytes, &low, &high)) {
+        return CULVERT_FAIL(CULVERT_ERROR_BUFFER, "the buffer leaves the address space");
+    }
+    attributes_t attributes;
+    culvert_status_t status = get_attributes(low, &attributes);
+    if (status == CULVERT_OK && is_device(&attributes)) {
+        status = describe(gpus, low, &attributes, buffer);
+    }
+    if (status != CULVERT_OK || layout == NULL) {
+        return status;
+    }
+    /* MPI lets a datatype reach into several variables only from MPI_BOTTOM. */
+    const bool several =
+        buffer->gpu != NULL ? !is_inside(buffer, low, high) : buffer->view.base == 0;
+    return several ? survey_blocks(gpus, buffer) : CULVERT_OK;
+}
+
+culvert_status_t culvert_buffer_trim(culvert_buffer_t *buffer, uint64_t bytes)
+{
+    buffer->bytes = bytes;
+    if (buffer->gpu == NULL || buffer->view.layout != NULL) {
+        return CULVERT_OK;
+    }
+    const uintptr_t low = (uintptr_t)culvert_view_pointer(buffer->view);
+    const uint64_t room = buffer->allocation + buffer->allocation_bytes - low;
+    /* Adjacent reservations of virtual memory may form one buffer. */
+    if (bytes <= room || buffer->kind == CULVERT_MEMORY_VIRTUAL) {
+        return CULVERT_OK;
+    }
+    return CULVERT_FAIL(CULVERT_ERROR_BUFFER,
+                        "the buffer needs %" PRIu64 " bytes, but its CUDA allocation ends after "
+                        "%" PRIu64,
+                        bytes, room);
+}
+
+culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer)
+{
+    const uint64_t shareable = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC;
+    switch (buffer->kind) {
+    case CULVERT_MEMORY_HOST:
+    case CULVERT_MEMORY_MIXED:
+        return CULVERT_REASON_HOST_END;
+    case CULVERT_MEMORY_IMPORTED:
+        return CULVERT_REASON_IMPORTED;
+    case CULVERT_MEMORY_POOL:
+        return CULVERT_REASON_POOL;
+    case CULVERT_MEMORY_MANAGED:
+        return CULVERT_REASON_MANAGED;
+    case CULVERT_MEMORY_SCATTERED:
+        return CULVERT_REASON_SEVERAL_ALLOCATIONS;
+    case CULVERT_MEMORY_VIRTUAL:
+        if ((buffer->handle_types & shareable) == 0) {
+            return CULVERT_REASON_VIRTUAL;
+        }
+        break;
+    case CULVERT_MEMORY_DEVICE:
+        break;
+    }
+    const culvert_layout_t *layout = buffer->view.layout;
+    return layout != NULL && layout->run_count > 1 ? CULVERT_REASON_IRREGULAR : CULVERT_REASON_NONE;
+}

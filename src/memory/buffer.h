@@ -1,0 +1,64 @@
+/*
+ * What kind of memory a user's buffer is, from one driver query. The answer is never cached,
+ * because the same address may be another kind of memory by the next call. The caller holds the
+ * context lock.
+ */
+#ifndef CULVERT_MEMORY_BUFFER_H
+#define CULVERT_MEMORY_BUFFER_H
+
+#include "base/path.h"
+#include "base/view.h"
+#include "cuda/gpu.h"
+
+typedef enum {
+    CULVERT_MEMORY_HOST, /* pinned or not */
+    CULVERT_MEMORY_DEVICE,
+    CULVERT_MEMORY_IMPORTED,
+    CULVERT_MEMORY_POOL,
+    CULVERT_MEMORY_VIRTUAL,
+    CULVERT_MEMORY_MANAGED,
+    CULVERT_MEMORY_SCATTERED, /* a datatype over several allocations that one GPU reaches */
+    CULVERT_MEMORY_MIXED      /* and one with blocks on the host or on several GPUs */
+} culvert_memory_kind_t;
+
+typedef struct {
+    culvert_view_t view;
+    uint64_t bytes;
+    culvert_memory_kind_t kind;
+    culvert_gpu_t *gpu; /* NULL for host memory, and then the fields below are unset */
+    uint64_t id;        /* the driver's buffer id, which it never reuses */
+    uintptr_t allocation;
+    uint64_t allocation_bytes;
+    uint64_t handle_types;
+    CUmemoryPool pool;
+} culvert_buffer_t;
+
+culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer);
+
+static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, culvert_view_t view,
+                                                       uint64_t bytes, culvert_buffer_t *buffer)
+{
+    buffer->view = view;
+    buffer->bytes = bytes;
+    buffer->kind = CULVERT_MEMORY_HOST;
+    buffer->gpu = NULL;
+    return culvert_driver.loaded && bytes > 0 ? culvert_buffer_query(gpus, buffer) : CULVERT_OK;
+}
+
+static inline culvert_buffer_t culvert_host_buffer(const void *address, uint64_t bytes)
+{
+    return (culvert_buffer_t){.view = culvert_view_of(address), .bytes = bytes};
+}
+
+static inline bool culvert_buffer_is_plain_host(const culvert_buffer_t *buffer)
+{
+    return buffer->gpu == NULL && buffer->view.layout == NULL;
+}
+
+/* Shortens the buffer to the bytes that will move. It fails if they overrun their allocation: a
+ * kernel would destroy the application's context. */
+culvert_status_t culvert_buffer_trim(culvert_buffer_t *buffer, uint64_t bytes);
+/* Why another process cannot map this buffer, as far as is known without trying. */
+culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer);
+
+#endif

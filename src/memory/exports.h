@@ -1,0 +1,41 @@
+/*
+ * This process's allocations that others may map, and who they were offered to. An export is found
+ * by the driver's buffer ids, of every chunk, on every use. A mapping keeps freed memory alive, so
+ * a sweep finds dead exports and has them revoked. The caller holds the context lock.
+ */
+#ifndef CULVERT_MEMORY_EXPORTS_H
+#define CULVERT_MEMORY_EXPORTS_H
+
+#include "base/table.h"
+#include "memory/buffer.h"
+#include "memory/courier.h"
+#include "memory/handle.h"
+
+typedef struct culvert_export culvert_export_t;
+typedef void culvert_revoke_t(void *argument, uint64_t holder, uint64_t id);
+
+typedef struct {
+    culvert_table_t by_buffer_id;
+    culvert_link_t all; /* the next to be swept comes first */
+    uint64_t last_id;
+    uint64_t next_sweep;
+    pthread_mutex_t list_lock; /* the courier's thread reads `all` */
+    culvert_courier_t courier;
+} culvert_exports_t;
+
+void culvert_exports_init(culvert_exports_t *exports);
+void culvert_exports_close(culvert_exports_t *exports);
+
+/* For a buffer that culvert_buffer_refusal accepts. The export lives until the buffer is freed. */
+culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,
+                                      culvert_export_t **export);
+const culvert_handle_t *culvert_export_handle(const culvert_export_t *export);
+void culvert_export_describe(const culvert_export_t *export, const culvert_buffer_t *buffer,
+                             culvert_remote_t *remote);
+/* Notes that the process with this name may map the export. */
+culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t holder);
+
+/* Checks a bounded number of exports, if it is time to. */
+void culvert_exports_sweep(culvert_exports_t *exports, culvert_revoke_t *revoke, void *argument);
+
+#endif

@@ -1,0 +1,32 @@
+/* What one process sends another so that it can map a buffer. These structures cross the wire. */
+#ifndef CULVERT_MEMORY_HANDLE_H
+#define CULVERT_MEMORY_HANDLE_H
+
+#include "base/run.h"
+#include "cuda/gpu.h"
+
+typedef enum {
+    CULVERT_HANDLE_LEGACY, /* `opaque` is a CUipcMemHandle */
+    CULVERT_HANDLE_FABRIC, /* a CUmemFabricHandle, the one kind that works between nodes */
+    CULVERT_HANDLE_CHUNKS  /* the owner's courier hands out each chunk of a virtual range */
+} culvert_handle_kind_t;
+
+typedef struct {
+    uint64_t id;      /* its owner never reuses it */
+    uint64_t address; /* in the owner */
+    uint64_t bytes;
+    uint64_t kind;
+    uint64_t courier;
+    uint8_t opaque[64];
+} culvert_handle_t;
+
+/* A buffer inside an export. */
+typedef struct {
+    culvert_handle_t handle;
+    culvert_uuid_t gpu;
+    uint64_t base; /* in the owner */
+    int64_t extent;
+    culvert_run_t run; /* of length 0 if the buffer is contiguous */
+} culvert_remote_t;
+
+#endif

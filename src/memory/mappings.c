@@ -1,0 +1,281 @@
+#include "memory/mappings.h"
+
+#include "memory/import.h"
+
+#include <stdlib.h>
+
+#define RETRY_INTERVAL CULVERT_SECOND
+#define CLOSE_INTERVAL (10 * CULVERT_MILLISECOND)
+#define CLOSE_PATIENCE CULVERT_SECOND
+
+struct culvert_mapping {
+    culvert_entry_t entry;
+    culvert_link_t link;
+    uint64_t owner;
+    culvert_handle_t handle;
+    const culvert_gpu_t *gpu;
+    uintptr_t address; /* 0: opening it failed */
+    uint64_t deadline; /* for trying again, or for closing */
+    unsigned users;
+    bool revoked;
+};
+
+static uint64_t key_of(uint64_t owner, uint64_t id)
+{
+    return owner * UINT64_C(0x100000001b3) + id;
+}
+
+static culvert_mapping_t *mapping_of(culvert_link_t *link)
+{
+    return CULVERT_CONTAINER(link, culvert_mapping_t, link);
+}
+
+void culvert_mappings_init(culvert_mappings_t *mappings, const culvert_parameters_t *parameters,
+                           const culvert_log_t *log)
+{
+    *mappings = (culvert_mappings_t){.parameters = parameters, .log = log};
+    culvert_list_init(&mappings->idle);
+    culvert_list_init(&mappings->closing);
+}
+
+static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+{
+    culvert_list_remove(&mapping->link);
+    if (mapping->address != 0) {
+        /* A legacy mapping dies with its context; the others outlive it. */
+        const bool alive = culvert_gpu_enter_if_alive(mapping->gpu);
+        if ((alive || mapping->handle.kind != CULVERT_HANDLE_LEGACY) &&
+            culvert_import_close(&mapping->handle, mapping->address) != CULVERT_OK) {
+            culvert_log(mappings->log, CULVERT_LOG_FALLBACKS, "a mapping stays open (%s).",
+                        culvert_cause());
+        }
+        if (alive) {
+            culvert_gpu_leave();
+        }
+        mappings->open_now--;
+    }
+    free(mapping);
+}
+
+/* Takes an unused mapping out of the cache. Closing a legacy handle waits for the application's
+ * kernels, so unless it is `urgent`, that is left to progress. */
+static void retire(culvert_mappings_t *mappings, culvert_mapping_t *mapping, bool urgent)
+{
+    culvert_table_remove(&mappings->by_export, &mapping->entry);
+    mappings->entries--;
+    mappings->bytes -= mapping->handle.bytes;
+    if (urgent || mapping->address == 0 || mapping->handle.kind != CULVERT_HANDLE_LEGACY) {
+        destroy(mappings, mapping);
+        return;
+    }
+    mapping->deadline = culvert_now() + CLOSE_PATIENCE;
+    culvert_list_remove(&mapping->link);
+    culvert_list_append(&mappings->closing, &mapping->link);
+}
+
+void culvert_mappings_progress(culvert_mappings_t *mappings)
+{
+    const uint64_t now = culvert_now();
+    if (now < mappings->next_close) {
+        return;
+    }
+    const culvert_gpu_t *asked = NULL;
+    bool idle = false;
+    CULVERT_LIST_EACH(link, &mappings->closing) {
+        culvert_mapping_t *mapping = mapping_of(link);
+        if (mapping->gpu != asked) {
+            asked = mapping->gpu;
+            idle = culvert_gpu_is_idle(asked);
+        }
+        if (idle || now >= mapping->deadline) {
+            destroy(mappings, mapping);
+        } else {
+            mappings->next_close = now + CLOSE_INTERVAL;
+        }
+    }
+}
+
+/* Closes all that is unused, at once. False if there was nothing. */
+static bool flush(culvert_mappings_t *mappings)
+{
+    const unsigned long long before = mappings->open_now;
+    CULVERT_LIST_EACH(link, &mappings->idle) {
+        retire(mappings, mapping_of(link), true);
+    }
+    CULVERT_LIST_EACH(link, &mappings->closing) {
+        destroy(mappings, mapping_of(link));
+    }
+    return mappings->open_now != before;
+}
+
+void culvert_mappings_close(culvert_mappings_t *mappings)
+{
+    flush(mappings);
+    culvert_table_clear(&mappings->by_export);
+}
+
+/* Two live legacy exports of one owner never overlap, so the older one has been freed. */
+static bool is_superseded(const culvert_mapping_t *old, const culvert_mapping_t *new)
+{
+    return old->owner == new->owner && old->handle.kind == CULVERT_HANDLE_LEGACY &&
+           old->handle.id < new->handle.id &&
+           old->handle.address < new->handle.address + new->handle.bytes &&new->handle.address <
+               old->handle.address + old->handle.bytes;
+}
+
+/* The driver may refuse a handle while a mapping of the same addresses in the owner is open. */
+static bool close_superseded(culvert_mappings_t *mappings, const culvert_mapping_t *mapping)
+{
+    const unsigned long long before = mappings->open_now;
+    CULVERT_LIST_EACH(link, &mappings->idle) {
+        if (is_superseded(mapping_of(link), mapping)) {
+            retire(mappings, mapping_of(link), true);
+        }
+    }
+    CULVERT_LIST_EACH(link, &mappings->closing) {
+        if (is_superseded(mapping_of(link), mapping)) {
+            destroy(mappings, mapping_of(link));
+        }
+    }
+    return mappings->open_now != before;
+}
+
+static culvert_status_t open_mapping(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+{
+    /* A failed attempt is slow, and most causes last. */
+    if (culvert_now() < mapping->deadline) {
+        return CULVERT_FAIL(CULVERT_ERROR_CUDA, "mapping this buffer failed a moment ago");
+    }
+    culvert_status_t status = culvert_gpu_enter(mapping->gpu);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    const CUdevice device = mapping->gpu->device;
+    status = culvert_import_open(&mapping->handle, device, &mapping->address);
+    if (status != CULVERT_OK &&
+        (status == CULVERT_ERROR_NO_MEMORY ? flush(mappings)
+                                           : close_superseded(mappings, mapping))) {
+        status = culvert_import_open(&mapping->handle, device, &mapping->address);
+    }
+    culvert_gpu_leave();
+    if (status == CULVERT_OK) {
+        mappings->opened++;
+        mappings->open_now++;
+    } else {
+        mapping->deadline = culvert_now() + RETRY_INTERVAL;
+    }
+    return status;
+}
+
+/* With no GPU named, any will do. */
+static culvert_mapping_t *look_up(const culvert_mappings_t *mappings, uint64_t owner, uint64_t id,
+                                  const culvert_gpu_t *gpu)
+{
+    for (culvert_entry_t *entry = culvert_table_first(&mappings->by_export, key_of(owner, id));
+         entry != NULL; entry = culvert_table_next(&mappings->by_export, entry)) {
+        culvert_mapping_t *mapping = CULVERT_CONTAINER(entry, culvert_mapping_t, entry);
+        if (mapping->owner == owner && mapping->handle.id == id && !mapping->revoked &&
+            (gpu == NULL || mapping->gpu == gpu)) {
+            return mapping;
+        }
+    }
+    return NULL;
+}
+
+static culvert_mapping_t *insert(culvert_mappings_t *mappings, uint64_t owner,
+                                 const culvert_handle_t *handle, const culvert_gpu_t *gpu)
+{
+    culvert_mapping_t *mapping = malloc(sizeof *mapping);
+    if (mapping != NULL) {
+        *mapping = (culvert_mapping_t){.owner = owner, .handle = *handle, .gpu = gpu};
+        culvert_list_init(&mapping->link);
+        culvert_table_append(&mappings->by_export, &mapping->entry, key_of(owner, handle->id));
+        mappings->entries++;
+        mappings->bytes += handle->bytes;
+    }
+    return mapping;
+}
+
+static bool holds(const culvert_handle_t *handle, culvert_view_t view, uint64_t bytes)
+{
+    uintptr_t low = 0;
+    uintptr_t high = 0;
+    return culvert_view_span(view, bytes, &low, &high) && low >= handle->address &&
+           high - handle->address <= handle->bytes;
+}
+
+culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t owner,
+                                          const culvert_handle_t *handle, const culvert_gpu_t *gpu,
+                                          culvert_view_t *view, uint64_t bytes,
+                                          culvert_mapping_t **acquired)
+{
+    culvert_mapping_t *mapping = look_up(mappings, owner, handle->id, gpu);
+    if (!holds(mapping != NULL ? &mapping->handle : handle, *view, bytes)) {
+        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's buffer lies outside its export");
+    }
+    if (mapping == NULL && (mapping = insert(mappings, owner, handle, gpu)) == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a mapping");
+    }
+    culvert_list_remove(&mapping->link);
+    mapping->users++;
+    const culvert_status_t status =
+        mapping->address != 0 ? CULVERT_OK : open_mapping(mappings, mapping);
+    if (status != CULVERT_OK) {
+        culvert_mappings_release(mappings, mapping);
+        return status;
+    }
+    view->base += mapping->address - mapping->handle.address;
+    *acquired = mapping;
+    return CULVERT_OK;
+}
+
+void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+{
+    if (--mapping->users > 0) {
+        return;
+    }
+    if (mapping->revoked) {
+        retire(mappings, mapping, false);
+        return;
+    }
+    culvert_list_append(&mappings->idle, &mapping->link);
+    const culvert_parameters_t *limits = mappings->parameters;
+    CULVERT_LIST_EACH(link, &mappings->idle) {
+        if (mappings->entries <= limits->mapping_cache_entries &&
+            mappings->bytes <= limits->mapping_cache_size) {
+            break;
+        }
+        /* Whoever turns the cache off wants nothing left open when the call returns. */
+        retire(mappings, mapping_of(link), limits->mapping_cache_entries == 0);
+    }
+}
+
+void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner, uint64_t id)
+{
+    for (culvert_mapping_t *mapping; (mapping = look_up(mappings, owner, id, NULL)) != NULL;) {
+        mapping->revoked = true;
+        if (mapping->users == 0) {
+            retire(mappings, mapping, false);
+        }
+    }
+}
+
+void culvert_mappings_forget_owner(culvert_mappings_t *mappings, uint64_t owner)
+{
+    CULVERT_LIST_EACH(link, &mappings->idle) {
+        if (mapping_of(link)->owner == owner) {
+            retire(mappings, mapping_of(link), false);
+        }
+    }
+}
+
+culvert_status_t culvert_remote_view(const culvert_remote_t *remote, culvert_layout_t *layout,
+                                     culvert_view_t *view)
+{
+    *view = (culvert_view_t){.base = remote->base};
+    if (remote->run.length == 0) {
+        return CULVERT_OK;
+    }
+    view->layout = layout;
+    return culvert_layout_init(layout, &remote->run, 1, remote->extent);
+}

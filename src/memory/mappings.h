@@ -1,0 +1,51 @@
+/*
+ * The cache of other processes' exports that are mapped here. An entry is keyed by owner, export
+ * id and local GPU; ids are never reused, so an entry never serves stale data. Entries in use are
+ * never closed, and the others are bounded in number and bytes. The caller holds the context lock.
+ */
+#ifndef CULVERT_MEMORY_MAPPINGS_H
+#define CULVERT_MEMORY_MAPPINGS_H
+
+#include "base/log.h"
+#include "base/parameters.h"
+#include "base/table.h"
+#include "base/view.h"
+#include "memory/handle.h"
+
+typedef struct culvert_mapping culvert_mapping_t;
+
+typedef struct {
+    const culvert_parameters_t *parameters;
+    const culvert_log_t *log;
+    culvert_table_t by_export;
+    culvert_link_t idle;    /* least recently used first */
+    culvert_link_t closing; /* waiting for their GPU to fall idle */
+    uint64_t next_close;
+    uint64_t entries; /* of those in the table */
+    uint64_t bytes;
+    unsigned long long opened;
+    unsigned long long open_now;
+} culvert_mappings_t;
+
+void culvert_mappings_init(culvert_mappings_t *mappings, const culvert_parameters_t *parameters,
+                           const culvert_log_t *log);
+void culvert_mappings_close(culvert_mappings_t *mappings);
+
+/* Maps the export, and turns `view`, of `bytes` in the owner, into a view in this process. It
+ * checks that they lie inside the export, so all of it may come from the wire. */
+culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t owner,
+                                          const culvert_handle_t *handle, const culvert_gpu_t *gpu,
+                                          culvert_view_t *view, uint64_t bytes,
+                                          culvert_mapping_t **mapping);
+void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *mapping);
+
+void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner, uint64_t id);
+void culvert_mappings_forget_owner(culvert_mappings_t *mappings, uint64_t owner);
+/* Closes what is waiting to be closed. */
+void culvert_mappings_progress(culvert_mappings_t *mappings);
+
+/* The view that a remote buffer has in its owner. `layout` is storage for it. */
+culvert_status_t culvert_remote_view(const culvert_remote_t *remote, culvert_layout_t *layout,
+                                     culvert_view_t *view);
+
+#endif

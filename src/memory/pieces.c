@@ -1,0 +1,125 @@
+#include "memory/pieces.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define RETRY_INTERVAL CULVERT_SECOND
+
+culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, uint64_t bytes, void **data)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) {
+        return CULVERT_OUT_OF_MEMORY("a pinned buffer");
+    }
+    culvert_status_t status = culvert_gpu_enter(gpu);
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuMemHostRegister, memory, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+        if (status == CULVERT_OK) {
+            CUdeviceptr alias = 0;
+            status = CULVERT_CUDA(cuMemHostGetDevicePointer, &alias, memory, 0);
+            if (status == CULVERT_OK && alias != (uintptr_t)memory) {
+                status = CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
+                                      "the GPU sees pinned memory at another address");
+            }
+            if (status != CULVERT_OK) {
+                culvert_driver.cuMemHostUnregister(memory);
+            }
+        }
+        culvert_gpu_leave();
+    }
+    if (status != CULVERT_OK) {
+        munmap(memory, bytes);
+        return status;
+    }
+    *data = memory;
+    return CULVERT_OK;
+}
+
+void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes)
+{
+    bool registered = culvert_gpu_enter_if_alive(gpu);
+    if (registered) {
+        registered = culvert_driver.cuMemHostUnregister(data) != CUDA_SUCCESS;
+        culvert_gpu_leave();
+    }
+    /* Addresses that the driver still knows must not be given to anything else. */
+    if (!registered) {
+        munmap(data, bytes);
+    }
+}
+
+void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters)
+{
+    *pieces = (culvert_pieces_t){.parameters = parameters};
+    culvert_list_init(&pieces->spare);
+}
+
+static void unpin(culvert_pieces_t *pieces, culvert_link_t *link)
+{
+    culvert_piece_t *piece = CULVERT_CONTAINER(link, culvert_piece_t, link);
+    culvert_pinned_free(piece->gpu, piece->data, pieces->parameters->pipeline_size);
+    pieces->pinned_bytes -= pieces->parameters->pipeline_size;
+    free(piece);
+}
+
+void culvert_pieces_close(culvert_pieces_t *pieces)
+{
+    for (culvert_link_t *link; (link = culvert_list_pop(&pieces->spare)) != NULL;) {
+        unpin(pieces, link);
+    }
+}
+
+static culvert_piece_t *acquire_pinned(culvert_pieces_t *pieces, const culvert_gpu_t *gpu)
+{
+    CULVERT_LIST_EACH(link, &pieces->spare) {
+        culvert_piece_t *piece = CULVERT_CONTAINER(link, culvert_piece_t, link);
+        if (piece->gpu == gpu) {
+            culvert_list_remove(link);
+            return piece;
+        }
+    }
+    const uint64_t bytes = pieces->parameters->pipeline_size;
+    const uint64_t limit = pieces->parameters->pinned_limit;
+    if (pieces->pinned_bytes + bytes > limit && !culvert_list_is_empty(&pieces->spare)) {
+        unpin(pieces, culvert_list_pop(&pieces->spare));
+    }
+    if (pieces->pinned_bytes + bytes > limit || culvert_now() < pieces->retry_time) {
+        return NULL;
+    }
+    culvert_piece_t *piece = malloc(sizeof *piece);
+    if (piece == NULL || culvert_pinned_allocate(gpu, bytes, &piece->data) != CULVERT_OK) {
+        pieces->retry_time = culvert_now() + RETRY_INTERVAL;
+        free(piece);
+        return NULL;
+    }
+    piece->gpu = gpu;
+    pieces->pinned_bytes += bytes;
+    return piece;
+}
+
+culvert_status_t culvert_pieces_acquire(culvert_pieces_t *pieces, const culvert_gpu_t *gpu,
+                                        uint64_t bytes, bool vital, culvert_piece_t **piece)
+{
+    if (gpu != NULL) {
+        *piece = bytes <= pieces->parameters->pipeline_size ? acquire_pinned(pieces, gpu) : NULL;
+        if (*piece != NULL || !vital) {
+            return *piece != NULL ? CULVERT_OK : CULVERT_BUSY;
+        }
+    }
+    *piece = malloc(sizeof **piece + bytes);
+    if (*piece == NULL) {
+        return vital ? CULVERT_OUT_OF_MEMORY("a piece of a message") : CULVERT_BUSY;
+    }
+    **piece = (culvert_piece_t){.data = *piece + 1};
+    return CULVERT_OK;
+}
+
+void culvert_pieces_release(culvert_pieces_t *pieces, culvert_piece_t *piece)
+{
+    if (piece->gpu == NULL) {
+        free(piece);
+    } else {
+        /* At the front, where it is found first, while it is still in the processor's cache. */
+        culvert_list_append(pieces->spare.next, &piece->link);
+    }
+}

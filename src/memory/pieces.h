@@ -1,0 +1,38 @@
+/*
+ * Host memory for the pieces in which messages are staged or packed. Pinned pieces are made on
+ * demand, up to a limit, and kept. The caller holds the context lock.
+ */
+#ifndef CULVERT_MEMORY_PIECES_H
+#define CULVERT_MEMORY_PIECES_H
+
+#include "base/parameters.h"
+#include "cuda/gpu.h"
+
+typedef struct {
+    culvert_link_t link;
+    const culvert_gpu_t *gpu; /* NULL unless it is pinned, and that GPU's kernels reach it */
+    void *data;
+} culvert_piece_t;
+
+typedef struct {
+    const culvert_parameters_t *parameters;
+    culvert_link_t spare;
+    uint64_t pinned_bytes;
+    uint64_t retry_time;
+} culvert_pieces_t;
+
+void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters);
+void culvert_pieces_close(culvert_pieces_t *pieces);
+
+/* With no pinned piece left for `gpu`, a `vital` request gets a pageable one, so that no transfer
+ * depends on another to finish, and any other gets CULVERT_BUSY. `gpu` may be NULL. */
+culvert_status_t culvert_pieces_acquire(culvert_pieces_t *pieces, const culvert_gpu_t *gpu,
+                                        uint64_t bytes, bool vital, culvert_piece_t **piece);
+void culvert_pieces_release(culvert_pieces_t *pieces, culvert_piece_t *piece);
+
+/* Host memory that the GPU reaches at the same address. It is ours and not the driver's, so it
+ * stays readable when the application destroys the context. */
+culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, uint64_t bytes, void **data);
+void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes);
+
+#endif

@@ -1,0 +1,64 @@
+#include "route/route.h"
+
+static culvert_reason_t refuse_ipc(const culvert_route_facts_t *facts)
+{
+    if (facts->sender.refusal == CULVERT_REASON_NONE ||
+        facts->receiver.refusal == CULVERT_REASON_NONE) {
+        return CULVERT_REASON_NONE;
+    }
+    /* A failure tells the user more than a kind of memory, and the later reasons are failures. */
+    return facts->sender.refusal > facts->receiver.refusal ? facts->sender.refusal
+                                                           : facts->receiver.refusal;
+}
+
+/* Why a path that the user allows cannot carry this message. */
+static culvert_reason_t refuse(const culvert_route_facts_t *facts, culvert_path_t path)
+{
+    switch (path) {
+    case CULVERT_PATH_LOCAL:
+        return facts->same_process ? CULVERT_REASON_NONE : CULVERT_REASON_NOT_APPLICABLE;
+    case CULVERT_PATH_EAGER:
+        return facts->same_process ? CULVERT_REASON_NOT_APPLICABLE : facts->eager_refusal;
+    case CULVERT_PATH_HOST:
+        return facts->sender.device || facts->receiver.device || facts->same_process
+                   ? CULVERT_REASON_NOT_APPLICABLE
+                   : CULVERT_REASON_NONE;
+    case CULVERT_PATH_IPC:
+    case CULVERT_PATH_IPC_BOUNCE:
+        if (facts->same_process || (!facts->sender.device && !facts->receiver.device)) {
+            return CULVERT_REASON_NOT_APPLICABLE;
+        }
+        if (!facts->sender.device || !facts->receiver.device) {
+            return CULVERT_REASON_HOST_END;
+        }
+        return path == CULVERT_PATH_IPC ? refuse_ipc(facts) : facts->bounce_refusal;
+    default:
+        return CULVERT_REASON_NONE;
+    }
+}
+
+/* The sender has had its say on eager, and the list governs device data only. */
+static bool is_switched_off(const culvert_route_facts_t *facts, culvert_path_t path)
+{
+    return !culvert_paths_contain(facts->paths, path) && path != CULVERT_PATH_EAGER &&
+           (facts->sender.device || facts->receiver.device);
+}
+
+culvert_route_t culvert_route(const culvert_route_facts_t *facts)
+{
+    culvert_route_t route = {0};
+    for (; route.path < CULVERT_PATH_STAGED; route.path++) {
+        culvert_reason_t reason = refuse(facts, route.path);
+        if (reason != CULVERT_REASON_NOT_APPLICABLE && is_switched_off(facts, route.path)) {
+            reason = CULVERT_REASON_SWITCHED_OFF;
+        }
+        if (reason == CULVERT_REASON_NONE) {
+            break;
+        }
+        route.refused[route.path] = reason;
+    }
+    /* A pull needs nothing more from the sender, who may be outside MPI. */
+    route.push = route.path == CULVERT_PATH_IPC && facts->receiver.refusal == CULVERT_REASON_NONE &&
+                 (facts->sender_copies || facts->sender.refusal != CULVERT_REASON_NONE);
+    return route;
+}

@@ -1,0 +1,43 @@
+/* Which path data takes, and why each better one was refused. Pure functions of their facts. */
+#ifndef CULVERT_ROUTE_ROUTE_H
+#define CULVERT_ROUTE_ROUTE_H
+
+#include "base/path.h"
+
+typedef struct {
+    bool device;
+    culvert_reason_t refusal; /* why the other end cannot map this one */
+} culvert_end_t;
+
+typedef struct {
+    uint64_t paths; /* those that the user allows */
+    bool same_process;
+    bool sender_copies;             /* the sender is its GPU's executor, and is waiting in MPI */
+    culvert_reason_t eager_refusal; /* from culvert_route_eager, which the sender asks first */
+    culvert_reason_t bounce_refusal;
+    culvert_end_t sender;
+    culvert_end_t receiver;
+} culvert_route_facts_t;
+
+typedef struct {
+    uint8_t path;
+    bool push;                           /* for ipc: the sender maps the receiver */
+    uint8_t refused[CULVERT_PATH_COUNT]; /* a culvert_reason_t for each better path */
+} culvert_route_t;
+
+culvert_route_t culvert_route(const culvert_route_facts_t *facts);
+
+/* Why a message cannot travel with its header. */
+static inline culvert_reason_t culvert_route_eager(uint64_t paths, bool device, bool small,
+                                                   bool credit)
+{
+    if (!small) {
+        return CULVERT_REASON_NOT_APPLICABLE;
+    }
+    if (device && !culvert_paths_contain(paths, CULVERT_PATH_EAGER)) {
+        return CULVERT_REASON_SWITCHED_OFF;
+    }
+    return credit ? CULVERT_REASON_NONE : CULVERT_REASON_NO_CREDIT;
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* What went by each path, and why the better ones were refused. A message is counted once, by its
+ * receiver, and a collective once by each rank. */
+#ifndef CULVERT_ROUTE_TALLY_H
+#define CULVERT_ROUTE_TALLY_H
+
+#include "route/route.h"
+
+#include <stdio.h>
+
+typedef enum {
+    CULVERT_TRAFFIC_MESSAGES,
+    CULVERT_TRAFFIC_INTERNAL, /* Open MPI's own messages, mostly within host collectives */
+    CULVERT_TRAFFIC_COLLECTIVES,
+    CULVERT_TRAFFIC_COUNT
+} culvert_traffic_t;
+
+typedef struct {
+    unsigned long long operations;
+    unsigned long long bytes;
+    unsigned long long refused[CULVERT_PATH_COUNT][CULVERT_REASON_COUNT];
+} culvert_totals_t;
+
+/* Ranks combine `totals` by sum and `largest` by maximum. */
+typedef struct {
+    culvert_totals_t totals[CULVERT_TRAFFIC_COUNT][CULVERT_PATH_COUNT];
+    unsigned long long largest[CULVERT_TRAFFIC_COUNT][CULVERT_PATH_COUNT];
+} culvert_tally_t;
+
+static inline void culvert_tally_path(culvert_tally_t *tally, culvert_traffic_t traffic,
+                                      culvert_path_t path, uint64_t bytes)
+{
+    tally->totals[traffic][path].operations++;
+    tally->totals[traffic][path].bytes += bytes;
+    if (bytes > tally->largest[traffic][path]) {
+        tally->largest[traffic][path] = bytes;
+    }
+}
+
+void culvert_tally_route(culvert_tally_t *tally, culvert_traffic_t traffic,
+                         const culvert_route_t *route, uint64_t bytes);
+void culvert_tally_print(const culvert_tally_t *tally, int ranks, FILE *stream);
+
+#endif

@@ -1,0 +1,330 @@
+#include "wire/ucx.h"
+
+#include "base/list.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/api/ucp.h>
+
+#define MESSAGE_ID 0
+
+/* A send or a take that is in UCX's hands. Up to 1.13, UCX borrows the header too. */
+typedef struct {
+    culvert_link_t link;
+    struct ucx_wire *wire;
+    culvert_completion_t *completion;
+    ucs_status_t result;
+    char header[CULVERT_WIRE_MAX_HEADER];
+} operation_t;
+
+typedef struct ucx_wire {
+    culvert_wire_t base;
+    ucp_context_h context;
+    ucp_worker_h worker;
+    culvert_link_t spare;
+    culvert_link_t active;
+    culvert_link_t ended; /* UCX may end an operation inside any call, not just in progress */
+    culvert_link_t endpoints;
+    void *arriving_offer; /* inside its own callback, an offer is declined by the return value */
+    bool declined;
+} ucx_wire_t;
+
+struct culvert_endpoint {
+    culvert_link_t link;
+    ucx_wire_t *wire;
+    ucp_ep_h handle;
+    void *peer;
+    bool reports_failure;
+};
+
+static ucx_wire_t *ucx_of(culvert_wire_t *wire)
+{
+    return CULVERT_CONTAINER(wire, ucx_wire_t, base);
+}
+
+static culvert_status_t check(ucs_status_t result, const char *what)
+{
+    return result == UCS_OK
+               ? CULVERT_OK
+               : CULVERT_FAIL(CULVERT_ERROR_WIRE, "%s: %s", what, ucs_status_string(result));
+}
+
+static ucs_status_t on_message(void *argument, const void *header, size_t header_bytes, void *data,
+                               size_t bytes, const ucp_am_recv_param_t *details)
+{
+    ucx_wire_t *wire = argument;
+    const culvert_wire_handlers_t *handlers = &wire->base.handlers;
+    if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
+        const culvert_payload_t payload = {.data = data, .bytes = bytes};
+        handlers->arrived(handlers->owner, header, header_bytes, &payload);
+        return UCS_OK;
+    }
+    const culvert_payload_t payload = {.bytes = bytes, .offer = data};
+    wire->arriving_offer = data;
+    wire->declined = false;
+    handlers->arrived(handlers->owner, header, header_bytes, &payload);
+    wire->arriving_offer = NULL;
+    return wire->declined ? UCS_OK : UCS_INPROGRESS;
+}
+
+static void on_failure(void *argument, ucp_ep_h handle, ucs_status_t result)
+{
+    (void)handle;
+    const culvert_endpoint_t *endpoint = argument;
+    check(result, "the connection");
+    endpoint->wire->base.handlers.failed(endpoint->peer);
+}
+
+static culvert_status_t ucx_connect(culvert_wire_t *base, const void *address, bool same_node,
+                                    void *peer, culvert_endpoint_t **connected)
+{
+    ucx_wire_t *wire = ucx_of(base);
+    culvert_endpoint_t *endpoint = malloc(sizeof *endpoint);
+    if (endpoint == NULL) {
+        return CULVERT_OUT_OF_MEMORY("an endpoint");
+    }
+    /* Asking to hear of a peer's failure rules out shared memory. On one node, mpirun sees it. */
+    *endpoint = (culvert_endpoint_t){.wire = wire, .peer = peer, .reports_failure = !same_node};
+    const ucp_ep_params_t parameters = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = address,
+        .err_mode = same_node ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {on_failure, endpoint}};
+    const culvert_status_t status =
+        check(ucp_ep_create(wire->worker, &parameters, &endpoint->handle), "ucp_ep_create");
+    if (status != CULVERT_OK) {
+        free(endpoint);
+        return status;
+    }
+    culvert_list_append(&wire->endpoints, &endpoint->link);
+    *connected = endpoint;
+    return CULVERT_OK;
+}
+
+static void ucx_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    (void)wire;
+    /* UCX can force only these. The others go with the worker. */
+    if (endpoint->reports_failure && endpoint->handle != NULL) {
+        const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                           .flags = UCP_EP_CLOSE_FLAG_FORCE};
+        void *request = ucp_ep_close_nbx(endpoint->handle, &force);
+        if (UCS_PTR_IS_PTR(request)) {
+            ucp_request_free(request);
+        }
+        endpoint->handle = NULL;
+    }
+}
+
+static operation_t *next_operation(ucx_wire_t *wire)
+{
+    if (culvert_list_is_empty(&wire->spare)) {
+        operation_t *operation = malloc(sizeof *operation);
+        if (operation == NULL) {
+            return NULL;
+        }
+        operation->wire = wire;
+        culvert_list_append(&wire->spare, &operation->link);
+    }
+    return CULVERT_CONTAINER(wire->spare.next, operation_t, link);
+}
+
+/* Interprets what UCX returned for the first spare operation. */
+static culvert_status_t started(ucx_wire_t *wire, ucs_status_ptr_t request,
+                                culvert_completion_t *completion, const char *function)
+{
+    if (!UCS_PTR_IS_PTR(request)) {
+        return check(UCS_PTR_STATUS(request), function);
+    }
+    culvert_link_t *link = culvert_list_pop(&wire->spare);
+    CULVERT_CONTAINER(link, operation_t, link)->completion = completion;
+    culvert_list_append(&wire->active, link);
+    wire->base.pending++;
+    return CULVERT_PENDING;
+}
+
+static void on_sent(void *request, ucs_status_t result, void *argument)
+{
+    operation_t *operation = argument;
+    operation->result = result;
+    culvert_list_remove(&operation->link);
+    culvert_list_append(&operation->wire->ended, &operation->link);
+    ucp_request_free(request);
+}
+
+static void on_taken(void *request, ucs_status_t result, size_t bytes, void *argument)
+{
+    (void)bytes;
+    on_sent(request, result, argument);
+}
+
+static culvert_status_t ucx_send(culvert_wire_t *base, culvert_endpoint_t *endpoint,
+                                 const culvert_packet_t *packet, culvert_completion_t *completion)
+{
+    ucx_wire_t *wire = ucx_of(base);
+    operation_t *operation = next_operation(wire);
+    if (operation == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a send");
+    }
+    memcpy(operation->header, packet->header, packet->header_bytes);
+    /* UCX reads only the fields in the mask, and clearing the others costs time. */
+    ucp_request_param_t parameters;
+    parameters.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                              UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    parameters.flags = packet->as_offer ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER;
+    parameters.cb.send = on_sent;
+    parameters.user_data = operation;
+    parameters.memory_type = UCS_MEMORY_TYPE_HOST;
+    return started(wire,
+                   ucp_am_send_nbx(endpoint->handle, MESSAGE_ID, operation->header,
+                                   packet->header_bytes, packet->payload, packet->payload_bytes,
+                                   &parameters),
+                   completion, "ucp_am_send_nbx");
+}
+
+static void ucx_decline(culvert_wire_t *base, culvert_offer_t *offer)
+{
+    ucx_wire_t *wire = ucx_of(base);
+    if (offer == wire->arriving_offer) {
+        wire->declined = true;
+    } else {
+        ucp_am_data_release(wire->worker, offer);
+    }
+}
+
+static culvert_status_t ucx_take(culvert_wire_t *base, culvert_offer_t *offer, void *target,
+                                 size_t bytes, culvert_completion_t *completion)
+{
+    ucx_wire_t *wire = ucx_of(base);
+    operation_t *operation = next_operation(wire);
+    if (operation == NULL) {
+        ucx_decline(base, offer);
+        return CULVERT_OUT_OF_MEMORY("a receive");
+    }
+    const ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                            UCP_OP_ATTR_FIELD_USER_DATA |
+                                                            UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                            .cb.recv_am = on_taken,
+                                            .user_data = operation,
+                                            .memory_type = UCS_MEMORY_TYPE_HOST};
+    return started(wire, ucp_am_recv_data_nbx(wire->worker, offer, target, bytes, &parameters),
+                   completion, "ucp_am_recv_data_nbx");
+}
+
+static unsigned ucx_progress(culvert_wire_t *base)
+{
+    ucx_wire_t *wire = ucx_of(base);
+    unsigned events = ucp_worker_progress(wire->worker);
+    for (culvert_link_t *link; (link = culvert_list_pop(&wire->ended)) != NULL; events++) {
+        const operation_t *operation = CULVERT_CONTAINER(link, operation_t, link);
+        culvert_completion_t *completion = operation->completion;
+        culvert_list_append(&wire->spare, link);
+        base->pending--;
+        if (completion != NULL) {
+            completion->done(completion, check(operation->result, "a UCX transfer"));
+        }
+    }
+    return events;
+}
+
+static void free_operations(culvert_link_t *list)
+{
+    for (culvert_link_t *link; (link = culvert_list_pop(list)) != NULL;) {
+        free(CULVERT_CONTAINER(link, operation_t, link));
+    }
+}
+
+static void ucx_destroy(culvert_wire_t *base)
+{
+    ucx_wire_t *wire = ucx_of(base);
+    if (base->address != NULL) {
+        ucp_worker_release_address(wire->worker, (ucp_address_t *)base->address);
+    }
+    if (wire->worker != NULL) {
+        ucp_worker_destroy(wire->worker);
+    }
+    if (wire->context != NULL) {
+        ucp_cleanup(wire->context);
+    }
+    for (culvert_link_t *link; (link = culvert_list_pop(&wire->endpoints)) != NULL;) {
+        free(CULVERT_CONTAINER(link, culvert_endpoint_t, link));
+    }
+    free_operations(&wire->spare);
+    free_operations(&wire->active);
+    free_operations(&wire->ended);
+    free(wire);
+}
+
+static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size)
+{
+    ucp_config_t *configuration = NULL;
+    culvert_status_t status =
+        check(ucp_config_read("MPI", NULL, &configuration), "ucp_config_read");
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES |
+                                                   UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
+                                     .features = UCP_FEATURE_AM,
+                                     .estimated_num_eps = job_size};
+    status = check(ucp_init(&parameters, configuration, &wire->context), "ucp_init");
+    ucp_config_release(configuration);
+    return status;
+}
+
+static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
+{
+    const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                            .thread_mode = threaded ? UCS_THREAD_MODE_SERIALIZED
+                                                                    : UCS_THREAD_MODE_SINGLE};
+    culvert_status_t status =
+        check(ucp_worker_create(wire->context, &parameters, &wire->worker), "ucp_worker_create");
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    const ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = MESSAGE_ID,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = on_message,
+        .arg = wire};
+    status = check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
+                   "ucp_worker_set_am_recv_handler");
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    ucp_address_t *address = NULL;
+    status = check(ucp_worker_get_address(wire->worker, &address, &wire->base.address_bytes),
+                   "ucp_worker_get_address");
+    wire->base.address = address;
+    return status;
+}
+
+culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, culvert_wire_t **created)
+{
+    static const culvert_wire_ops_t ops = {.connect = ucx_connect,
+                                           .disconnect = ucx_disconnect,
+                                           .send = ucx_send,
+                                           .take = ucx_take,
+                                           .decline = ucx_decline,
+                                           .progress = ucx_progress,
+                                           .destroy = ucx_destroy};
+    ucx_wire_t *wire = calloc(1, sizeof *wire);
+    if (wire == NULL) {
+        return CULVERT_OUT_OF_MEMORY("the wire");
+    }
+    wire->base.ops = &ops;
+    culvert_list_init(&wire->spare);
+    culvert_list_init(&wire->active);
+    culvert_list_init(&wire->ended);
+    culvert_list_init(&wire->endpoints);
+    culvert_status_t status = create_context(wire, job_size);
+    if (status != CULVERT_OK || (status = create_worker(wire, threaded)) != CULVERT_OK) {
+        ucx_destroy(&wire->base);
+        return status;
+    }
+    *created = &wire->base;
+    return CULVERT_OK;
+}

@@ -1,0 +1,66 @@
+/*
+ * Messages between processes. A wire is reliable, but it may deliver in any order. Handlers and
+ * completions run only inside `progress`, and may call every other operation but `destroy`. The
+ * caller holds the context lock.
+ */
+#ifndef CULVERT_WIRE_WIRE_H
+#define CULVERT_WIRE_WIRE_H
+
+#include "base/completion.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define CULVERT_WIRE_MAX_HEADER 384
+
+typedef struct culvert_wire culvert_wire_t;
+typedef struct culvert_endpoint culvert_endpoint_t;
+/* A payload that is still in the sender's memory. Its receiver takes or declines it, once. */
+typedef struct culvert_offer culvert_offer_t;
+
+typedef struct {
+    const void *data; /* NULL if it is offered; in an arrival, valid until the handler returns */
+    size_t bytes;
+    culvert_offer_t *offer;
+} culvert_payload_t;
+
+typedef struct {
+    void (*arrived)(void *owner, const void *header, size_t header_bytes,
+                    const culvert_payload_t *payload);
+    /* `peer` is what `connect` was given. The cause is recorded. */
+    void (*failed)(void *peer);
+    void *owner;
+} culvert_wire_handlers_t;
+
+typedef struct {
+    const void *header; /* copied if the send has to wait */
+    size_t header_bytes;
+    const void *payload; /* borrowed until the send ends */
+    size_t payload_bytes;
+    bool as_offer; /* the send ends when the receiver has taken or declined it */
+} culvert_packet_t;
+
+/* `send` and `take` return CULVERT_PENDING if, and only if, the completion will be called. */
+typedef struct {
+    culvert_status_t (*connect)(culvert_wire_t *wire, const void *address, bool same_node,
+                                void *peer, culvert_endpoint_t **endpoint);
+    /* Ends what is pending on the endpoint, with an error. */
+    void (*disconnect)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
+    culvert_status_t (*send)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                             const culvert_packet_t *packet, culvert_completion_t *completion);
+    culvert_status_t (*take)(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
+                             size_t bytes, culvert_completion_t *completion);
+    void (*decline)(culvert_wire_t *wire, culvert_offer_t *offer);
+    unsigned (*progress)(culvert_wire_t *wire);
+    void (*destroy)(culvert_wire_t *wire);
+} culvert_wire_ops_t;
+
+struct culvert_wire {
+    const culvert_wire_ops_t *ops;
+    culvert_wire_handlers_t handlers;
+    const void *address;
+    size_t address_bytes;
+    size_t pending; /* sends and takes that have not ended */
+};
+
+#endif
