@@ -1,0 +1,195 @@
+#include "p2p/context.h"
+
+#include "p2p/message.h"
+#include "p2p/note.h"
+#include "p2p/transfer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static culvert_status_t dispatch(const culvert_arrival_t *arrival)
+{
+    culvert_peer_t *peer = arrival->peer;
+    const culvert_header_t *header = &arrival->header;
+    if (header->kind <= CULVERT_KIND_READY) {
+        return culvert_message_arrived(arrival);
+    }
+    switch (header->kind) {
+    case CULVERT_KIND_NOTE:
+        return culvert_note_arrived(arrival);
+    case CULVERT_KIND_CREDIT:
+        return culvert_peer_credited(peer, header->count);
+    case CULVERT_KIND_REVOKE:
+        culvert_mappings_revoke(&peer->context->mappings, peer->name, header->count);
+        return CULVERT_OK;
+    case CULVERT_KIND_CLOSE:
+        peer->their_close = culvert_max(peer->their_close, header->count);
+        return CULVERT_OK;
+    default:
+        return culvert_transfer_arrived(arrival);
+    }
+}
+
+static void on_arrival(void *owner, const void *header, size_t header_bytes,
+                       const culvert_payload_t *payload)
+{
+    culvert_context_t *context = owner;
+    culvert_arrival_t arrival;
+    uint64_t sender = 0;
+    culvert_status_t status = culvert_header_decode(
+        header, header_bytes, payload, context->launcher.name, &sender, &arrival.header);
+    arrival.payload = *payload;
+    arrival.peer = sender != UINT64_MAX ? culvert_peer_find(context, sender) : NULL;
+    if (arrival.peer == NULL) {
+        culvert_log(&context->log, CULVERT_LOG_ALWAYS, "a message was dropped: %s.",
+                    culvert_cause());
+        culvert_payload_drop(context, payload);
+        return;
+    }
+    arrival.peer->received++;
+    context->peers_need_attention |= arrival.peer->closing;
+    if (status == CULVERT_OK && !arrival.peer->failed) {
+        status = dispatch(&arrival);
+    } else {
+        culvert_payload_drop(context, payload);
+    }
+    if (status != CULVERT_OK) {
+        culvert_peer_fail(arrival.peer);
+    }
+}
+
+static void on_failure(void *peer)
+{
+    culvert_peer_fail(peer);
+}
+
+culvert_status_t culvert_context_open(culvert_context_t *context,
+                                      const culvert_parameters_t *parameters,
+                                      const culvert_launcher_t *launcher, culvert_wire_t *wire)
+{
+    memset(context, 0, sizeof *context);
+    context->job_peers = calloc(launcher->job_size, sizeof(culvert_peer_t *));
+    if (context->job_peers == NULL) {
+        wire->ops->destroy(wire);
+        return CULVERT_OUT_OF_MEMORY("the table of peers");
+    }
+    context->launcher = *launcher;
+    context->parameters = *parameters;
+    context->wire = wire;
+    wire->handlers = (culvert_wire_handlers_t){on_arrival, on_failure, context};
+    pthread_mutex_init(&context->lock, NULL);
+    culvert_link_t *const lists[] = {&context->finished,  &context->posted,  &context->peers,
+                                     &context->channels,  &context->starved, &context->notes,
+                                     &context->responders};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(lists); i++) {
+        culvert_list_init(lists[i]);
+    }
+    culvert_log_init(&context->log, culvert_name_rank(launcher->name),
+                     (unsigned)parameters->verbose);
+    culvert_gpus_init(&context->gpus);
+    culvert_exports_init(&context->exports);
+    culvert_mappings_init(&context->mappings, &context->parameters, &context->log);
+    culvert_bounces_init(&context->bounces, parameters->bounce_size, &context->gpus, &context->log);
+    culvert_pieces_init(&context->pieces, &context->parameters);
+    culvert_engine_init(&context->engine, &context->parameters, &context->log);
+    return CULVERT_OK;
+}
+
+void culvert_context_close(culvert_context_t *context)
+{
+    /* First stop all that could still touch a transfer's memory. */
+    culvert_channels_close(context);
+    culvert_engine_close(&context->engine);
+    context->wire->ops->destroy(context->wire);
+    context->wire = NULL;
+    culvert_peers_close(context);
+    culvert_table_clear(&context->transfers);
+    culvert_notes_close(context);
+    culvert_mappings_close(&context->mappings);
+    culvert_exports_close(&context->exports);
+    culvert_bounces_close(&context->bounces);
+    culvert_pieces_close(&context->pieces);
+    culvert_gpus_close(&context->gpus);
+    pthread_mutex_destroy(&context->lock);
+}
+
+culvert_status_t culvert_context_card(const culvert_context_t *context, void **card, size_t *bytes)
+{
+    const culvert_card_t own = {.version = CULVERT_PROTOCOL_VERSION,
+                                .report = (uint32_t)context->parameters.report,
+                                .node = context->launcher.node,
+                                .eager_credit = context->parameters.eager_credit};
+    *bytes = sizeof own + context->wire->address_bytes;
+    *card = malloc(*bytes);
+    if (*card == NULL) {
+        return CULVERT_OUT_OF_MEMORY("this process's address");
+    }
+    memcpy(*card, &own, sizeof own);
+    memcpy((char *)*card + sizeof own, context->wire->address, context->wire->address_bytes);
+    return CULVERT_OK;
+}
+
+static void revoke_export(void *context, uint64_t holder, uint64_t id)
+{
+    culvert_peer_t *peer = culvert_peer_find(context, holder);
+    if (peer != NULL) {
+        culvert_peer_tell(peer, &(culvert_header_t){.kind = CULVERT_KIND_REVOKE, .count = id});
+    }
+}
+
+unsigned culvert_context_progress(culvert_context_t *context)
+{
+    if (context->launcher.threaded && pthread_mutex_trylock(&context->lock) != 0) {
+        return 0;
+    }
+    unsigned events = context->wire->ops->progress(context->wire);
+    if (context->engine.jobs > 0) {
+        events += culvert_engine_progress(&context->engine);
+    }
+    if (!culvert_list_is_empty(&context->starved)) {
+        culvert_outgoing_feed_starved(context);
+    }
+    if (context->peers_need_attention) {
+        culvert_peers_attend(context);
+    }
+    if (!culvert_list_is_empty(&context->exports.all)) {
+        culvert_exports_sweep(&context->exports, revoke_export, context);
+    }
+    if (!culvert_list_is_empty(&context->mappings.closing)) {
+        culvert_mappings_progress(&context->mappings);
+    }
+    culvert_context_unlock(context);
+    return events;
+}
+
+void culvert_context_tally(culvert_context_t *context, culvert_traffic_t traffic,
+                           const culvert_route_t *route, uint64_t bytes)
+{
+    culvert_tally_route(&context->tally, traffic, route, bytes);
+    if (route->path == CULVERT_PATH_STAGED && !context->warned_of_staging &&
+        !culvert_paths_contain(context->parameters.paths, CULVERT_PATH_STAGED)) {
+        context->warned_of_staging = true;
+        culvert_log(&context->log, CULVERT_LOG_ALWAYS,
+                    "pml_culvert_paths excludes staged, but no other path could carry some data. "
+                    "Staging it anyway. Set pml_culvert_report to 1 to see why.");
+    }
+}
+
+void culvert_context_run_callbacks(culvert_context_t *context)
+{
+    /* Each callback may start or free requests, so the list is taken afresh every time. */
+    for (bool more = true; more;) {
+        culvert_link_t *link = culvert_list_pop(&context->finished);
+        more = !culvert_list_is_empty(&context->finished);
+        if (context->launcher.threaded) {
+            pthread_mutex_unlock(&context->lock);
+        }
+        if (link != NULL) {
+            culvert_request_t *request = CULVERT_CONTAINER(link, culvert_request_t, link);
+            request->on_complete(request);
+        }
+        if (more) {
+            culvert_context_lock(context);
+        }
+    }
+}

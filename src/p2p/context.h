@@ -1,0 +1,114 @@
+/*
+ * All that Culvert holds in one process. One lock guards it. The functions here and in p2p.h take
+ * that lock themselves, and call the caller back only after they have dropped it.
+ */
+#ifndef CULVERT_P2P_CONTEXT_H
+#define CULVERT_P2P_CONTEXT_H
+
+#include "engine/engine.h"
+#include "memory/bounce.h"
+#include "memory/exports.h"
+#include "memory/mappings.h"
+#include "memory/pieces.h"
+#include "route/tally.h"
+#include "wire/wire.h"
+
+typedef struct culvert_peer culvert_peer_t;
+
+/* What each process publishes. Its wire address follows. */
+typedef struct {
+    uint32_t version;
+    uint32_t report;
+    uint64_t node;
+    uint64_t eager_credit;
+} culvert_card_t;
+
+/* What the process's launcher tells it, and does for it. */
+typedef struct {
+    uint64_t name;
+    uint64_t node; /* equal for processes on one node */
+    uint32_t job_size;
+    bool threaded;
+    /* Another process's card, which the caller frees. */
+    culvert_status_t (*look_up)(uint64_t name, void **card, size_t *bytes);
+    /* Called while waiting. It makes progress, ours included, and yields if it should. */
+    void (*idle)(void);
+} culvert_launcher_t;
+
+typedef struct {
+    unsigned long long control_messages; /* sent: all but EAGER and READY */
+    unsigned long long held_bytes;       /* payload of eager messages that wait for a receive */
+    unsigned long long held_bytes_peak;
+    unsigned long long backlog_bytes;
+} culvert_counters_t;
+
+typedef struct {
+    culvert_launcher_t launcher;
+    pthread_mutex_t lock;
+    culvert_wire_t *wire;
+    culvert_link_t finished; /* requests whose callback is due */
+    culvert_link_t posted;
+    culvert_peer_t **job_peers;
+    culvert_table_t other_peers;
+    culvert_link_t peers;
+    bool peers_need_attention;
+    size_t failed_peers;
+    culvert_table_t channels_by_id;
+    culvert_link_t channels;
+    culvert_table_t transfers;
+    uint64_t last_transfer_id;
+    culvert_link_t starved; /* sends that wait for room in a bounce buffer */
+    uint64_t last_bounce_release;
+    culvert_table_t notes_by_key;
+    culvert_link_t notes;
+    culvert_link_t responders;
+    bool closing;
+    bool warned_of_staging;
+
+    culvert_parameters_t parameters;
+    culvert_log_t log;
+    culvert_gpus_t gpus;
+    culvert_exports_t exports;
+    culvert_mappings_t mappings;
+    culvert_bounces_t bounces;
+    culvert_pieces_t pieces;
+    culvert_engine_t engine;
+    culvert_counters_t counters;
+    culvert_tally_t tally;
+} culvert_context_t;
+
+/* The context takes over the wire, also when this fails. */
+culvert_status_t culvert_context_open(culvert_context_t *context,
+                                      const culvert_parameters_t *parameters,
+                                      const culvert_launcher_t *launcher, culvert_wire_t *wire);
+/* After close.h's exchange, once no peer will send any more. */
+void culvert_context_close(culvert_context_t *context);
+/* This process's card, which the caller frees. */
+culvert_status_t culvert_context_card(const culvert_context_t *context, void **card, size_t *bytes);
+
+/* Returns how much happened. If another thread holds the lock, that is nothing. */
+unsigned culvert_context_progress(culvert_context_t *context);
+
+/* Counts an operation's route, and warns once if it is one that the user excluded. */
+void culvert_context_tally(culvert_context_t *context, culvert_traffic_t traffic,
+                           const culvert_route_t *route, uint64_t bytes);
+
+void culvert_context_run_callbacks(culvert_context_t *context);
+
+static inline void culvert_context_lock(culvert_context_t *context)
+{
+    if (context->launcher.threaded) {
+        pthread_mutex_lock(&context->lock);
+    }
+}
+
+static inline void culvert_context_unlock(culvert_context_t *context)
+{
+    if (!culvert_list_is_empty(&context->finished)) {
+        culvert_context_run_callbacks(context);
+    } else if (context->launcher.threaded) {
+        pthread_mutex_unlock(&context->lock);
+    }
+}
+
+#endif

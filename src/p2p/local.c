@@ -1,0 +1,112 @@
+/* Messages and copies inside the process. They need neither the wire nor credit. */
+#include "p2p/message.h"
+
+#include <stdlib.h>
+
+static culvert_status_t copy_staged(culvert_engine_t *engine, const culvert_buffer_t *target,
+                                    const culvert_buffer_t *source)
+{
+    void *memory = malloc(culvert_max(target->bytes, 1));
+    if (memory == NULL) {
+        return CULVERT_OUT_OF_MEMORY("staging");
+    }
+    const culvert_buffer_t host = culvert_host_buffer(memory, target->bytes);
+    culvert_status_t status = culvert_engine_copy_now(engine, &host, source, target->bytes);
+    if (status == CULVERT_OK) {
+        status = culvert_engine_copy_now(engine, target, &host, target->bytes);
+    }
+    free(memory);
+    return status;
+}
+
+void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
+                           const culvert_message_body_t *body, const culvert_buffer_t *source)
+{
+    culvert_context_t *context = receive->context;
+    const culvert_buffer_t *target = &receive->buffer;
+    culvert_status_t status = culvert_receive_accept(receive, body->source, body->tag, body->bytes);
+    if (status == CULVERT_OK) {
+        const culvert_route_facts_t facts = {.paths = context->parameters.paths,
+                                             .same_process = true,
+                                             .sender.device = body->flags & CULVERT_READY_DEVICE,
+                                             .receiver.device = target->gpu != NULL};
+        const culvert_route_t route = culvert_route(&facts);
+        status = route.path == CULVERT_PATH_LOCAL
+                     ? culvert_engine_copy_now(&context->engine, target, source, target->bytes)
+                     : copy_staged(&context->engine, target, source);
+        culvert_context_tally(context, culvert_traffic_of(body->tag), &route, target->bytes);
+    }
+    culvert_request_complete(receive, status);
+    if (send != NULL) {
+        culvert_request_complete(send, CULVERT_OK);
+    }
+}
+
+static culvert_status_t keep(culvert_matcher_t *matcher, culvert_request_t *send,
+                             const culvert_message_body_t *body)
+{
+    culvert_context_t *context = send->context;
+    const bool buffered = send->bytes <= context->parameters.eager_limit &&
+                          (send->flags & CULVERT_REQUEST_SYNCHRONOUS) == 0;
+    const uint64_t held = buffered ? send->bytes : 0;
+    culvert_message_t *message = malloc(sizeof *message + held);
+    if (message == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a message to self");
+    }
+    const culvert_buffer_t copy = culvert_host_buffer(message->storage, held);
+    const culvert_status_t status =
+        culvert_engine_copy_now(&context->engine, &copy, &send->buffer, held);
+    if (status != CULVERT_OK) {
+        free(message);
+        return status;
+    }
+    message->arrival =
+        (culvert_arrival_t){.header = {.kind = CULVERT_KIND_READY, .message = *body}};
+    message->local_send = buffered ? NULL : send;
+    culvert_matcher_keep(matcher, &message->unexpected, body->source, body->tag);
+    return buffered ? CULVERT_OK : CULVERT_PENDING;
+}
+
+void culvert_local_send(culvert_request_t *send)
+{
+    const culvert_message_body_t body = {.source = send->envelope.source,
+                                         .tag = send->envelope.tag,
+                                         .flags =
+                                             send->buffer.gpu != NULL ? CULVERT_READY_DEVICE : 0,
+                                         .bytes = send->bytes};
+    culvert_matcher_t *matcher = culvert_channel_find(send->context, send->envelope.context);
+    if (matcher == NULL) {
+        culvert_request_complete(send, CULVERT_ERROR_NO_MEMORY);
+        return;
+    }
+    culvert_request_t *receive = culvert_channel_take_receive(matcher, body.source, body.tag);
+    if (receive != NULL) {
+        culvert_local_deliver(receive, send, &body, &send->buffer);
+        return;
+    }
+    const culvert_status_t status = keep(matcher, send, &body);
+    if (status != CULVERT_PENDING) {
+        culvert_request_complete(send, status);
+    }
+}
+
+static culvert_status_t classify(culvert_context_t *context, culvert_view_t view, uint64_t bytes,
+                                 culvert_buffer_t *buffer)
+{
+    const culvert_status_t status = culvert_buffer_classify(&context->gpus, view, bytes, buffer);
+    return status != CULVERT_OK ? status : culvert_buffer_trim(buffer, bytes);
+}
+
+culvert_status_t culvert_copy(culvert_context_t *context, culvert_view_t target,
+                              culvert_view_t source, uint64_t bytes)
+{
+    culvert_buffer_t to;
+    culvert_buffer_t from;
+    culvert_context_lock(context);
+    culvert_status_t status = classify(context, target, bytes, &to);
+    if (status == CULVERT_OK && (status = classify(context, source, bytes, &from)) == CULVERT_OK) {
+        status = culvert_engine_copy_now(&context->engine, &to, &from, bytes);
+    }
+    culvert_context_unlock(context);
+    return status;
+}

@@ -1,0 +1,245 @@
+#include "p2p/message.h"
+
+#include "p2p/transfer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An early message is in no matcher, so the reorder buffer borrows its entries. */
+#define EARLY_ENTRY unexpected.entries[0]
+#define EARLY_LINK unexpected.entries[1].queue
+
+static bool is_eager(const culvert_arrival_t *arrival)
+{
+    return arrival->header.kind == CULVERT_KIND_EAGER ||
+           arrival->header.message.eager_refusal == CULVERT_REASON_NONE;
+}
+
+uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
+{
+    return arrival->header.kind == CULVERT_KIND_EAGER ? arrival->payload.bytes
+                                                      : arrival->header.message.bytes;
+}
+
+static culvert_header_t finish_for(const culvert_arrival_t *arrival)
+{
+    return (culvert_header_t){.kind = CULVERT_KIND_FINISH,
+                              .transfer = {.to = arrival->header.message.id}};
+}
+
+culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t source, int32_t tag,
+                                        uint64_t bytes)
+{
+    if (bytes > request->bytes) {
+        request->status = CULVERT_ERROR_TRUNCATED;
+        bytes = request->bytes;
+    }
+    request->match = (culvert_match_t){source, tag, bytes};
+    return culvert_buffer_trim(&request->buffer, bytes);
+}
+
+static void refuse(const culvert_arrival_t *arrival)
+{
+    culvert_peer_t *peer = arrival->peer;
+    culvert_payload_drop(peer->context, &arrival->payload);
+    if (is_eager(arrival)) {
+        culvert_peer_consume(peer, arrival->payload.bytes);
+    }
+    if (arrival->header.kind == CULVERT_KIND_READY) {
+        const culvert_header_t finish = finish_for(arrival);
+        culvert_peer_tell(peer, &finish);
+    }
+}
+
+static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *request)
+{
+    culvert_context_t *context = request->context;
+    const uint64_t bytes = request->buffer.bytes;
+    culvert_status_t status = CULVERT_OK;
+    if (request->buffer.gpu == NULL) {
+        culvert_view_copy(request->view, culvert_view_of(arrival->payload.data), bytes);
+    } else {
+        const culvert_buffer_t source = culvert_host_buffer(arrival->payload.data, bytes);
+        status = culvert_engine_copy_now(&context->engine, &request->buffer, &source, bytes);
+    }
+    if (status != CULVERT_OK) {
+        culvert_request_fail(request, status);
+    }
+    culvert_tally_path(&context->tally, culvert_traffic_of(request->match.tag), CULVERT_PATH_EAGER,
+                       bytes);
+    culvert_peer_consume(arrival->peer, arrival->payload.bytes);
+    if (arrival->header.kind == CULVERT_KIND_EAGER) {
+        culvert_request_complete(request, CULVERT_OK);
+    } else {
+        const culvert_header_t finish = finish_for(arrival);
+        culvert_request_complete_telling(request, arrival->peer, &finish);
+    }
+}
+
+static void deliver(const culvert_arrival_t *arrival, culvert_request_t *request)
+{
+    const culvert_message_body_t *body = &arrival->header.message;
+    culvert_status_t status =
+        culvert_receive_accept(request, body->source, body->tag, culvert_arrival_bytes(arrival));
+    if (status == CULVERT_OK && is_eager(arrival)) {
+        deliver_eager(arrival, request);
+    } else if (status != CULVERT_OK ||
+               (status = culvert_incoming_start(arrival, request)) != CULVERT_OK) {
+        culvert_request_complete(request, status);
+        refuse(arrival);
+    }
+}
+
+static uint64_t bytes_held(const culvert_arrival_t *arrival)
+{
+    return arrival->payload.offer == NULL && arrival->peer != NULL ? arrival->payload.bytes : 0;
+}
+
+static culvert_message_t *keep(const culvert_arrival_t *arrival)
+{
+    const size_t attached = arrival->header.attachment_bytes;
+    const size_t held = bytes_held(arrival);
+    culvert_message_t *message = malloc(sizeof *message + attached + held);
+    if (message == NULL) {
+        culvert_payload_drop(arrival->peer->context, &arrival->payload);
+        return NULL;
+    }
+    message->arrival = *arrival;
+    message->local_send = NULL;
+    message->arrival.header.attachment =
+        memcpy(message->storage, arrival->header.attachment, attached);
+    if (held > 0) {
+        message->arrival.payload.data =
+            memcpy(message->storage + attached, arrival->payload.data, held);
+    }
+    culvert_counters_t *counters = &arrival->peer->context->counters;
+    counters->held_bytes += held;
+    counters->held_bytes_peak = culvert_max(counters->held_bytes_peak, counters->held_bytes);
+    return message;
+}
+
+static void free_message(culvert_context_t *context, culvert_message_t *message)
+{
+    context->counters.held_bytes -= bytes_held(&message->arrival);
+    free(message);
+}
+
+void culvert_message_deliver(culvert_message_t *message, culvert_request_t *request)
+{
+    culvert_context_t *context = request->context;
+    const culvert_arrival_t *arrival = &message->arrival;
+    if (arrival->peer != NULL) {
+        deliver(arrival, request);
+    } else {
+        culvert_request_t *send = message->local_send;
+        const culvert_buffer_t copy =
+            culvert_host_buffer(message->storage, arrival->header.message.bytes);
+        culvert_local_deliver(request, send, &arrival->header.message,
+                              send != NULL ? &send->buffer : &copy);
+    }
+    free_message(context, message);
+}
+
+void culvert_message_drop(culvert_context_t *context, culvert_message_t *message)
+{
+    if (message->arrival.peer != NULL) {
+        refuse(&message->arrival);
+    } else if (message->local_send != NULL) {
+        culvert_request_complete(message->local_send, CULVERT_OK);
+    }
+    free_message(context, message);
+}
+
+/* The arrival is next in its peer's order. `message` holds it if it came early. */
+static culvert_status_t match(const culvert_arrival_t *arrival, culvert_message_t *message)
+{
+    culvert_context_t *context = arrival->peer->context;
+    const culvert_message_body_t *body = &arrival->header.message;
+    arrival->peer->expected_sequence++;
+    culvert_matcher_t *matcher = culvert_channel_find(context, arrival->header.context);
+    if (matcher == NULL || context->closing) {
+        if (message != NULL) {
+            culvert_message_drop(context, message);
+        } else {
+            refuse(arrival);
+        }
+        return matcher == NULL ? CULVERT_OUT_OF_MEMORY("a communicator") : CULVERT_OK;
+    }
+    culvert_request_t *request = culvert_channel_take_receive(matcher, body->source, body->tag);
+    if (request != NULL && message == NULL) {
+        deliver(arrival, request);
+    } else if (request != NULL) {
+        culvert_message_deliver(message, request);
+    } else if (message != NULL || (message = keep(arrival)) != NULL) {
+        culvert_matcher_keep(matcher, &message->unexpected, body->source, body->tag);
+    } else {
+        return CULVERT_OUT_OF_MEMORY("an unexpected message");
+    }
+    return CULVERT_OK;
+}
+
+static void leave_reorder_buffer(culvert_message_t *message)
+{
+    culvert_table_remove(&message->arrival.peer->early_by_sequence, &message->EARLY_ENTRY);
+    culvert_list_remove(&message->EARLY_LINK);
+}
+
+static culvert_status_t keep_early(const culvert_arrival_t *arrival, uint32_t lead)
+{
+    culvert_peer_t *peer = arrival->peer;
+    const uint64_t sequence = peer->expected_sequence + lead;
+    if (lead > INT32_MAX || culvert_table_first(&peer->early_by_sequence, sequence) != NULL) {
+        culvert_payload_drop(peer->context, &arrival->payload);
+        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent a sequence number twice");
+    }
+    culvert_message_t *message = keep(arrival);
+    if (message == NULL) {
+        return CULVERT_OUT_OF_MEMORY("an early message");
+    }
+    culvert_table_append(&peer->early_by_sequence, &message->EARLY_ENTRY, sequence);
+    culvert_list_append(&peer->early, &message->EARLY_LINK);
+    return CULVERT_OK;
+}
+
+culvert_status_t culvert_message_arrived(const culvert_arrival_t *arrival)
+{
+    culvert_peer_t *peer = arrival->peer;
+    if (is_eager(arrival)) {
+        peer->accepted += culvert_eager_cost(arrival->payload.bytes);
+        if (peer->accepted - peer->announced > peer->context->parameters.eager_credit) {
+            return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent more than its credit");
+        }
+    }
+    const uint32_t lead = arrival->header.message.sequence - (uint32_t)peer->expected_sequence;
+    if (lead != 0) {
+        return keep_early(arrival, lead);
+    }
+    culvert_status_t status = match(arrival, NULL);
+    while (status == CULVERT_OK && !culvert_list_is_empty(&peer->early)) {
+        culvert_entry_t *entry =
+            culvert_table_first(&peer->early_by_sequence, peer->expected_sequence);
+        if (entry == NULL) {
+            break;
+        }
+        culvert_message_t *message = CULVERT_CONTAINER(entry, culvert_message_t, EARLY_ENTRY);
+        leave_reorder_buffer(message);
+        status = match(&message->arrival, message);
+    }
+    return status;
+}
+
+void culvert_messages_abandon(culvert_peer_t *peer)
+{
+    CULVERT_LIST_EACH(link, &peer->early) {
+        culvert_message_t *message = CULVERT_CONTAINER(link, culvert_message_t, EARLY_LINK);
+        leave_reorder_buffer(message);
+        culvert_message_drop(peer->context, message);
+    }
+    CULVERT_LIST_EACH(link, &peer->context->posted) {
+        culvert_request_t *request = CULVERT_CONTAINER(link, culvert_request_t, link);
+        if (request->peer == peer->name) {
+            culvert_channel_withdraw(request);
+            culvert_request_complete(request, culvert_peer_failure(peer));
+        }
+    }
+}

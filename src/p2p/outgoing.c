@@ -1,0 +1,176 @@
+/* The sending end of a rendezvous: it announces the message, and does as its receiver asks. */
+#include "p2p/transfer.h"
+
+static void on_announced(culvert_part_t *part, culvert_status_t status)
+{
+    culvert_transfer_t *transfer = part->transfer;
+    culvert_part_free(part);
+    if (status != CULVERT_OK) {
+        culvert_peer_fail(transfer->peer);
+    } else if (transfer->out.streaming) {
+        culvert_stream_advance(transfer);
+    }
+}
+
+/* From here on the transfer moves a host copy of the data. */
+static culvert_status_t use_copy(culvert_transfer_t *transfer)
+{
+    const culvert_status_t status =
+        culvert_pack_copy(transfer->peer->context, &transfer->buffer, &transfer->out.copy);
+    if (status == CULVERT_OK) {
+        transfer->buffer = culvert_host_buffer(transfer->out.copy, transfer->buffer.bytes);
+    }
+    return status;
+}
+
+/* Programs count on a small send not waiting for its receive. When it cannot be eager, its data
+ * waits here in place of at the receiver. */
+static bool joins_backlog(const culvert_request_t *request, culvert_reason_t eager_refusal)
+{
+    const culvert_context_t *context = request->context;
+    return eager_refusal == CULVERT_REASON_NO_CREDIT && request->flags == 0 &&
+           context->counters.backlog_bytes + request->bytes <= context->parameters.send_backlog;
+}
+
+static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_t *header,
+                                   culvert_remote_t *remote)
+{
+    culvert_peer_t *peer = transfer->peer;
+    culvert_gpu_t *gpu = transfer->buffer.gpu;
+    culvert_message_body_t *body = &header->message;
+    body->flags |= CULVERT_READY_DEVICE;
+    body->refusal = culvert_paths_contain(peer->context->parameters.paths, CULVERT_PATH_IPC)
+                        ? culvert_share(peer, &transfer->buffer, remote)
+                        : CULVERT_REASON_SWITCHED_OFF;
+    if (body->refusal == CULVERT_REASON_NONE) {
+        header->attachment = remote;
+        header->attachment_bytes = sizeof *remote;
+    }
+    if (!peer->same_node && culvert_fabric_works(&gpu->fabric, gpu->device)) {
+        body->flags |= CULVERT_READY_FABRIC;
+    }
+}
+
+static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t eager_refusal)
+{
+    const culvert_request_t *request = transfer->request;
+    const culvert_buffer_t *buffer = &transfer->buffer;
+    culvert_peer_t *peer = transfer->peer;
+    culvert_part_t *part = culvert_part_create(transfer, (culvert_range_t){0, buffer->bytes});
+    if (part == NULL) {
+        return CULVERT_ERROR_NO_MEMORY;
+    }
+    culvert_header_t header = {
+        .kind = CULVERT_KIND_READY,
+        .context = request->envelope.context,
+        .message = {.source = request->envelope.source,
+                    .tag = request->envelope.tag,
+                    .sequence = (uint32_t)peer->next_sequence++,
+                    .flags = request->on_complete == NULL ? CULVERT_READY_WAITING : 0,
+                    .eager_refusal = eager_refusal,
+                    .refusal = CULVERT_REASON_HOST_END,
+                    .id = transfer->entry.key,
+                    .bytes = buffer->bytes}};
+    culvert_remote_t remote;
+    if (buffer->gpu != NULL && buffer->kind != CULVERT_MEMORY_MIXED) {
+        describe_device_buffer(transfer, &header, &remote);
+    }
+    /* An offer lets the receiver fetch host data alone. It takes room there, so a message that
+     * has no credit makes none. */
+    const bool inline_data = eager_refusal == CULVERT_REASON_NONE;
+    const bool offer =
+        eager_refusal == CULVERT_REASON_NOT_APPLICABLE && culvert_buffer_is_plain_host(buffer);
+    peer->spent += inline_data ? culvert_eager_cost(buffer->bytes) : 0;
+    const culvert_status_t status = culvert_peer_send(
+        peer, &header, culvert_view_pointer(buffer->view), inline_data || offer ? buffer->bytes : 0,
+        offer, culvert_part_then(part, on_announced));
+    if (status != CULVERT_PENDING) {
+        culvert_part_free(part);
+    }
+    return status == CULVERT_PENDING ? CULVERT_OK : status;
+}
+
+culvert_status_t culvert_outgoing_start(culvert_peer_t *peer, culvert_request_t *request,
+                                        culvert_reason_t eager_refusal)
+{
+    culvert_transfer_t *transfer = culvert_transfer_create(peer, request);
+    if (transfer == NULL) {
+        return CULVERT_ERROR_NO_MEMORY;
+    }
+    const bool backlog = joins_backlog(request, eager_refusal);
+    culvert_status_t status = CULVERT_OK;
+    if (backlog ||
+        (eager_refusal == CULVERT_REASON_NONE && !culvert_buffer_is_plain_host(&request->buffer))) {
+        status = use_copy(transfer);
+    }
+    if (status != CULVERT_OK || (status = announce(transfer, eager_refusal)) != CULVERT_OK) {
+        culvert_transfer_finish(transfer, status);
+        culvert_transfer_settle(transfer);
+        return CULVERT_PENDING;
+    }
+    if (backlog) {
+        transfer->request = NULL;
+        peer->context->counters.backlog_bytes += request->bytes;
+    }
+    return backlog ? CULVERT_OK : CULVERT_PENDING;
+}
+
+static void on_pushed(culvert_part_t *part, culvert_status_t status)
+{
+    culvert_transfer_t *transfer = part->transfer;
+    culvert_part_free(part);
+    if (status == CULVERT_OK) {
+        transfer->owes_header = true;
+        transfer->last_kind = CULVERT_KIND_PUSHED;
+        culvert_transfer_finish(transfer, CULVERT_OK);
+        return;
+    }
+    culvert_header_t refusal =
+        culvert_transfer_header(transfer, CULVERT_KIND_PUSHED, (culvert_range_t){0});
+    refusal.transfer.reason = CULVERT_REASON_MAPPING_FAILED;
+    culvert_peer_tell(transfer->peer, &refusal);
+}
+
+static culvert_status_t push(culvert_transfer_t *transfer, const culvert_header_t *header)
+{
+    culvert_part_t *part =
+        culvert_part_create(transfer, (culvert_range_t){0, header->transfer.bytes});
+    if (part == NULL) {
+        return CULVERT_ERROR_NO_MEMORY;
+    }
+    const culvert_status_t status = culvert_part_copy_remote(part, header->attachment, on_pushed);
+    if (status != CULVERT_PENDING) {
+        on_pushed(part, status);
+    }
+    return CULVERT_OK;
+}
+
+culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
+                                          const culvert_header_t *header)
+{
+    const culvert_transfer_body_t *body = &header->transfer;
+    if (header->kind == CULVERT_KIND_FINISH) {
+        culvert_transfer_finish(transfer, CULVERT_OK);
+        return CULVERT_OK;
+    }
+    if (header->kind == CULVERT_KIND_RELEASE) {
+        return culvert_stream_released(transfer, body);
+    }
+    const bool on_gpu = header->kind == CULVERT_KIND_PUSH || body->path == CULVERT_PATH_IPC_BOUNCE;
+    if (body->bytes == 0 || body->bytes > transfer->buffer.bytes || transfer->out.streaming ||
+        (on_gpu && transfer->buffer.gpu == NULL) ||
+        (header->kind == CULVERT_KIND_STREAM && body->offset == 0)) {
+        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for data that was not announced");
+    }
+    transfer->their_id = body->from;
+    if (header->kind == CULVERT_KIND_PUSH) {
+        return push(transfer, header);
+    }
+    transfer->out.streaming = true;
+    transfer->out.bouncing = on_gpu;
+    transfer->out.piece_bytes =
+        culvert_min(body->offset, transfer->peer->context->parameters.pipeline_size);
+    transfer->out.unsent[transfer->out.unsent_count++] = (culvert_range_t){0, body->bytes};
+    culvert_stream_advance(transfer);
+    return CULVERT_OK;
+}

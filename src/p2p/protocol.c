@@ -1,0 +1,145 @@
+#include "p2p/protocol.h"
+
+#include "memory/handle.h"
+
+#include <string.h>
+
+#define KIND_MASK UINT32_C(0x7f)
+#define OTHER_JOB UINT32_C(0x80) /* the sender's job follows the prefix */
+#define CONTEXT_SHIFT 8
+#define ENVELOPE_BYTES offsetof(culvert_message_body_t, flags)
+
+typedef struct {
+    uint32_t word;
+    uint32_t rank;
+} prefix_t;
+
+_Static_assert(sizeof(prefix_t) + sizeof(uint32_t) + sizeof(culvert_transfer_body_t) +
+                       CULVERT_MAX_ATTACHMENT <=
+                   CULVERT_WIRE_MAX_HEADER,
+               "the largest header fits the wire");
+
+static size_t body_bytes(culvert_kind_t kind)
+{
+    if (kind == CULVERT_KIND_EAGER || kind == CULVERT_KIND_NOTE) {
+        return ENVELOPE_BYTES;
+    }
+    if (kind == CULVERT_KIND_READY) {
+        return sizeof(culvert_message_body_t);
+    }
+    return kind < CULVERT_KIND_NOTE ? sizeof(culvert_transfer_body_t) : sizeof(uint64_t);
+}
+
+static void copy_body(void *target, const void *source, size_t bytes)
+{
+    /* With a constant length, the common case needs no call. */
+    if (bytes == ENVELOPE_BYTES) {
+        memcpy(target, source, ENVELOPE_BYTES);
+    } else {
+        memcpy(target, source, bytes);
+    }
+}
+
+size_t culvert_header_encode(const culvert_header_t *header, uint64_t sender, uint64_t receiver,
+                             char encoded[CULVERT_WIRE_MAX_HEADER])
+{
+    const uint32_t job = culvert_name_job(sender);
+    const bool other_job = job != culvert_name_job(receiver);
+    const prefix_t prefix = {header->kind | (other_job ? OTHER_JOB : 0) |
+                                 header->context << CONTEXT_SHIFT,
+                             culvert_name_rank(sender)};
+    memcpy(encoded, &prefix, sizeof prefix);
+    size_t length = sizeof prefix;
+    if (other_job) {
+        memcpy(encoded + length, &job, sizeof job);
+        length += sizeof job;
+    }
+    copy_body(encoded + length, &header->transfer, body_bytes(header->kind));
+    length += body_bytes(header->kind);
+    if (header->attachment_bytes > 0) {
+        memcpy(encoded + length, header->attachment, header->attachment_bytes);
+    }
+    return length + header->attachment_bytes;
+}
+
+static bool is_valid_envelope(const culvert_message_body_t *message)
+{
+    return message->source >= 0 && message->tag != CULVERT_ANY && message->tag != INT32_MIN;
+}
+
+static bool is_valid_ready(const culvert_header_t *header, const culvert_payload_t *payload)
+{
+    const culvert_message_body_t *message = &header->message;
+    if (message->eager_refusal >= CULVERT_REASON_COUNT ||
+        message->refusal >= CULVERT_REASON_COUNT ||
+        header->attachment_bytes !=
+            (message->refusal == CULVERT_REASON_NONE ? sizeof(culvert_remote_t) : 0)) {
+        return false;
+    }
+    if (message->eager_refusal == CULVERT_REASON_NONE) {
+        return payload->offer == NULL && payload->bytes == message->bytes;
+    }
+    return payload->bytes == (payload->offer != NULL ? message->bytes : 0);
+}
+
+static bool is_valid_transfer(const culvert_header_t *header, const culvert_payload_t *payload)
+{
+    const culvert_transfer_body_t *body = &header->transfer;
+    const bool attached = header->kind == CULVERT_KIND_PUSH || header->kind == CULVERT_KIND_BOUNCE;
+    if (body->reason >= CULVERT_REASON_COUNT || body->path >= CULVERT_PATH_COUNT ||
+        header->attachment_bytes != (attached ? sizeof(culvert_remote_t) : 0)) {
+        return false;
+    }
+    return header->kind == CULVERT_KIND_DATA ? payload->bytes == body->bytes
+                                             : payload->bytes == 0 && payload->offer == NULL;
+}
+
+static bool is_valid(const culvert_header_t *header, const culvert_payload_t *payload)
+{
+    if (header->kind == CULVERT_KIND_EAGER) {
+        return is_valid_envelope(&header->message) && header->attachment_bytes == 0 &&
+               payload->offer == NULL;
+    }
+    if (header->kind == CULVERT_KIND_READY) {
+        return is_valid_envelope(&header->message) && is_valid_ready(header, payload);
+    }
+    if (header->kind < CULVERT_KIND_NOTE) {
+        return is_valid_transfer(header, payload);
+    }
+    return payload->bytes == 0 && payload->offer == NULL &&
+           header->attachment_bytes <=
+               (header->kind == CULVERT_KIND_NOTE ? CULVERT_MAX_ATTACHMENT : 0);
+}
+
+culvert_status_t culvert_header_decode(const void *encoded, size_t bytes,
+                                       const culvert_payload_t *payload, uint64_t receiver,
+                                       uint64_t *sender, culvert_header_t *header)
+{
+    prefix_t prefix;
+    *sender = UINT64_MAX;
+    if (bytes < sizeof prefix + sizeof(uint64_t)) {
+        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a header of %zu bytes is too short", bytes);
+    }
+    memcpy(&prefix, encoded, sizeof prefix);
+    const char *next = (const char *)encoded + sizeof prefix;
+    const char *end = (const char *)encoded + bytes;
+    uint32_t job = culvert_name_job(receiver);
+    if (prefix.word & OTHER_JOB) {
+        memcpy(&job, next, sizeof job);
+        next += sizeof job;
+    }
+    *sender = (uint64_t)job << 32 | prefix.rank;
+    header->kind = prefix.word & KIND_MASK;
+    header->context = prefix.word >> CONTEXT_SHIFT;
+    const size_t body = body_bytes(header->kind);
+    if (header->kind < CULVERT_KIND_COUNT && body <= (size_t)(end - next)) {
+        copy_body(&header->transfer, next, body);
+        header->attachment = next + body;
+        header->attachment_bytes = (size_t)(end - next) - body;
+        if (is_valid(header, payload)) {
+            return CULVERT_OK;
+        }
+    }
+    return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a header of kind %u and %zu bytes is malformed",
+                        (unsigned)header->kind, bytes);
+}

@@ -1,0 +1,44 @@
+#include "p2p/request.h"
+
+#include "base/quantity.h"
+
+void culvert_request_fail(culvert_request_t *request, culvert_status_t status)
+{
+    request->status = status;
+    if (request->context->closing) {
+        return;
+    }
+    char party[48] = "any process";
+    if (request->peer != CULVERT_ANY_PEER) {
+        snprintf(party, sizeof party, "process %u", culvert_name_rank(request->peer));
+    }
+    char tag[32] = "within a collective";
+    if (request->match.tag >= 0) {
+        snprintf(tag, sizeof tag, "with tag %d", request->match.tag);
+    } else if (request->match.tag == CULVERT_ANY) {
+        snprintf(tag, sizeof tag, "with any tag");
+    }
+    culvert_log(&request->context->log, CULVERT_LOG_ALWAYS, "a %s %s of %s %s %s %s failed: %s.",
+                request->on_complete == NULL ? "blocking" : "non-blocking",
+                request->is_send ? "send" : "receive", culvert_format_bytes(request->bytes).text,
+                request->is_send ? "to" : "from", party, tag, culvert_cause());
+}
+
+static void on_told(culvert_completion_t *completion, culvert_status_t status)
+{
+    /* The data has moved, whatever became of the header. */
+    (void)status;
+    culvert_request_complete(CULVERT_CONTAINER(completion, culvert_request_t, sent), CULVERT_OK);
+}
+
+void culvert_request_complete_telling(culvert_request_t *request, culvert_peer_t *peer,
+                                      const culvert_header_t *header)
+{
+    const bool wait = request->flags & CULVERT_REQUEST_SELF_CONTAINED;
+    request->sent.done = on_told;
+    const culvert_status_t status =
+        culvert_peer_send(peer, header, NULL, 0, false, wait ? &request->sent : NULL);
+    if (status != CULVERT_PENDING || !wait) {
+        culvert_request_complete(request, CULVERT_OK);
+    }
+}

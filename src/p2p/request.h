@@ -1,0 +1,47 @@
+/* How requests begin and end. Private to p2p. The caller holds the context lock. */
+#ifndef CULVERT_P2P_REQUEST_H
+#define CULVERT_P2P_REQUEST_H
+
+#include "p2p/peer.h"
+
+static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
+                                                     culvert_request_t *request, bool is_send)
+{
+    request->status = CULVERT_OK;
+    request->cancelled = false;
+    request->complete = false;
+    request->match = (culvert_match_t){request->envelope.source, request->envelope.tag,
+                                       is_send ? request->bytes : 0};
+    request->is_send = is_send;
+    request->context = context;
+    request->matcher = NULL;
+    return culvert_buffer_classify(&context->gpus, request->view, request->bytes, &request->buffer);
+}
+
+/* Makes `status` the result, and tells the user the recorded cause. */
+void culvert_request_fail(culvert_request_t *request, culvert_status_t status);
+
+/* After this the request is the caller's again, perhaps on another thread. CULVERT_OK leaves an
+ * earlier failure in place. */
+static inline void culvert_request_complete(culvert_request_t *request, culvert_status_t status)
+{
+    if (status != CULVERT_OK) {
+        culvert_request_fail(request, status);
+    }
+    if (request->on_complete == NULL) {
+        __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
+    } else if (!request->context->closing) {
+        culvert_list_append(&request->context->finished, &request->link);
+    }
+}
+
+/* Completes it, along with sending the last header of its transfer. */
+void culvert_request_complete_telling(culvert_request_t *request, culvert_peer_t *peer,
+                                      const culvert_header_t *header);
+
+static inline culvert_traffic_t culvert_traffic_of(int32_t tag)
+{
+    return tag < 0 ? CULVERT_TRAFFIC_INTERNAL : CULVERT_TRAFFIC_MESSAGES;
+}
+
+#endif
