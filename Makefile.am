@@ -1,0 +1,29 @@
+ACLOCAL_AMFLAGS = -I config
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config/culvert_config.h -I$(srcdir)/src $(CUDA_CPPFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition $(WARNINGS)
+AM_LDFLAGS = -pthread
+# Calls within a library bind directly, which matters on the path of a small message.
+LIBRARY_LDFLAGS = $(AM_LDFLAGS) -avoid-version -Wl,-Bsymbolic-functions
+
+bin_PROGRAMS =
+bin_SCRIPTS =
+pkglib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_PROGRAMS =
+check_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE README.md autogen.sh docs quickstart
+
+exampledir = $(pkglibdir)/examples
+example_PROGRAMS = imported_allreduce
+imported_allreduce_SOURCES = docs/examples/imported_allreduce.c
+imported_allreduce_CPPFLAGS = $(MPI_CPPFLAGS) $(CUDA_CPPFLAGS)
+# A run path, unlike the older rpath, lets --sim put its own libcudart first.
+imported_allreduce_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,$(CUDA_LIBDIR)
+imported_allreduce_LDADD = $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart
+
+include src/Makefile.am
+include ompi_component/Makefile.am
+include test/Makefile.am

@@ -1,0 +1,52 @@
+m4_define([culvert_major], [0])
+m4_define([culvert_minor], [1])
+m4_define([culvert_patch], [0])
+AC_INIT([Culvert], [culvert_major.culvert_minor.culvert_patch], [], [culvert])
+AC_CONFIG_SRCDIR([src/p2p/context.c])
+AC_CONFIG_AUX_DIR([config/aux])
+AC_CONFIG_MACRO_DIR([config])
+AC_CONFIG_HEADERS([config/culvert_config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar])
+AM_SILENT_RULES([yes])
+AC_DEFINE([CULVERT_VERSION_MAJOR], [culvert_major], [Major version])
+AC_DEFINE([CULVERT_VERSION_MINOR], [culvert_minor], [Minor version])
+AC_DEFINE([CULVERT_VERSION_PATCH], [culvert_patch], [Patch level])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AS
+LT_INIT([disable-static])
+
+CULVERT_CHECK_OMPI
+CULVERT_CHECK_UCX
+CULVERT_CHECK_CUDA
+
+AC_CHECK_HEADER([cmocka.h], [have_cmocka=yes], [have_cmocka=no],
+  [#include <setjmp.h>
+   #include <stdarg.h>
+   #include <stddef.h>
+   #include <stdint.h>])
+AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
+
+WARNINGS="-Wall -Wextra -Wshadow"
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AS_IF([test $have_cmocka = yes], [unit_tests=yes], [unit_tests="no (install libcmocka-dev)"])
+cat <<SUMMARY
+
+Culvert $PACKAGE_VERSION
+  prefix      $prefix
+  Open MPI    $ompi_version ($MPIRUN)
+  PMIx        $pmix_version
+  UCX         ${with_ucx:-from the system}
+  hwloc       ${with_hwloc:-from the system}
+  CUDA        $CUDA_MAJOR.$((cuda_version % 1000 / 10)) ($NVCC), for $cuda_archs
+  unit tests  $unit_tests
+
+Next: make install
+SUMMARY

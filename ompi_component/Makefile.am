@@ -1,0 +1,50 @@
+componentdir = $(pkglibdir)/openmpi
+component_LTLIBRARIES = mca_pml_culvert.la mca_coll_culvert.la
+dist_pkglibdata_DATA = ompi_component/common/help-culvert.txt
+pkglibdatadir = $(pkglibdir)
+EXTRA_DIST += ompi_component/common/stand_in
+
+COMPONENT_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \
+	-idirafter $(srcdir)/ompi_component/common/stand_in
+
+# Both components use one context, so it lives in a library of their own.
+pkglib_LTLIBRARIES += libmca_common_culvert.la
+libmca_common_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS)
+libmca_common_culvert_la_LIBADD = libculvert.la $(MPI_LIBS)
+libmca_common_culvert_la_SOURCES = \
+	ompi_component/common/datatype.c \
+	ompi_component/common/datatype.h \
+	ompi_component/common/layouts.c \
+	ompi_component/common/report.c \
+	ompi_component/common/runtime.c \
+	ompi_component/common/runtime.h \
+	ompi_component/common/variables.c
+
+mca_pml_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_pml_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
+mca_pml_culvert_la_LIBADD = libmca_common_culvert.la
+mca_pml_culvert_la_SOURCES = \
+	ompi_component/pml/component.c \
+	ompi_component/pml/pml.h \
+	ompi_component/pml/receive.c \
+	ompi_component/pml/request.c \
+	ompi_component/pml/send.c
+
+mca_coll_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_coll_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
+mca_coll_culvert_la_LIBADD = libmca_common_culvert.la
+mca_coll_culvert_la_SOURCES = \
+	ompi_component/coll/allreduce.c \
+	ompi_component/coll/coll.h \
+	ompi_component/coll/component.c \
+	ompi_component/coll/operands.c \
+	ompi_component/coll/operands.h \
+	ompi_component/coll/slots.c \
+	ompi_component/coll/staged_request.c \
+	ompi_component/coll/staging.c \
+	ompi_component/coll/staging.h
+
+# Libtool links the components again as it installs them, against the installed library.
+INSTALL_COMPONENTS = install-componentLTLIBRARIES
+$(INSTALL_COMPONENTS): install-pkglibLTLIBRARIES

@@ -1,0 +1,58 @@
+/* Open MPI's structures change between releases and with its configure options, and it does not
+ * check a component against them. A mismatch would corrupt memory. */
+#include "common/runtime.h"
+
+#include "ompi/mca/coll/base/coll_base_util.h"
+#include "ompi/message/message.h"
+
+#include <dlfcn.h>
+
+#define ADVICE "Build Culvert again, with --with-ompi naming this installation"
+
+static culvert_status_t check_version(void)
+{
+    char running[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    char built[32];
+    int length = 0;
+    snprintf(built, sizeof built, "Open MPI v%d.%d.", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+    if (PMPI_Get_library_version(running, &length) == MPI_SUCCESS &&
+        strncmp(running, built, strlen(built)) == 0) {
+        return CULVERT_OK;
+    }
+    return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
+                        "it was built for %s%d, but this is %.*s. " ADVICE, built,
+                        OMPI_RELEASE_VERSION, (int)strcspn(running, ","), running);
+}
+
+culvert_status_t culvert_ompi_check_layouts(void)
+{
+#define CLASS(type)                                                                                \
+    {                                                                                              \
+#type, #type "_class", sizeof(type)                                                        \
+    }
+    static const struct {
+        const char *type;
+        const char *symbol;
+        size_t bytes;
+    } classes[] = {CLASS(ompi_communicator_t),
+                   CLASS(ompi_datatype_t),
+                   CLASS(ompi_group_t),
+                   CLASS(ompi_message_t),
+                   CLASS(ompi_request_t),
+                   CLASS(opal_proc_t),
+                   CLASS(opal_free_list_t),
+                   CLASS(mca_coll_base_module_t),
+                   CLASS(ompi_coll_base_nbc_request_t)};
+    const culvert_status_t status = check_version();
+    for (size_t i = 0; status == CULVERT_OK && i < CULVERT_COUNT_OF(classes); i++) {
+        /* A build that hides the symbol still has the others checked. */
+        const opal_class_t *class = dlsym(RTLD_DEFAULT, classes[i].symbol);
+        if (class != NULL && class->cls_sizeof != classes[i].bytes) {
+            return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
+                                "it was built for an Open MPI whose %s has %zu bytes, but here it "
+                                "has %zu. " ADVICE,
+                                classes[i].type, classes[i].bytes, class->cls_sizeof);
+        }
+    }
+    return status;
+}

@@ -1,0 +1,230 @@
+#include "common/runtime.h"
+
+#include "common/datatype.h"
+#include "ompi/attribute/attribute.h"
+#include "ompi/runtime/params.h"
+#include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal_progress.h"
+#include "opal/util/show_help.h"
+#include "p2p/close.h"
+#include "wire/ucx.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+
+#define CARD_KEY "culvert.card"
+#define POLLS_PER_TURN 32
+#define BACKLOG_PATIENCE (100 * CULVERT_MILLISECOND)
+
+_Static_assert(MPI_ANY_SOURCE + MPI_ANY_TAG == 2 * CULVERT_ANY, "wildcards pass through unchanged");
+
+culvert_context_t culvert_ompi_context;
+
+bool culvert_ompi_is_running(void)
+{
+    return culvert_ompi_context.wire != NULL;
+}
+
+int culvert_ompi_progress(void)
+{
+    return culvert_ompi_is_running() ? (int)culvert_context_progress(&culvert_ompi_context) : 0;
+}
+
+void culvert_ompi_idle(void)
+{
+    /* Open MPI's loop also serves every other component, and yields when ranks outnumber cores. */
+    for (int i = 0; i < POLLS_PER_TURN && !opal_progress_yield_when_idle; i++) {
+        if (culvert_context_progress(&culvert_ompi_context) > 0) {
+            return;
+        }
+    }
+    opal_progress();
+}
+
+int culvert_ompi_error(culvert_status_t status)
+{
+    switch (status) {
+    case CULVERT_OK:
+        return MPI_SUCCESS;
+    case CULVERT_ERROR_NO_MEMORY:
+        return MPI_ERR_NO_MEM;
+    case CULVERT_ERROR_ARGUMENT:
+        return MPI_ERR_ARG;
+    case CULVERT_ERROR_BUFFER:
+        return MPI_ERR_BUFFER;
+    case CULVERT_ERROR_TRUNCATED:
+        return MPI_ERR_TRUNCATE;
+    default:
+        return MPI_ERR_OTHER;
+    }
+}
+
+int culvert_ompi_fail(const char *call, culvert_status_t status)
+{
+    if (status != CULVERT_OK) {
+        culvert_log(&culvert_ompi_context.log, CULVERT_LOG_ALWAYS, "%s failed: %s.", call,
+                    culvert_cause());
+    }
+    return culvert_ompi_error(status);
+}
+
+static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
+{
+    opal_process_name_t process = {culvert_name_job(name), culvert_name_rank(name)};
+    int result = OPAL_ERROR;
+    uint8_t *data = NULL;
+    int32_t length = 0;
+    OPAL_MODEX_RECV_STRING(result, CARD_KEY, &process, &data, &length);
+    if (result != OPAL_SUCCESS) {
+        return CULVERT_FAIL(CULVERT_ERROR_WIRE,
+                            "it published no address. Every process needs --mca pml culvert");
+    }
+    *card = data;
+    *bytes = (size_t)length;
+    return CULVERT_OK;
+}
+
+static culvert_status_t publish(void)
+{
+    void *card = NULL;
+    size_t bytes = 0;
+    const culvert_status_t status = culvert_context_card(&culvert_ompi_context, &card, &bytes);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    int result = OPAL_ERROR;
+    OPAL_MODEX_SEND_STRING(result, OPAL_PMIX_GLOBAL, CARD_KEY, card, (int32_t)bytes);
+    free(card);
+    return result == OPAL_SUCCESS
+               ? CULVERT_OK
+               : CULVERT_FAIL(CULVERT_ERROR_WIRE, "PMIx refused its address (error %d)", result);
+}
+
+/* Open MPI tells nodes apart by name too. This is the FNV-1a hash of it. */
+static uint64_t node_of(const char *name)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (; *name != '\0'; name++) {
+        hash = (hash ^ (unsigned char)*name) * UINT64_C(0x100000001b3);
+    }
+    return hash;
+}
+
+static culvert_status_t start(bool threaded)
+{
+    culvert_parameters_t parameters;
+    culvert_status_t status = culvert_ompi_check_layouts();
+    if (status != CULVERT_OK ||
+        (status = culvert_ompi_read_parameters(&parameters)) != CULVERT_OK ||
+        (status = culvert_driver_load()) != CULVERT_OK) {
+        return status;
+    }
+    const culvert_launcher_t launcher = {.name = culvert_ompi_name(OPAL_PROC_MY_NAME),
+                                         .node = node_of(ompi_process_info.nodename),
+                                         .job_size = ompi_process_info.num_procs,
+                                         .threaded = threaded,
+                                         .look_up = look_up,
+                                         .idle = culvert_ompi_idle};
+    culvert_wire_t *wire = NULL;
+    status = culvert_ucx_create(threaded, launcher.job_size, &wire);
+    if (status == CULVERT_OK) {
+        status = culvert_context_open(&culvert_ompi_context, &parameters, &launcher, wire);
+    }
+    if (status == CULVERT_OK && (status = publish()) != CULVERT_OK) {
+        culvert_context_close(&culvert_ompi_context);
+    }
+    return status;
+}
+
+/* Open MPI prints a help message once for the whole job. The text lies beside this library. */
+static void explain_refusal(void)
+{
+    Dl_info library;
+    char path[PATH_MAX];
+    if (dladdr(&culvert_ompi_context, &library) != 0) {
+        snprintf(path, sizeof path, "%s", library.dli_fname);
+        opal_show_help_add_dir(dirname(path));
+    }
+    opal_show_help("help-culvert.txt", "cannot-start", true, culvert_cause());
+}
+
+int culvert_ompi_start(bool threaded)
+{
+    if (start(threaded) != CULVERT_OK) {
+        explain_refusal();
+        return OMPI_ERR_NOT_AVAILABLE;
+    }
+    return OMPI_SUCCESS;
+}
+
+/* Open MPI sleeps between polls while it waits for the other ranks to finalize, which would serve
+ * the backlog one message at a time. */
+static void serve_backlog(void)
+{
+    uint64_t last_event = culvert_now();
+    while (culvert_ompi_context.counters.backlog_bytes > 0 &&
+           culvert_now() - last_event < BACKLOG_PATIENCE) {
+        if (culvert_ompi_progress() > 0) {
+            last_event = culvert_now();
+        } else {
+            opal_progress();
+        }
+    }
+}
+
+/* MPI_Finalize begins by deleting MPI_COMM_SELF's attributes, while all of MPI still works. */
+static int on_finalize(MPI_Comm comm, int key, void *value, void *state)
+{
+    (void)comm, (void)key, (void)value, (void)state;
+    serve_backlog();
+    culvert_ompi_report();
+    return MPI_SUCCESS;
+}
+
+int culvert_ompi_enable(void)
+{
+    const ompi_attribute_fn_ptr_union_t copy = {
+        .attr_communicator_copy_fn =
+            (MPI_Comm_internal_copy_attr_function *)(void (*)(void))MPI_COMM_NULL_COPY_FN};
+    const ompi_attribute_fn_ptr_union_t delete = {.attr_communicator_delete_fn = on_finalize};
+    ompi_communicator_t *self = MPI_COMM_SELF;
+    int key = 0;
+    int result = ompi_attr_create_keyval(COMM_ATTR, copy, delete, &key, NULL, 0, NULL);
+    if (result == OMPI_SUCCESS) {
+        result = ompi_attr_set_c(COMM_ATTR, self, &self->c_keyhash, key, NULL, false);
+        ompi_attr_free_keyval(COMM_ATTR, &key, false);
+    }
+    return result != OMPI_SUCCESS ? result : culvert_ompi_datatypes_open();
+}
+
+static void on_fence(int result, void *passed)
+{
+    (void)result;
+    __atomic_store_n((bool *)passed, true, __ATOMIC_RELEASE);
+}
+
+/* A rank cannot know of a first message that is still on its way to it, so it stays to answer until
+ * every rank has closed. Nor may it free memory that another still has mapped. */
+static void wait_for_all_to_close(void)
+{
+    static bool passed;
+    if (ompi_async_mpi_finalize || opal_pmix.fence_nb == NULL ||
+        opal_pmix.fence_nb(NULL, 0, on_fence, &passed) != OPAL_SUCCESS) {
+        return;
+    }
+    while (!__atomic_load_n(&passed, __ATOMIC_ACQUIRE)) {
+        opal_progress();
+        usleep(100);
+    }
+}
+
+void culvert_ompi_stop(void)
+{
+    if (culvert_ompi_is_running()) {
+        culvert_close_and_wait(&culvert_ompi_context);
+        wait_for_all_to_close();
+        culvert_context_close(&culvert_ompi_context);
+        culvert_ompi_datatypes_close();
+    }
+}

@@ -1,0 +1,58 @@
+/*
+ * The process's one Culvert context, which the PML and the collective component share. The PML
+ * starts and stops it.
+ */
+#ifndef CULVERT_OMPI_RUNTIME_H
+#define CULVERT_OMPI_RUNTIME_H
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "p2p/p2p.h"
+
+#define CULVERT_MCA_VERSION(framework_version, close)                                              \
+    {                                                                                              \
+        framework_version,                                                                         \
+            .mca_component_name = "culvert", .mca_component_major_version = CULVERT_VERSION_MAJOR, \
+            .mca_component_minor_version = CULVERT_VERSION_MINOR,                                  \
+            .mca_component_release_version = CULVERT_VERSION_PATCH,                                \
+            .mca_close_component = (close), .mca_register_component_params = register_parameters   \
+    }
+
+extern culvert_context_t culvert_ompi_context;
+
+/* From the PML's init. On failure it has told the user why. */
+int culvert_ompi_start(bool threaded);
+/* From the PML's enable, when communicators and attributes exist. */
+int culvert_ompi_enable(void);
+void culvert_ompi_stop(void);
+bool culvert_ompi_is_running(void);
+int culvert_ompi_progress(void);
+/* One turn of a wait. */
+void culvert_ompi_idle(void);
+
+/* Registers the parameters and counters of one framework's component. */
+int culvert_ompi_register(const mca_base_component_t *component);
+culvert_status_t culvert_ompi_read_parameters(culvert_parameters_t *parameters);
+/* Whether this Open MPI's structures are laid out as those that Culvert was built with. */
+culvert_status_t culvert_ompi_check_layouts(void);
+/* Called by every rank as MPI_Finalize begins. */
+void culvert_ompi_report(void);
+
+int culvert_ompi_error(culvert_status_t status);
+/* For a failure that no lower layer has logged. */
+int culvert_ompi_fail(const char *call, culvert_status_t status);
+
+static inline uint64_t culvert_ompi_name(opal_process_name_t name)
+{
+    return (uint64_t)name.jobid << 32 | name.vpid;
+}
+
+static inline uint64_t culvert_ompi_peer(ompi_communicator_t *comm, int rank)
+{
+    return rank == MPI_ANY_SOURCE
+               ? CULVERT_ANY_PEER
+               : culvert_ompi_name(ompi_group_get_proc_name(comm->c_remote_group, rank));
+}
+
+#endif

@@ -1,0 +1,125 @@
+/* The life of an MPI request. It is recycled when both the user and src/p2p have let go of it. */
+#include "pml/pml.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+#include "opal/runtime/opal.h"
+
+#define REQUESTS_AT_ONCE 64
+
+static opal_free_list_t spare;
+
+static pml_request_t *request_of(ompi_request_t *base)
+{
+    return CULVERT_CONTAINER(base, pml_request_t, super);
+}
+
+static void release(pml_request_t *request)
+{
+    if (OPAL_THREAD_ADD_FETCH32(&request->references, -1) > 0) {
+        return;
+    }
+    ompi_communicator_t *comm = request->super.req_mpi_object.comm;
+    culvert_ompi_release_type(request->type);
+    OMPI_REQUEST_FINI(&request->super);
+    opal_free_list_return(&spare, &request->super.super);
+    OBJ_RELEASE(comm);
+}
+
+static int free_request(ompi_request_t **handle)
+{
+    release(request_of(*handle));
+    *handle = MPI_REQUEST_NULL;
+    return OMPI_SUCCESS;
+}
+
+/* A send cannot be cancelled, as under ob1: it completes in the usual way. */
+static int cancel_request(ompi_request_t *base, int complete)
+{
+    (void)complete;
+    culvert_cancel(&culvert_ompi_context, &request_of(base)->core);
+    return OMPI_SUCCESS;
+}
+
+static void construct(pml_request_t *request)
+{
+    request->super.req_type = OMPI_REQUEST_PML;
+    request->super.req_start = culvert_pml_start;
+    request->super.req_free = free_request;
+    request->super.req_cancel = cancel_request;
+    request->core.matcher = NULL;
+}
+
+static OBJ_CLASS_INSTANCE(pml_request_t, ompi_request_t, construct, NULL);
+
+int culvert_pml_requests_open(void)
+{
+    OBJ_CONSTRUCT(&spare, opal_free_list_t);
+    return opal_free_list_init(&spare, sizeof(pml_request_t), opal_cache_line_size,
+                               OBJ_CLASS(pml_request_t), 0, opal_cache_line_size, 0, -1,
+                               REQUESTS_AT_ONCE, NULL, 0, NULL, NULL, NULL);
+}
+
+void culvert_pml_requests_close(void)
+{
+    OBJ_DESTRUCT(&spare);
+}
+
+pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_datatype_t *type,
+                                          bool persistent)
+{
+    pml_request_t *request = (pml_request_t *)opal_free_list_get(&spare);
+    if (request == NULL) {
+        return NULL;
+    }
+    OMPI_REQUEST_INIT(&request->super, persistent);
+    request->super.req_status = ompi_status_empty;
+    request->super.req_mpi_object.comm = comm;
+    request->references = 1;
+    request->type = type;
+    request->attached = NULL;
+    OBJ_RETAIN(comm);
+    culvert_ompi_retain_type(type);
+    return request;
+}
+
+static void on_complete(culvert_request_t *core)
+{
+    pml_request_t *request = CULVERT_CONTAINER(core, pml_request_t, core);
+    if (request->attached != NULL) {
+        mca_pml_base_bsend_request_free(request->attached);
+    }
+    culvert_pml_set_status(&request->super.req_status, &core->match, core->cancelled);
+    request->super.req_status.MPI_ERROR =
+        core->status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(core->status);
+    ompi_request_complete(&request->super, true);
+    release(request);
+}
+
+void culvert_pml_request_activate(pml_request_t *request)
+{
+    request->super.req_state = OMPI_REQUEST_ACTIVE;
+    request->super.req_complete = REQUEST_PENDING;
+    request->core.on_complete = on_complete;
+    OPAL_THREAD_ADD_FETCH32(&request->references, 1);
+}
+
+int culvert_pml_start(size_t count, ompi_request_t **requests)
+{
+    int result = OMPI_SUCCESS;
+    for (size_t i = 0; result == OMPI_SUCCESS && i < count; i++) {
+        if (requests[i] != NULL && requests[i]->req_type == OMPI_REQUEST_PML) {
+            pml_request_t *request = request_of(requests[i]);
+            result = request->begin(request);
+        }
+    }
+    return result;
+}
+
+int culvert_pml_wait(const culvert_request_t *core, ompi_status_public_t *status)
+{
+    while (!culvert_request_is_complete(core)) {
+        culvert_ompi_idle();
+    }
+    culvert_pml_set_status(status, &core->match, false);
+    return core->status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(core->status);
+}

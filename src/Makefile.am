@@ -1,0 +1,160 @@
+noinst_LTLIBRARIES += libculvert.la
+libculvert_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
+libculvert_la_LIBADD = $(UCX_LIBS) -ldl
+libculvert_la_SOURCES = \
+	src/base/completion.h \
+	src/base/layout.c \
+	src/base/layout.h \
+	src/base/list.h \
+	src/base/log.c \
+	src/base/log.h \
+	src/base/parameters.c \
+	src/base/parameters.h \
+	src/base/path.c \
+	src/base/path.h \
+	src/base/quantity.c \
+	src/base/quantity.h \
+	src/base/run.h \
+	src/base/status.c \
+	src/base/status.h \
+	src/base/table.c \
+	src/base/table.h \
+	src/base/util.h \
+	src/base/view.c \
+	src/base/view.h \
+	src/coll/allreduce.c \
+	src/coll/allreduce.h \
+	src/coll/executor.c \
+	src/coll/executor.h \
+	src/coll/plan.c \
+	src/coll/plan.h \
+	src/coll/team.c \
+	src/coll/team.h \
+	src/cuda/driver.c \
+	src/cuda/driver.h \
+	src/cuda/fabric.c \
+	src/cuda/fabric.h \
+	src/cuda/gpu.c \
+	src/cuda/gpu.h \
+	src/engine/copy.c \
+	src/engine/copy_now.c \
+	src/engine/engine.c \
+	src/engine/engine.h \
+	src/engine/image.S \
+	src/engine/lane.c \
+	src/engine/lane.h \
+	src/engine/launch.c \
+	src/engine/run_tables.c \
+	src/engine/run_tables.h \
+	src/engine/station.h \
+	src/memory/bounce.c \
+	src/memory/bounce.h \
+	src/memory/buffer.c \
+	src/memory/buffer.h \
+	src/memory/courier.c \
+	src/memory/courier.h \
+	src/memory/exports.c \
+	src/memory/exports.h \
+	src/memory/handle.h \
+	src/memory/import.c \
+	src/memory/import.h \
+	src/memory/mappings.c \
+	src/memory/mappings.h \
+	src/memory/pieces.c \
+	src/memory/pieces.h \
+	src/p2p/channel.c \
+	src/p2p/close.c \
+	src/p2p/close.h \
+	src/p2p/context.c \
+	src/p2p/context.h \
+	src/p2p/incoming.c \
+	src/p2p/local.c \
+	src/p2p/match.c \
+	src/p2p/match.h \
+	src/p2p/message.c \
+	src/p2p/message.h \
+	src/p2p/note.c \
+	src/p2p/note.h \
+	src/p2p/outgoing.c \
+	src/p2p/p2p.h \
+	src/p2p/part.c \
+	src/p2p/peer.c \
+	src/p2p/peer.h \
+	src/p2p/protocol.c \
+	src/p2p/protocol.h \
+	src/p2p/receive.c \
+	src/p2p/request.c \
+	src/p2p/request.h \
+	src/p2p/send.c \
+	src/p2p/stream.c \
+	src/p2p/transfer.c \
+	src/p2p/transfer.h \
+	src/route/route.c \
+	src/route/route.h \
+	src/route/tally.c \
+	src/route/tally.h \
+	src/wire/ucx.c \
+	src/wire/ucx.h \
+	src/wire/wire.h
+
+KERNEL_FILES = \
+	src/engine/kernels/arguments.h \
+	src/engine/kernels/block.cuh \
+	src/engine/kernels/copy.cuh \
+	src/engine/kernels/float80.cuh \
+	src/engine/kernels/kernels.cu \
+	src/engine/kernels/operations.cuh \
+	src/engine/kernels/reduce.cuh \
+	src/engine/kernels/scatter.cuh
+EXTRA_DIST += $(KERNEL_FILES)
+CLEANFILES += kernels.fatbin
+
+COMPILE_FATBIN = $(NVCC) -std=c++17 -fatbin -Xfatbin -compress-all --threads 0 -I$(srcdir)/src \
+	$(NVCC_ARCHS) $(NVCCFLAGS)
+kernels.fatbin: $(KERNEL_FILES) src/base/run.h
+	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/engine/kernels/kernels.cu
+# Named through a variable, since automake leaves out its own rule for a target that it sees here.
+KERNEL_IMAGE = src/engine/libculvert_la-image.lo
+$(KERNEL_IMAGE): kernels.fatbin
+
+# Programs link these few files and not libculvert, so that they need no UCX and run on any MPI.
+noinst_LTLIBRARIES += libtools.la
+TOOL_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+libtools_la_CPPFLAGS = $(TOOL_CPPFLAGS)
+libtools_la_LIBADD = $(MPI_LIBS) -ldl
+libtools_la_SOURCES = \
+	src/base/quantity.c \
+	src/base/status.c \
+	src/memory/courier.c \
+	src/tools/common/allocation.c \
+	src/tools/common/allocation.h \
+	src/tools/common/cuda_api.c \
+	src/tools/common/cuda_api.h
+
+bin_PROGRAMS += culvert-bench
+culvert_bench_CPPFLAGS = $(TOOL_CPPFLAGS)
+culvert_bench_LDADD = libtools.la
+culvert_bench_SOURCES = \
+	src/tools/bench/bare.c \
+	src/tools/bench/bench.h \
+	src/tools/bench/image.S \
+	src/tools/bench/kernels.h \
+	src/tools/bench/main.c \
+	src/tools/bench/measure.c \
+	src/tools/bench/works.c
+EXTRA_DIST += src/tools/bench/kernels.cu
+CLEANFILES += bench.fatbin
+
+bench.fatbin: src/tools/bench/kernels.cu src/tools/bench/kernels.h src/engine/kernels/block.cuh
+	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/tools/bench/kernels.cu
+BENCH_IMAGE = src/tools/bench/culvert_bench-image.$(OBJEXT)
+$(BENCH_IMAGE): bench.fatbin
+
+bin_SCRIPTS += culvert-run
+EXTRA_DIST += src/tools/culvert-run.in
+CLEANFILES += culvert-run
+
+culvert-run: src/tools/culvert-run.in Makefile
+	$(AM_V_GEN)sed -e 's|[@]MPIRUN@|$(MPIRUN)|' -e 's|[@]OMPI_INFO@|$(OMPI_INFO)|' \
+		-e 's|[@]VERSION@|$(VERSION)|' -e 's|[@]pkglibdir@|$(pkglibdir)|' \
+		$(srcdir)/src/tools/culvert-run.in >$@ && chmod +x $@

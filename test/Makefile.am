@@ -1,0 +1,1 @@
+include test/sim/Makefile.am
