@@ -1,0 +1,66 @@
+/*
+ * culvert-bench times MPI calls on GPU memory. It is plain MPI, so the same binary runs on any
+ * Open MPI. A work is what is timed, and a row is one work at one size on one kind of memory.
+ */
+#ifndef CULVERT_BENCH_H
+#define CULVERT_BENCH_H
+
+#include "tools/common/allocation.h"
+
+#include <stdint.h>
+
+typedef struct work work_t;
+
+typedef struct {
+    const work_t *work;
+    size_t bytes;
+    memory_kind_t memory;
+} row_t;
+
+typedef struct {
+    row_t row;
+    size_t offset;
+    MPI_Comm comm;
+    int rank;
+    int ranks;
+    float *send;
+    float *receive;
+    size_t count; /* floats in each of the two */
+    MPI_Datatype type;
+    char *bare; /* aligned device memory for the floor and the step */
+} trial_t;
+
+struct work {
+    const char *name;
+    const char *help;
+    bool pair;      /* ranks 0 and 1 alone */
+    unsigned calls; /* that one run makes in a row; times are per call */
+    size_t spread;  /* buffer bytes for each byte of the row; 0 means 1 */
+    void (*run)(const trial_t *trial);
+    /* The same with no MPI call on GPU memory, or NULL. */
+    void (*floor)(const trial_t *trial);
+    float (*expected)(const trial_t *trial, size_t index);
+};
+
+extern const work_t works[];
+extern const size_t work_count;
+
+#define UNTOUCHED (-1.0F)
+float initial_value(int rank, size_t index);
+void trial_prepare_type(trial_t *trial);
+
+typedef struct {
+    double microseconds;
+    double floor; /* 0: none */
+    int ranks;
+    bool right;
+} result_t;
+
+/* Called by every rank. The result is complete on rank 0. */
+result_t measure(row_t row, size_t offset, double seconds);
+
+/* These launch one kernel, and wait for it. */
+void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs);
+void bare_strided(const trial_t *trial, size_t count, size_t stride);
+
+#endif

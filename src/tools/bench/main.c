@@ -1,0 +1,255 @@
+/* culvert-bench's command line and output. */
+#include "base/quantity.h"
+#include "base/util.h"
+#include "tools/bench/bench.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_ROWS 512
+#define USAGE_ERROR 2
+
+typedef struct {
+    memory_kind_t memory; /* MEMORY_KIND_COUNT: each row's own */
+    uint64_t offset;
+    uint64_t milliseconds;
+    bool csv;
+    bool context;
+    row_t rows[MOST_ROWS];
+    size_t row_count;
+} options_t;
+
+static const struct {
+    const char *rows;
+    memory_kind_t memory;
+} standard_rows[] = {{"allreduce:8,64k,1m,16m,256m", MEMORY_DEVICE},
+                     {"step:8,16m", MEMORY_DEVICE},
+                     {"alltoall:16m", MEMORY_DEVICE},
+                     {"bcast:16m", MEMORY_DEVICE},
+                     {"pingpong:8,64k,1m,64m", MEMORY_DEVICE},
+                     {"pingpong:64m", MEMORY_IMPORTED},
+                     {"pingpong:64m", MEMORY_POOL},
+                     {"pingpong:64m", MEMORY_VMM_FD},
+                     {"halo:32k", MEMORY_DEVICE}};
+
+static void print_help(void)
+{
+    puts(
+        "Usage: mpirun -np 4 culvert-bench [OPTION]... [WORK[:SIZE,SIZE...]]...\n"
+        "Times MPI calls, checks their results, and times the floor: a bare kernel that moves the\n"
+        "same data. With no WORK it runs the standard rows; with no SIZE, that work's.\n\n"
+        "  --memory KIND   the kind of every buffer (default: device)\n"
+        "  --offset BYTES  where buffers start in their allocation (default: 104)\n"
+        "  --time MS       how long to time each row (default: 200)\n"
+        "  --context       create a CUDA context even if all buffers are host memory\n"
+        "  --csv           print CSV\n"
+        "  --help, --version\n\nWorks:");
+    for (size_t i = 0; i < work_count; i++) {
+        printf("  %-14s  %s%s\n", works[i].name, works[i].help, works[i].pair ? " (2 ranks)" : "");
+    }
+    puts("\nKinds of memory:");
+#define PRINT_KIND(enumerator, name, description) printf("  %-14s  %s\n", name, description);
+    MEMORY_KINDS(PRINT_KIND)
+}
+
+__attribute__((noreturn)) static void refuse(const char *what, const char *text)
+{
+    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    if (rank == NULL || strcmp(rank, "0") == 0) {
+        fprintf(stderr, "culvert-bench: \"%s\" is not %s. See --help.\n", text, what);
+        exit(USAGE_ERROR);
+    }
+    /* mpirun would stop rank 0 before it has spoken. */
+    exit(EXIT_SUCCESS);
+}
+
+static const work_t *work_named(const char *text)
+{
+    const size_t length = strcspn(text, ":");
+    for (size_t i = 0; i < work_count; i++) {
+        if (strlen(works[i].name) == length && strncasecmp(works[i].name, text, length) == 0) {
+            return &works[i];
+        }
+    }
+    refuse("a work", text);
+}
+
+static void add_rows(options_t *options, const char *text, memory_kind_t memory)
+{
+    const work_t *work = work_named(text);
+    for (const char *next = strchr(text, ':'); next != NULL; next = strchr(next + 1, ',')) {
+        char size[32];
+        uint64_t bytes = 0;
+        snprintf(size, sizeof size, "%.*s", (int)strcspn(next + 1, ","), next + 1);
+        const uint64_t unit = strcmp(work->name, "halo") == 0 ? sizeof(double) : sizeof(float);
+        if (!culvert_parse_bytes(size, &bytes) || bytes == 0 || bytes % unit != 0 ||
+            bytes / sizeof(float) > INT_MAX) {
+            refuse("a size in whole elements, under 8 GiB", size);
+        }
+        if (options->row_count == MOST_ROWS) {
+            refuse("among the first 512 rows", text);
+        }
+        options->rows[options->row_count++] =
+            (row_t){work, bytes, options->memory != MEMORY_KIND_COUNT ? options->memory : memory};
+    }
+}
+
+/* With no work named, all of them. */
+static void add_standard_rows(options_t *options, const work_t *work)
+{
+    const size_t before = options->row_count;
+    for (size_t i = 0; i < CULVERT_COUNT_OF(standard_rows); i++) {
+        const bool repeats =
+            options->memory != MEMORY_KIND_COUNT && standard_rows[i].memory != MEMORY_DEVICE;
+        if (!repeats && (work == NULL || work == work_named(standard_rows[i].rows))) {
+            add_rows(options, standard_rows[i].rows, standard_rows[i].memory);
+        }
+    }
+    if (work != NULL && options->row_count == before) {
+        char text[64];
+        snprintf(text, sizeof text, "%s:8,64k,1m", work->name);
+        add_rows(options, text, MEMORY_DEVICE);
+    }
+}
+
+static memory_kind_t memory_named(const char *text)
+{
+    for (memory_kind_t kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        if (strcasecmp(memory_kind_name(kind), text) == 0) {
+            return kind;
+        }
+    }
+    refuse("a kind of memory", text);
+}
+
+static void take_option(options_t *options, int option, const char *argument)
+{
+    switch (option) {
+    case 'm':
+        options->memory = memory_named(optarg);
+        break;
+    case 'o':
+        if (!culvert_parse_bytes(optarg, &options->offset) ||
+            options->offset % sizeof(float) != 0 || options->offset > INT_MAX) {
+            refuse("an offset in whole floats", optarg);
+        }
+        break;
+    case 't':
+        if (!culvert_parse_number(optarg, &options->milliseconds)) {
+            refuse("a number of milliseconds", optarg);
+        }
+        break;
+    case 'x':
+        options->context = true;
+        break;
+    case 'c':
+        options->csv = true;
+        break;
+    case 'h':
+        print_help();
+        exit(EXIT_SUCCESS);
+    case 'v':
+        puts("culvert-bench " PACKAGE_VERSION);
+        exit(EXIT_SUCCESS);
+    default:
+        refuse("an option, or lacks its value", argument);
+    }
+}
+
+static void parse(options_t *options, int count, char **arguments)
+{
+    static const struct option known[] = {
+        {"memory", required_argument, NULL, 'm'}, {"offset", required_argument, NULL, 'o'},
+        {"time", required_argument, NULL, 't'},   {"context", no_argument, NULL, 'x'},
+        {"csv", no_argument, NULL, 'c'},          {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},      {0}};
+    opterr = 0;
+    for (int option; (option = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
+        take_option(options, option, arguments[optind - 1]);
+    }
+    for (int i = optind; i < count; i++) {
+        if (strchr(arguments[i], ':') != NULL) {
+            add_rows(options, arguments[i], MEMORY_DEVICE);
+        } else {
+            add_standard_rows(options, work_named(arguments[i]));
+        }
+    }
+    if (optind == count) {
+        add_standard_rows(options, NULL);
+    }
+}
+
+/* Returns the name of this rank's GPU. */
+static const char *start_gpu(const options_t *options)
+{
+    static char name[128] = "none";
+    bool wanted = options->context;
+    for (size_t i = 0; i < options->row_count; i++) {
+        wanted |= options->rows[i].memory != MEMORY_HOST;
+    }
+    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+    if (wanted) {
+        if (!cuda_start(local_rank != NULL ? (int)strtol(local_rank, NULL, 10) : 0)) {
+            tool_abort("there is no GPU. Use --memory host, or culvert-run --sim");
+        }
+        CUDA(cuDeviceGetName, name, sizeof name, cuda_device());
+    }
+    return name;
+}
+
+static void print_row(const options_t *options, const row_t *row, const result_t *result,
+                      const char *gpu)
+{
+    char floor[24] = "";
+    if (result->floor > 0) {
+        snprintf(floor, sizeof floor, "%.2f", result->floor);
+    }
+    const char *verdict = result->right ? "right" : "WRONG";
+    if (options->csv) {
+        printf("%s,%zu,%s,%d,%.3f,%s,%s,%s\n", row->work->name, row->bytes,
+               memory_kind_name(row->memory), result->ranks, result->microseconds, floor, verdict,
+               gpu);
+    } else {
+        printf("%-10s %9s  %-12s %5d %12.3f %10s  %s\n", row->work->name,
+               culvert_format_bytes(row->bytes).text, memory_kind_name(row->memory), result->ranks,
+               result->microseconds, floor, verdict);
+    }
+    fflush(stdout);
+}
+
+int main(int count, char **arguments)
+{
+    static options_t options = {.memory = MEMORY_KIND_COUNT, .offset = 104, .milliseconds = 200};
+    parse(&options, count, arguments);
+    const char *gpu = start_gpu(&options);
+    MPI_Init(&count, &arguments);
+    int rank = 0;
+    int ranks = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (ranks < 2) {
+        tool_abort("it needs at least 2 ranks. Start it with mpirun -np 4");
+    }
+    if (rank == 0 && options.csv) {
+        puts("work,bytes,memory,ranks,microseconds,floor,result,gpu");
+    } else if (rank == 0) {
+        printf(
+            "GPU: %s. Median of the slowest rank, in microseconds.\n%-10s %9s  %-12s %5s %12s %10s"
+            "  result\n",
+            gpu, "work", "size", "memory", "ranks", "time", "floor");
+    }
+    bool right = true;
+    for (size_t i = 0; i < options.row_count; i++) {
+        const result_t result =
+            measure(options.rows[i], options.offset, (double)options.milliseconds / 1000);
+        right &= result.right;
+        if (rank == 0) {
+            print_row(&options, &options.rows[i], &result, gpu);
+        }
+    }
+    MPI_Finalize();
+    return right ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,32 @@
+simdir = $(pkglibdir)/sim
+sim_LTLIBRARIES = libcuda.la libcudart.la
+
+libcuda_la_CPPFLAGS = $(AM_CPPFLAGS)
+libcuda_la_CXXFLAGS = -std=c++17 -pthread -fno-strict-aliasing -ffp-contract=off $(WARNINGS) \
+	-Wno-unknown-pragmas
+libcuda_la_LDFLAGS = $(AM_LDFLAGS) -version-number 1
+libcuda_la_LIBADD = -ldl
+libcuda_la_SOURCES = \
+	test/sim/backing.c \
+	test/sim/context.c \
+	test/sim/copy.c \
+	test/sim/device.c \
+	test/sim/device_code.h \
+	test/sim/faults.c \
+	test/sim/kernels.cpp \
+	test/sim/memory.c \
+	test/sim/regions.c \
+	test/sim/sim.h \
+	test/sim/stream.c \
+	test/sim/virtual.c
+nodist_libcuda_la_SOURCES = sim_unsupported.c
+EXTRA_DIST += test/sim/unsupported.sh
+CLEANFILES += sim_unsupported.c
+
+sim_unsupported.c: test/sim/unsupported.sh
+	$(AM_V_GEN)echo '#include <cuda.h>' | $(CC) $(CUDA_CPPFLAGS) -E -P - | \
+		$(srcdir)/test/sim/unsupported.sh >$@
+
+libcudart_la_SOURCES = test/sim/runtime.c
+libcudart_la_LDFLAGS = $(AM_LDFLAGS) -version-number $(CUDA_MAJOR) -Wl,--default-symver
+libcudart_la_LIBADD = libcuda.la

@@ -1,0 +1,110 @@
+/*
+ * What CUDA C source needs in order to compile as C++ for the host. Blocks run one after another,
+ * and the threads of a block take turns in each CULVERT_EACH_THREAD section. Every access to global
+ * memory is checked, and a bad one faults the context, as on a GPU.
+ */
+#ifndef CULVERT_SIM_DEVICE_CODE_H
+#define CULVERT_SIM_DEVICE_CODE_H
+
+#include "sim.h"
+
+#include <type_traits>
+#include <vector>
+
+#define __device__
+#define __global__ __attribute__((visibility("hidden")))
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(threads)
+#define __shared__ static thread_local
+
+struct alignas(16) uint4 {
+    uint32_t x, y, z, w;
+};
+
+struct sim_index {
+    uint32_t x;
+};
+
+struct __attribute__((visibility("hidden"))) sim_launch {
+    CUcontext context;
+    uint32_t threads;
+    std::vector<sim_region_t> regions; /* those that it has touched */
+};
+
+static thread_local sim_index blockIdx;
+static thread_local sim_index gridDim;
+static thread_local sim_launch *running;
+
+static char *sim_reach(uint64_t address, size_t bytes)
+{
+    for (const sim_region_t &region : running->regions) {
+        if (address >= region.address && address - region.address + bytes <= region.bytes) {
+            return region.alias + (address - region.address);
+        }
+    }
+    SIM_LOCKED;
+    const sim_region_t *region = sim_region_find(address);
+    const bool other_context = region != nullptr && region->memory != nullptr &&
+                               region->context != nullptr && region->context != running->context;
+    if (region == nullptr || other_context || address - region->address + bytes > region->bytes ||
+        !((region->access >> running->context->device) & 1)) {
+        throw CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+    running->regions.push_back(*region);
+    return region->alias + (address - region->address);
+}
+
+template <typename T> static inline T *sim_translate(uint64_t address)
+{
+    if (address % alignof(T) != 0) {
+        throw CUDA_ERROR_MISALIGNED_ADDRESS;
+    }
+    return reinterpret_cast<T *>(sim_reach(address, sizeof(T)));
+}
+
+/* A volatile word is one that the host polls. */
+struct sim_flag {
+    uint64_t *word;
+    void operator=(uint64_t value) const { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+};
+
+template <typename T> static inline decltype(auto) sim_at(uint64_t address)
+{
+    if constexpr (std::is_volatile_v<T>) {
+        return sim_flag{sim_translate<uint64_t>(address)};
+    } else {
+        return (*sim_translate<T>(address));
+    }
+}
+
+#define CULVERT_AT(type, address) sim_at<type>(address)
+#define CULVERT_EACH_THREAD(thread) for (uint32_t thread = 0; thread < running->threads; thread++)
+
+static inline uint4 make_uint4(uint32_t x, uint32_t y, uint32_t z, uint32_t w)
+{
+    return {x, y, z, w};
+}
+
+static inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t bits)
+{
+    return uint32_t((uint64_t(high) << 32 | low) >> (bits % 32));
+}
+
+static inline int __clzll(uint64_t value)
+{
+    return value != 0 ? __builtin_clzll(value) : 64;
+}
+
+static inline uint32_t atomicInc(uint32_t *counter, uint32_t limit)
+{
+    const uint32_t before = *counter;
+    *counter = before >= limit ? 0 : before + 1;
+    return before;
+}
+
+static inline void __syncthreads() {}
+static inline void __threadfence() {}
+static inline void __threadfence_system() {}
+
+#endif

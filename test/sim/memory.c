@@ -1,0 +1,220 @@
+/* The allocators other than virtual memory management, and legacy IPC. */
+#include "sim.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static struct CUmemPoolHandle_st default_pools[SIM_MAX_DEVICES];
+
+CUresult cuMemGetInfo(size_t *free_bytes, size_t *total)
+{
+    SIM_CALL_IN(context);
+    *total = sim_settings.memory_bytes;
+    *free_bytes = sim_memory_used() < *total ? *total - sim_memory_used() : 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
+{
+    SIM_CALL_IN(context);
+    sim_region_t region = {.kind = SIM_DEVICE, .context = context, .device = context->device};
+    SIM_TRY(sim_memory_create(bytes, context->device, &region.memory));
+    return sim_region_map(region, address);
+}
+
+static CUresult allocate_visible(CUcontext context, sim_kind_t kind, size_t bytes,
+                                 uintptr_t *address)
+{
+    SIM_REQUIRE(bytes > 0, CUDA_ERROR_INVALID_VALUE);
+    *address = sim_addresses_reserve(bytes);
+    SIM_REQUIRE(*address != 0 && mprotect((void *)*address, bytes, PROT_READ | PROT_WRITE) == 0,
+                CUDA_ERROR_OUT_OF_MEMORY);
+    return sim_region_add((sim_region_t){.address = *address,
+                                         .bytes = bytes,
+                                         .kind = kind,
+                                         .context = context,
+                                         .device = context->device,
+                                         .access = ~0U,
+                                         .synchronous = kind == SIM_MANAGED});
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags)
+{
+    (void)flags;
+    SIM_CALL_IN(context);
+    uintptr_t allocated = 0;
+    SIM_TRY(allocate_visible(context, SIM_MANAGED, bytes, &allocated));
+    *address = allocated;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags)
+{
+    (void)flags;
+    SIM_CALL_IN(context);
+    uintptr_t allocated = 0;
+    SIM_TRY(allocate_visible(context, SIM_PINNED, bytes, &allocated));
+    *address = (void *)allocated;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocHost(void **address, size_t bytes)
+{
+    return cuMemHostAlloc(address, bytes, 0);
+}
+
+/* As on a real GPU, this first waits for all work in the context. `kinds` is a bit mask. */
+static CUresult free_region(CUcontext context, uintptr_t address, unsigned kinds)
+{
+    SIM_TRY(sim_context_drain(context));
+    sim_region_t *region = sim_region_find(address);
+    SIM_REQUIRE(region != NULL && region->address == address && ((kinds >> region->kind) & 1),
+                CUDA_ERROR_INVALID_VALUE);
+    if (region->opens > 1) {
+        region->opens--;
+    } else {
+        sim_region_remove(region);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+    SIM_CALL_IN(context);
+    return free_region(context, address, 1U << SIM_DEVICE | 1U << SIM_MANAGED | 1U << SIM_POOL);
+}
+
+CUresult cuMemFreeHost(void *address)
+{
+    SIM_CALL_IN(context);
+    return free_region(context, (uintptr_t)address, 1U << SIM_PINNED);
+}
+
+CUresult cuMemHostRegister(void *address, size_t bytes, unsigned flags)
+{
+    (void)flags;
+    SIM_CALL_IN(context);
+    const CUresult result = sim_region_add((sim_region_t){.address = (uintptr_t)address,
+                                                          .bytes = bytes,
+                                                          .kind = SIM_REGISTERED,
+                                                          .context = context,
+                                                          .device = context->device,
+                                                          .access = ~0U});
+    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED : result;
+}
+
+CUresult cuMemHostUnregister(void *address)
+{
+    SIM_CALL_IN(context);
+    return free_region(context, (uintptr_t)address, 1U << SIM_REGISTERED);
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *alias, void *address, unsigned flags)
+{
+    SIM_CALL_IN(context);
+    const sim_region_t *region = sim_region_find((uintptr_t)address);
+    SIM_REQUIRE(flags == 0 && region != NULL && region->memory == NULL, CUDA_ERROR_INVALID_VALUE);
+    *alias = (uintptr_t)address;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
+{
+    SIM_CALL;
+    SIM_TRY(sim_check_device(device));
+    *pool = &default_pools[device];
+    (*pool)->device = device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
+{
+    SIM_CALL;
+    SIM_TRY(sim_check_device(properties->location.id));
+    SIM_REQUIRE(sim_settings.fabric || !(properties->handleTypes & CU_MEM_HANDLE_TYPE_FABRIC),
+                CUDA_ERROR_NOT_PERMITTED);
+    SIM_REQUIRE((*pool = malloc(sizeof **pool)) != NULL, CUDA_ERROR_OUT_OF_MEMORY);
+    **pool = (struct CUmemPoolHandle_st){properties->location.id, properties->handleTypes};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool)
+{
+    SIM_CALL;
+    SIM_REQUIRE(pool != &default_pools[pool->device], CUDA_ERROR_INVALID_VALUE);
+    free(pool);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPool pool,
+                                 CUstream stream)
+{
+    (void)stream;
+    SIM_CALL;
+    sim_region_t region = {.kind = SIM_POOL, .pool = pool, .device = pool->device};
+    SIM_TRY(sim_memory_create(bytes, pool->device, &region.memory));
+    region.memory->handle_types = pool->handle_types;
+    return sim_region_map(region, address);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream)
+{
+    CUdevice device = 0;
+    CUmemoryPool pool = NULL;
+    SIM_TRY(cuCtxGetDevice(&device));
+    SIM_TRY(cuDeviceGetDefaultMemPool(&pool, device));
+    return cuMemAllocFromPoolAsync(address, bytes, pool, stream);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    SIM_CALL;
+    SIM_TRY(sim_stream_drain(stream));
+    sim_region_t *region = sim_region_find(address);
+    SIM_REQUIRE(region != NULL && region->address == address && region->kind == SIM_POOL,
+                CUDA_ERROR_INVALID_VALUE);
+    sim_region_remove(region);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    SIM_CALL_IN(context);
+    const sim_region_t *region = sim_region_find(address);
+    SIM_REQUIRE(region != NULL && region->kind == SIM_DEVICE, CUDA_ERROR_INVALID_VALUE);
+    const sim_ticket_t ticket = sim_memory_ticket(region->memory);
+    *handle = (CUipcMemHandle){{0}};
+    memcpy(handle, &ticket, sizeof ticket);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    SIM_CALL_IN(context);
+    sim_ticket_t ticket;
+    memcpy(&ticket, &handle, sizeof ticket);
+    SIM_REQUIRE(ticket.process != getpid(), CUDA_ERROR_INVALID_CONTEXT);
+    sim_region_t *open = sim_region_of_import(ticket.inode, context);
+    if (open != NULL) {
+        open->opens++;
+        *address = open->address;
+        return CUDA_SUCCESS;
+    }
+    sim_region_t region = {
+        .kind = SIM_IMPORTED, .context = context, .device = context->device, .opens = 1};
+    SIM_TRY(sim_memory_redeem(&ticket, &region.memory));
+    if (region.memory->gpu != sim_settings.gpus[context->device] &&
+        !(sim_settings.peer_access && (flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))) {
+        sim_memory_release(region.memory);
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    }
+    return sim_region_map(region, address);
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address)
+{
+    SIM_CALL_IN(context);
+    return free_region(context, address, 1U << SIM_IMPORTED);
+}

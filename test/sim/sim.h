@@ -1,0 +1,170 @@
+/*
+ * A simulated CUDA driver: a libcuda.so.1 for machines with no GPU. It proves logic, not CUDA, and
+ * says nothing of speed. docs/testing.md lists the variables that configure it.
+ *
+ * Device memory is a file in memory. Its device address faults on any access by the processor; the
+ * driver and its kernels reach it through a second, hidden mapping. One lock guards all state.
+ */
+#ifndef CULVERT_SIM_H
+#define CULVERT_SIM_H
+
+#include <cuda.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(hidden)
+
+#define SIM_MAX_DEVICES 16
+#define SIM_GRANULARITY (UINT64_C(2) << 20)
+
+struct CUctx_st {
+    unsigned long long id;
+    CUdevice device;
+    bool alive;
+    unsigned retains;
+    CUresult fault; /* once a kernel has faulted, every call fails */
+    CUstream streams;
+    CUstream legacy_stream;
+};
+
+/* Physical memory. */
+typedef struct {
+    int file;
+    uint64_t inode;
+    char *alias;
+    size_t bytes;
+    int gpu; /* as the machine numbers them, whatever is visible */
+    unsigned handle_types;
+    unsigned references;
+} sim_memory_t;
+
+typedef enum {
+    SIM_DEVICE,
+    SIM_IMPORTED,
+    SIM_POOL,
+    SIM_MANAGED,
+    SIM_VIRTUAL,
+    SIM_PINNED,
+    SIM_REGISTERED
+} sim_kind_t;
+
+/* A range of addresses that the driver knows. */
+typedef struct {
+    uintptr_t address;
+    size_t bytes;
+    char *alias;
+    sim_kind_t kind;
+    sim_memory_t *memory; /* NULL for memory that the processor may touch */
+    CUcontext context;
+    CUmemoryPool pool;
+    CUdevice device;
+    unsigned access; /* a bit for each device whose kernels reach it */
+    unsigned opens;
+    unsigned long long id;
+    bool synchronous;
+} sim_region_t;
+
+struct CUmemPoolHandle_st {
+    CUdevice device;
+    unsigned handle_types;
+};
+
+/* What IPC and fabric handles hold. */
+typedef struct {
+    uint64_t magic;
+    uint64_t inode;
+    int process;
+    int file;
+} sim_ticket_t;
+
+typedef struct {
+    bool initialised;
+    int device_count;
+    int gpus[SIM_MAX_DEVICES]; /* by ordinal */
+    bool fabric;
+    bool peer_access;
+    uint64_t memory_bytes;
+    unsigned delay; /* microseconds before an idle stream starts work */
+} sim_settings_t;
+
+extern sim_settings_t sim_settings;
+extern pthread_mutex_t sim_lock;
+
+/* Counts the call, and returns its injected failure, if any. */
+CUresult sim_intercept(const char *function);
+void sim_faults_from_environment(void);
+
+static inline void sim_unlock(const int *unused)
+{
+    (void)unused;
+    pthread_mutex_unlock(&sim_lock);
+}
+
+#define SIM_TRY(call)                                                                              \
+    do {                                                                                           \
+        const CUresult failure = (call);                                                           \
+        if (failure != CUDA_SUCCESS) {                                                             \
+            return failure;                                                                        \
+        }                                                                                          \
+    } while (0)
+#define SIM_REQUIRE(condition, error) SIM_TRY((condition) ? CUDA_SUCCESS : (error))
+
+/* Takes the lock until the scope ends. */
+#define SIM_LOCKED                                                                                 \
+    __attribute__((cleanup(sim_unlock), unused)) const int locked = pthread_mutex_lock(&sim_lock)
+/* How every entry point begins; the second is for those that need a current context. */
+#define SIM_CALL                                                                                   \
+    SIM_LOCKED;                                                                                    \
+    SIM_TRY(sim_intercept(__func__))
+#define SIM_CALL_IN(context)                                                                       \
+    SIM_CALL;                                                                                      \
+    CUcontext context = NULL;                                                                      \
+    SIM_TRY(sim_current(&(context)))
+
+CUresult sim_current(CUcontext *context);
+CUresult sim_check_device(CUdevice device);
+
+CUresult sim_memory_create(size_t bytes, CUdevice device, sim_memory_t **memory);
+/* Takes over `file`. */
+CUresult sim_memory_adopt(int file, sim_memory_t **memory);
+sim_ticket_t sim_memory_ticket(const sim_memory_t *memory);
+CUresult sim_memory_redeem(const sim_ticket_t *ticket, sim_memory_t **memory);
+void sim_memory_release(sim_memory_t *memory);
+uint64_t sim_memory_used(void);
+
+/* Addresses that fault, aligned to the granularity. 0 if there are none. */
+uintptr_t sim_addresses_reserve(size_t bytes);
+void sim_addresses_free(uintptr_t address, size_t bytes);
+bool sim_reservation_find(uintptr_t address, uintptr_t *start, size_t *bytes);
+
+CUresult sim_region_add(sim_region_t region);
+/* Valid until the next region is added or removed. */
+sim_region_t *sim_region_find(uintptr_t address);
+sim_region_t *sim_region_of_import(uint64_t inode, CUcontext context);
+void sim_region_remove(sim_region_t *region);
+void sim_regions_remove_all(CUcontext context);
+/* Gives `memory` addresses of its own, and takes over the reference. */
+CUresult sim_region_map(sim_region_t region, CUdeviceptr *address);
+
+/* Runs later on the stream's thread, without the lock. `data` is freed after it. */
+typedef CUresult sim_work_t(CUcontext context, void *data);
+CUresult sim_stream_enqueue(CUstream stream, sim_work_t *work, void *data);
+/* These drop the lock while they wait. */
+CUresult sim_stream_drain(CUstream stream);
+CUresult sim_context_drain(CUcontext context);
+void sim_streams_destroy(CUcontext context);
+
+#pragma GCC visibility pop
+
+/* For tests, by dlsym. The first makes a function fail `count` times after `skip` calls. */
+void culvert_sim_fail(const char *function, unsigned skip, unsigned count, CUresult error);
+unsigned long culvert_sim_calls(const char *function);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
