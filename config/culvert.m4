@@ -127,6 +127,8 @@ AC_DEFUN([CULVERT_CHECK_OMPI],
      [AC_MSG_ERROR([Open MPI's PMIx header does not compile. Install the package libpmix-dev.])],
      [#include <ompi_config.h>])
    CPPFLAGS=$culvert_saved
+   dnl Its inline functions use a 16-byte compare-and-swap.
+   AS_CASE([$host_cpu], [x86_64], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -mcx16"])
    AC_SUBST([MPI_CPPFLAGS])
    AC_SUBST([MPI_LIBS])
    AC_SUBST([OMPI_CPPFLAGS])])

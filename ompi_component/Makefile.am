@@ -1,7 +1,5 @@
 componentdir = $(pkglibdir)/openmpi
 component_LTLIBRARIES = mca_pml_culvert.la mca_coll_culvert.la
-dist_pkglibdata_DATA = ompi_component/common/help-culvert.txt
-pkglibdatadir = $(pkglibdir)
 EXTRA_DIST += ompi_component/common/stand_in
 
 COMPONENT_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \

@@ -63,8 +63,8 @@ libculvert_la_SOURCES = \
 	src/memory/pieces.c \
 	src/memory/pieces.h \
 	src/p2p/channel.c \
-	src/p2p/close.c \
-	src/p2p/close.h \
+	src/p2p/connections.c \
+	src/p2p/connections.h \
 	src/p2p/context.c \
 	src/p2p/context.h \
 	src/p2p/incoming.c \
@@ -119,8 +119,7 @@ $(KERNEL_IMAGE): kernels.fatbin
 
 # Programs link these few files and not libculvert, so that they need no UCX and run on any MPI.
 noinst_LTLIBRARIES += libtools.la
-TOOL_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
-libtools_la_CPPFLAGS = $(TOOL_CPPFLAGS)
+libtools_la_CPPFLAGS = $(AM_CPPFLAGS)
 libtools_la_LIBADD = $(MPI_LIBS) -ldl
 libtools_la_SOURCES = \
 	src/base/quantity.c \
@@ -132,7 +131,6 @@ libtools_la_SOURCES = \
 	src/tools/common/cuda_api.h
 
 bin_PROGRAMS += culvert-bench
-culvert_bench_CPPFLAGS = $(TOOL_CPPFLAGS)
 culvert_bench_LDADD = libtools.la
 culvert_bench_SOURCES = \
 	src/tools/bench/bare.c \
@@ -147,7 +145,7 @@ CLEANFILES += bench.fatbin
 
 bench.fatbin: src/tools/bench/kernels.cu src/tools/bench/kernels.h src/engine/kernels/block.cuh
 	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/tools/bench/kernels.cu
-BENCH_IMAGE = src/tools/bench/culvert_bench-image.$(OBJEXT)
+BENCH_IMAGE = src/tools/bench/image.$(OBJEXT)
 $(BENCH_IMAGE): bench.fatbin
 
 bin_SCRIPTS += culvert-run

@@ -40,8 +40,8 @@ static void form_team(coll_module_t *module, ompi_communicator_t *comm)
 static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     coll_module_t *module = culvert_coll_module(base);
-    culvert_coll_take_slots(module, comm->c_coll);
     form_team(module, comm);
+    culvert_coll_take_slots(module, comm->c_coll);
     return OMPI_SUCCESS;
 }
 

@@ -73,6 +73,17 @@ int culvert_coll_staged_allreduce(REDUCTION_PARAMETERS, ompi_communicator_t *com
                : culvert_staging_end(&staging, CALL_PREVIOUS(allreduce, REDUCTION, comm));
 }
 
+/* Open MPI's own takes the displacements for elements on a communicator of one rank, and would
+ * write outside a shadow. */
+static int alltoallw_alone(ALLTOALLW_PARAMETERS, ompi_communicator_t *comm,
+                           mca_coll_base_module_t *base)
+{
+    return staged_alltoall(send == MPI_IN_PLACE ? send : (const char *)send + send_places[0],
+                           send == MPI_IN_PLACE ? 0 : send_counts[0],
+                           send == MPI_IN_PLACE ? types[0] : send_types[0],
+                           (char *)receive + places[0], counts[0], types[0], comm, base);
+}
+
 static void retain(mca_coll_base_module_t *module)
 {
     if (module != NULL) {
@@ -100,6 +111,9 @@ void culvert_coll_take_slots(coll_module_t *module, const mca_coll_base_comm_col
     module->previous = *present;
     CULVERT_STAGED_COLLECTIVES(TAKE_SLOTS)
     TAKE_SLOT(reduce_local)
+    if (module->team.size == 1) {
+        module->super.coll_alltoallw = alltoallw_alone;
+    }
     if (present->coll_allreduce != NULL) {
         module->super.coll_allreduce = culvert_coll_allreduce;
     }

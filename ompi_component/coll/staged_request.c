@@ -85,8 +85,11 @@ static int start(size_t count, ompi_request_t **requests)
     for (size_t i = 0; result == OMPI_SUCCESS && i < count; i++) {
         staged_request_t *request = request_of(requests[i]);
         result = culvert_staging_copy_in(&request->staging);
-        if (result == OMPI_SUCCESS &&
-            (result = request->inner->req_start(1, &request->inner)) == OMPI_SUCCESS) {
+        /* A collective with nothing to send has a request that cannot be started. */
+        if (result == OMPI_SUCCESS && request->inner->req_type != OMPI_REQUEST_NOOP) {
+            result = request->inner->req_start(1, &request->inner);
+        }
+        if (result == OMPI_SUCCESS) {
             activate(request);
         }
     }

@@ -5,15 +5,14 @@
 #include "ompi/runtime/params.h"
 #include "opal/mca/pmix/pmix.h"
 #include "opal/runtime/opal_progress.h"
-#include "opal/util/show_help.h"
-#include "p2p/close.h"
+
+#include "p2p/connections.h"
 #include "wire/ucx.h"
 
-#include <dlfcn.h>
-#include <libgen.h>
-#include <limits.h>
+#include <unistd.h>
 
 #define CARD_KEY "culvert.card"
+#define REFUSAL_DELAY_SECONDS 10
 #define POLLS_PER_TURN 32
 #define BACKLOG_PATIENCE (100 * CULVERT_MILLISECOND)
 
@@ -137,16 +136,15 @@ static culvert_status_t start(bool threaded)
     return status;
 }
 
-/* Open MPI prints a help message once for the whole job. The text lies beside this library. */
+/* Rank 0 speaks for all, and its failure ends the job. The others speak only if it did not fail.
+ * Open MPI's help system would do this, but some builds lose its messages in an abort. */
 static void explain_refusal(void)
 {
-    Dl_info library;
-    char path[PATH_MAX];
-    if (dladdr(&culvert_ompi_context, &library) != 0) {
-        snprintf(path, sizeof path, "%s", library.dli_fname);
-        opal_show_help_add_dir(dirname(path));
+    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    if (rank != NULL && strcmp(rank, "0") != 0) {
+        sleep(REFUSAL_DELAY_SECONDS);
     }
-    opal_show_help("help-culvert.txt", "cannot-start", true, culvert_cause());
+    fprintf(stderr, "culvert: cannot start: %s.\n", culvert_cause());
 }
 
 int culvert_ompi_start(bool threaded)
@@ -222,7 +220,7 @@ static void wait_for_all_to_close(void)
 void culvert_ompi_stop(void)
 {
     if (culvert_ompi_is_running()) {
-        culvert_close_and_wait(&culvert_ompi_context);
+        culvert_connections_drain(&culvert_ompi_context);
         wait_for_all_to_close();
         culvert_context_close(&culvert_ompi_context);
         culvert_ompi_datatypes_close();

@@ -2,7 +2,7 @@
 #include "pml/pml.h"
 
 #include "ompi/mca/pml/base/base.h"
-#include "p2p/close.h"
+#include "p2p/connections.h"
 
 #include <limits.h>
 
@@ -18,6 +18,25 @@ static bool is_other_job(uint64_t name)
     return culvert_name_job(name) != culvert_name_job(culvert_ompi_context.launcher.name);
 }
 
+/* The first list is MPI_Init's, and holds at least the ranks of this node. */
+static void preconnect(ompi_proc_t *const *processes, size_t count)
+{
+    static bool done;
+    const size_t limit = culvert_ompi_context.parameters.preconnect;
+    uint64_t *names = done ? NULL : calloc(count, sizeof *names);
+    size_t local = 0;
+    done = true;
+    for (size_t i = 0; names != NULL && i < count; i++) {
+        if (OPAL_PROC_ON_LOCAL_NODE(processes[i]->super.proc_flags)) {
+            names[local++] = culvert_ompi_name(processes[i]->super.proc_name);
+        }
+    }
+    if (local > 1 && local <= limit) {
+        culvert_connections_open(&culvert_ompi_context, names, local);
+    }
+    free(names);
+}
+
 static int add_processes(ompi_proc_t **processes, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -25,7 +44,11 @@ static int add_processes(ompi_proc_t **processes, size_t count)
             __atomic_store_n(&knows_other_jobs, true, __ATOMIC_RELAXED);
         }
     }
-    return mca_pml_base_pml_check_selected("culvert", processes, count);
+    const int result = mca_pml_base_pml_check_selected("culvert", processes, count);
+    if (result == OMPI_SUCCESS) {
+        preconnect(processes, count);
+    }
+    return result;
 }
 
 static int delete_processes(ompi_proc_t **processes, size_t count)
@@ -47,7 +70,7 @@ static int add_communicator(ompi_communicator_t *comm)
     for (int rank = 0; possible && rank < ompi_group_size(comm->c_remote_group); rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);
         if (is_other_job(name)) {
-            if (culvert_close_hold(&culvert_ompi_context, name) != CULVERT_OK) {
+            if (culvert_connection_hold(&culvert_ompi_context, name) != CULVERT_OK) {
                 return OMPI_ERR_OUT_OF_RESOURCE;
             }
             comm->c_pml_comm = (void *)&knows_other_jobs;
@@ -67,7 +90,7 @@ static int delete_communicator(ompi_communicator_t *comm)
          rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);
         if (is_other_job(name)) {
-            culvert_close_release(&culvert_ompi_context, name);
+            culvert_connection_release(&culvert_ompi_context, name);
         }
     }
     comm->c_pml_comm = NULL;

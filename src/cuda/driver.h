@@ -20,7 +20,10 @@
     X(cuCtxPushCurrent)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetUuid)                                                                             \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuMemGetAccess)                                                                              \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuEventCreate)                                                                               \

@@ -11,7 +11,11 @@ void culvert_gpus_init(culvert_gpus_t *gpus)
 bool culvert_gpu_is_alive(const culvert_gpu_t *gpu)
 {
     unsigned long long id = 0;
-    return culvert_driver.cuCtxGetId(gpu->context, &id) == CUDA_SUCCESS && id == gpu->context_id;
+    const CUresult result = culvert_driver.cuCtxGetId(gpu->context, &id);
+    return result == CUDA_SUCCESS
+               ? id == gpu->context_id
+               : result != CUDA_ERROR_CONTEXT_IS_DESTROYED &&
+                     result != CUDA_ERROR_INVALID_CONTEXT && result != CUDA_ERROR_DEINITIALIZED;
 }
 
 void culvert_gpus_close(culvert_gpus_t *gpus)
@@ -43,7 +47,7 @@ static culvert_status_t identify(culvert_gpu_t *gpu)
     return status;
 }
 
-static culvert_status_t find_context(culvert_gpus_t *gpus, CUcontext context, culvert_gpu_t **found)
+culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, culvert_gpu_t **found)
 {
     unsigned long long id = 0;
     culvert_status_t status = CULVERT_CUDA(cuCtxGetId, context, &id);
@@ -78,7 +82,7 @@ static culvert_status_t find_primary(culvert_gpus_t *gpus, CUdevice device, culv
     if (status != CULVERT_OK) {
         return status;
     }
-    status = find_context(gpus, context, gpu);
+    status = culvert_gpus_find(gpus, context, gpu);
     if (status != CULVERT_OK || (*gpu)->retained) {
         culvert_driver.cuDevicePrimaryCtxRelease(device);
     } else {
@@ -87,9 +91,50 @@ static culvert_status_t find_primary(culvert_gpus_t *gpus, CUdevice device, culv
     return status;
 }
 
-/* Any context on the device reaches memory that has none of its own. A second one would cost
- * memory and context switches, so the application's comes first. */
-static culvert_status_t find_on_device(culvert_gpus_t *gpus, int ordinal, culvert_gpu_t **gpu)
+static bool reaches(CUdevice device, uintptr_t address)
+{
+    const CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+    unsigned long long access = 0;
+    return culvert_driver.cuMemGetAccess(&access, &location, address) == CUDA_SUCCESS &&
+           access != 0;
+}
+
+/* A context that the application already has on the device, or NULL. A second one would cost memory
+ * and context switches. */
+static culvert_gpu_t *in_use_on(culvert_gpus_t *gpus, CUdevice device)
+{
+    CULVERT_LIST_EACH(link, &gpus->all) {
+        culvert_gpu_t *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
+        if (gpu->device == device && culvert_gpu_is_alive(gpu)) {
+            return gpu;
+        }
+    }
+    unsigned flags = 0;
+    int active = 0;
+    culvert_gpu_t *gpu = NULL;
+    return culvert_driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS &&
+                   active && find_primary(gpus, device, &gpu) == CULVERT_OK
+               ? gpu
+               : NULL;
+}
+
+/* Virtual memory may lie on one GPU and be mapped for others only, as an imported buffer often is.
+ */
+static culvert_gpu_t *in_use_reaching(culvert_gpus_t *gpus, CUdevice owner, uintptr_t address)
+{
+    int count = 0;
+    culvert_gpu_t *gpu = NULL;
+    if (culvert_driver.cuDeviceGetCount(&count) == CUDA_SUCCESS) {
+        for (int i = 0; gpu == NULL && i < count; i++) {
+            const CUdevice device = (owner + i) % count;
+            gpu = reaches(device, address) ? in_use_on(gpus, device) : NULL;
+        }
+    }
+    return gpu;
+}
+
+culvert_status_t culvert_gpus_find_device(culvert_gpus_t *gpus, int ordinal, uintptr_t virtual,
+                                          culvert_gpu_t **gpu)
 {
     CUdevice device = 0;
     const culvert_status_t status = CULVERT_CUDA(cuDeviceGet, &device, ordinal);
@@ -98,22 +143,11 @@ static culvert_status_t find_on_device(culvert_gpus_t *gpus, int ordinal, culver
     }
     CUcontext current = NULL;
     if (culvert_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != NULL &&
-        find_context(gpus, current, gpu) == CULVERT_OK && (*gpu)->device == device) {
+        culvert_gpus_find(gpus, current, gpu) == CULVERT_OK && (*gpu)->device == device) {
         return CULVERT_OK;
     }
-    CULVERT_LIST_EACH(link, &gpus->all) {
-        *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
-        if ((*gpu)->device == device && culvert_gpu_is_alive(*gpu)) {
-            return CULVERT_OK;
-        }
-    }
-    return find_primary(gpus, device, gpu);
-}
-
-culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, int ordinal,
-                                   culvert_gpu_t **gpu)
-{
-    return context != NULL ? find_context(gpus, context, gpu) : find_on_device(gpus, ordinal, gpu);
+    *gpu = virtual != 0 ? in_use_reaching(gpus, device, virtual) : in_use_on(gpus, device);
+    return *gpu != NULL ? CULVERT_OK : find_primary(gpus, device, gpu);
 }
 
 culvert_status_t culvert_gpu_enter(const culvert_gpu_t *gpu)

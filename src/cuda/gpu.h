@@ -31,9 +31,11 @@ typedef struct {
 
 void culvert_gpus_init(culvert_gpus_t *gpus);
 void culvert_gpus_close(culvert_gpus_t *gpus);
-/* The GPU for memory with this owner. Pool and VMM memory has only an ordinal. */
-culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, int ordinal,
-                                   culvert_gpu_t **gpu);
+culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, culvert_gpu_t **found);
+/* For pool and virtual memory, which have a device but no context. `virtual` is the address of the
+ * latter, or 0. */
+culvert_status_t culvert_gpus_find_device(culvert_gpus_t *gpus, int ordinal, uintptr_t virtual,
+                                          culvert_gpu_t **gpu);
 
 bool culvert_gpu_is_alive(const culvert_gpu_t *gpu);
 /* Makes the context current until culvert_gpu_leave restores the application's. */

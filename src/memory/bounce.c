@@ -38,12 +38,17 @@ static void free_memory(bounce_t *bounce)
     bounce->mapped = 0;
 }
 
+static void destroy(bounce_t *bounce)
+{
+    culvert_list_remove(&bounce->link);
+    free_memory(bounce);
+    free(bounce);
+}
+
 void culvert_bounces_close(culvert_bounces_t *bounces)
 {
-    for (culvert_link_t *link; (link = culvert_list_pop(&bounces->all)) != NULL;) {
-        bounce_t *bounce = CULVERT_CONTAINER(link, bounce_t, link);
-        free_memory(bounce);
-        free(bounce);
+    CULVERT_LIST_EACH(link, &bounces->all) {
+        destroy(CULVERT_CONTAINER(link, bounce_t, link));
     }
 }
 
@@ -112,8 +117,12 @@ static culvert_status_t find(culvert_bounces_t *bounces, culvert_gpu_t *gpu, bou
 {
     bounce_t *bounce = NULL;
     CULVERT_LIST_EACH(link, &bounces->all) {
-        if (CULVERT_CONTAINER(link, bounce_t, link)->gpu == gpu) {
-            bounce = CULVERT_CONTAINER(link, bounce_t, link);
+        bounce_t *each = CULVERT_CONTAINER(link, bounce_t, link);
+        if (each->gpu == gpu) {
+            bounce = each;
+        } else if (culvert_list_is_empty(&each->regions) && !culvert_gpu_is_alive(each->gpu)) {
+            /* Virtual memory outlives the context that it was made for. */
+            destroy(each);
         }
     }
     if (bounce == NULL) {

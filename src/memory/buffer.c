@@ -89,7 +89,10 @@ static culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t address,
                                  const attributes_t *attributes, culvert_buffer_t *buffer)
 {
     const culvert_status_t status =
-        culvert_gpus_find(gpus, attributes->context, attributes->ordinal, &buffer->gpu);
+        attributes->context != NULL
+            ? culvert_gpus_find(gpus, attributes->context, &buffer->gpu)
+            : culvert_gpus_find_device(gpus, attributes->ordinal,
+                                       attributes->pool == NULL ? address : 0, &buffer->gpu);
     if (status != CULVERT_OK) {
         buffer->gpu = NULL;
         return status;

@@ -17,6 +17,9 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
     switch (header->kind) {
     case CULVERT_KIND_NOTE:
         return culvert_note_arrived(arrival);
+    case CULVERT_KIND_HELLO:
+        culvert_payload_drop(peer->context, &arrival->payload);
+        return CULVERT_OK;
     case CULVERT_KIND_CREDIT:
         return culvert_peer_credited(peer, header->count);
     case CULVERT_KIND_REVOKE:

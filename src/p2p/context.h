@@ -81,7 +81,7 @@ typedef struct {
 culvert_status_t culvert_context_open(culvert_context_t *context,
                                       const culvert_parameters_t *parameters,
                                       const culvert_launcher_t *launcher, culvert_wire_t *wire);
-/* After close.h's exchange, once no peer will send any more. */
+/* After connections.h's exchange, once no peer will send any more. */
 void culvert_context_close(culvert_context_t *context);
 /* This process's card, which the caller frees. */
 culvert_status_t culvert_context_card(const culvert_context_t *context, void **card, size_t *bytes);

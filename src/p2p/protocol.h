@@ -32,6 +32,7 @@ typedef enum {
     CULVERT_KIND_LOST,
     /* About the connection. */
     CULVERT_KIND_NOTE,
+    CULVERT_KIND_HELLO,  /* an offer to decline, which completes the connection */
     CULVERT_KIND_CREDIT, /* count: the cost of all eager messages consumed so far */
     CULVERT_KIND_REVOKE, /* count: the id of an export that was freed */
     CULVERT_KIND_CLOSE,  /* count: all headers sent, this one included */

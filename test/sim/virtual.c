@@ -163,6 +163,17 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location,
+                        CUdeviceptr address)
+{
+    SIM_CALL;
+    const sim_region_t *region = sim_region_find(address);
+    SIM_REQUIRE(region != NULL && region->kind == SIM_VIRTUAL, CUDA_ERROR_INVALID_VALUE);
+    SIM_TRY(sim_check_device(location->id));
+    *flags = (region->access >> location->id) & 1 ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
     SIM_CALL;

@@ -1,11 +1,35 @@
-#include "p2p/close.h"
+#include "p2p/connections.h"
 
 #include "p2p/message.h"
 #include "p2p/transfer.h"
 
 #include <inttypes.h>
 
-culvert_status_t culvert_close_hold(culvert_context_t *context, uint64_t name)
+#define GREETING_PATIENCE (2 * CULVERT_SECOND)
+
+void culvert_connections_open(culvert_context_t *context, const uint64_t *names, size_t count)
+{
+    static const char greeting = 0;
+    const uint64_t deadline = culvert_now() + GREETING_PATIENCE;
+    culvert_context_lock(context);
+    for (size_t i = 0; i < count; i++) {
+        culvert_peer_t *peer =
+            names[i] != context->launcher.name ? culvert_peer_find(context, names[i]) : NULL;
+        if (peer != NULL) {
+            /* A failure marks the peer, and is reported by whatever needs it. */
+            culvert_peer_send(peer, &(culvert_header_t){.kind = CULVERT_KIND_HELLO}, &greeting,
+                              sizeof greeting, true, NULL);
+        }
+    }
+    while (context->wire->pending > 0 && culvert_now() < deadline) {
+        culvert_context_unlock(context);
+        context->launcher.idle();
+        culvert_context_lock(context);
+    }
+    culvert_context_unlock(context);
+}
+
+culvert_status_t culvert_connection_hold(culvert_context_t *context, uint64_t name)
 {
     culvert_context_lock(context);
     culvert_peer_t *peer = culvert_peer_find(context, name);
@@ -17,7 +41,7 @@ culvert_status_t culvert_close_hold(culvert_context_t *context, uint64_t name)
     return peer != NULL ? CULVERT_OK : CULVERT_ERROR_NO_MEMORY;
 }
 
-void culvert_close_release(culvert_context_t *context, uint64_t name)
+void culvert_connection_release(culvert_context_t *context, uint64_t name)
 {
     culvert_context_lock(context);
     culvert_peer_t *peer = culvert_peer_find(context, name);
@@ -28,7 +52,7 @@ void culvert_close_release(culvert_context_t *context, uint64_t name)
     culvert_context_unlock(context);
 }
 
-void culvert_close_start(culvert_context_t *context)
+void culvert_connections_close(culvert_context_t *context)
 {
     culvert_context_lock(context);
     context->closing = true;
@@ -39,7 +63,7 @@ void culvert_close_start(culvert_context_t *context)
     culvert_context_unlock(context);
 }
 
-size_t culvert_close_remaining(culvert_context_t *context)
+size_t culvert_connections_remaining(culvert_context_t *context)
 {
     size_t remaining = 0;
     bool any_failed = false;
@@ -61,12 +85,12 @@ size_t culvert_close_remaining(culvert_context_t *context)
     return remaining;
 }
 
-void culvert_close_and_wait(culvert_context_t *context)
+void culvert_connections_drain(culvert_context_t *context)
 {
     const uint64_t timeout = context->parameters.close_timeout;
     uint64_t last_event = culvert_now();
-    culvert_close_start(context);
-    for (size_t remaining; (remaining = culvert_close_remaining(context)) > 0;) {
+    culvert_connections_close(context);
+    for (size_t remaining; (remaining = culvert_connections_remaining(context)) > 0;) {
         if (culvert_context_progress(context) > 0) {
             last_event = culvert_now();
         } else if (culvert_now() - last_event > timeout * CULVERT_SECOND) {

@@ -1,0 +1,136 @@
+# shellcheck shell=bash disable=SC2154
+# Tests of what users type and read. test/run calls each test_ function under "set -e", in a scratch
+# folder.
+
+example=$prefix/lib/culvert/examples/imported_allreduce
+
+# has FILE REGEX, and lacks FILE REGEX.
+has() {
+    grep -Eq -- "$2" "$1" || { echo "no match for: $2" && cat "$1" && false; }
+}
+
+lacks() {
+    ! grep -Eq -- "$2" "$1" || { echo "a match for: $2" && cat "$1" && false; }
+}
+
+# fails COMMAND...: its output goes to the file "out".
+fails() {
+    ! "$@" >out 2>&1 || { echo "it succeeded: $*" && cat out && false; }
+}
+
+succeeds() {
+    "$@" >out 2>&1 || { cat out && false; }
+}
+
+check_example() {
+    local mebibytes=256
+    [ "$driver" = gpu ] || mebibytes=4
+    succeeds launch --mca pml_culvert_report 1 -np "$1" "$example" $mebibytes
+    has out "^ *$((mebibytes << 20)) bytes on $1 ranks: 0 wrong"
+    lacks out '[1-9][0-9]* wrong|^culvert: node|WARN'
+    has out "ipc-bounce .* $mebibytes MiB$"
+    has out 'not by ipc: memory opened from another process'
+    # The last column is the largest operation, and 4 KiB is the largest size under the eager limit.
+    grep '^ *staged' out >staged
+    has staged ' 4 KiB$'
+    [ "$(wc -l <staged)" -eq 1 ]
+}
+
+test_imported_example_on_2_ranks() { check_example 2; }
+test_imported_example_on_3_ranks() { check_example 3; }
+test_imported_example_on_4_ranks() { check_example 4; }
+test_imported_example_on_8_ranks() { check_example 8; }
+
+test_env_makes_plain_mpirun_work() {
+    local flags=()
+    [ "$driver" = gpu ] || flags=(--sim)
+    eval "$(culvert-run "${flags[@]}" --env)"
+    local once=$OMPI_MCA_mca_base_component_path
+    eval "$(culvert-run "${flags[@]}" --env)"
+    [ "$OMPI_MCA_mca_base_component_path" = "$once" ]
+    succeeds timeout 100 mpirun --mca pml culvert -np 2 "$example" 1 1
+    has out '1048576 bytes on 2 ranks: 0 wrong'
+}
+
+test_other_pmls_are_undisturbed() {
+    eval "$(culvert-run --env)"
+    succeeds timeout 100 mpirun --mca pml ob1 -np 2 culvert-bench --memory host --time 1 allreduce:1k
+    lacks out 'culvert:'
+}
+
+test_ompi_info_lists_every_documented_parameter() {
+    eval "$(culvert-run --env)"
+    ompi_info --param pml culvert --parsable >info
+    ompi_info --param coll culvert --parsable >>info
+    sed -n 's/^mca:[a-z]*:culvert:param:\([a-z_]*\):help:..*/\1/p' info | sort -u >listed
+    # shellcheck disable=SC2016
+    sed -n 's/^| `\([a-z]*_culvert_[a-z_]*\)` | `.*/\1/p' "$tests/../docs/parameters.md" | sort >documented
+    has listed pml_culvert_paths
+    diff listed documented
+}
+
+test_a_bad_parameter_stops_the_job_and_names_the_choices() {
+    fails launch --mca pml_culvert_paths ipc,fast -np 2 "$example" 1
+    has out 'pml_culvert_paths cannot be "ipc,fast". It takes all, local, eager'
+    fails launch --mca pml_culvert_eager_limit 1q -np 2 "$example" 1
+    has out 'pml_culvert_eager_limit cannot be "1q". It takes bytes from 0 to 1m'
+}
+
+test_another_open_mpi_is_refused_once() {
+    local change
+    for change in 'layout:whose ompi_communicator_t has' 'version:but this is Open MPI v5.0.7'; do
+        fails launch -np 3 env "PRETEND=${change%%:*}" "$build/test/mpi/other_open_mpi"
+        [ "$(grep -c "^culvert: cannot start: .*${change#*:}" out)" -eq 1 ] || { cat out && false; }
+    done
+}
+
+test_excluding_staged_warns_when_it_is_needed() {
+    succeeds launch --mca pml_culvert_paths ipc -np 2 "$example" 1 1
+    [ "$(grep -c 'excludes staged' out)" -eq 2 ]
+}
+
+test_a_host_program_runs_silently_with_no_driver() {
+    ! has_real_driver || skip "this machine has a CUDA driver"
+    driver=none
+    launch -np 3 culvert-bench --memory host --time 1 allreduce:8,1m pingpong:8,1m >out 2>errors
+    lacks errors .
+    [ "$(grep -c right out)" -eq 4 ]
+}
+
+test_bench_checks_every_work() {
+    succeeds launch -np 3 culvert-bench --csv --time 1 allreduce:1k step:8 alltoall:64k bcast:64k \
+        pingpong:64k halo:1k latency:8 stream:16k fresh:64k
+    [ "$(grep -c ',right,' out)" -eq 9 ]
+    has out '^allreduce,1024,device,3,[0-9.]+,[0-9.]+,right,'
+    fails culvert-bench --memory flash
+    has out '"flash" is not a kind of memory'
+}
+
+test_culvert_run_explains_itself() {
+    succeeds culvert-run --help
+    has out '--sim'
+    fails culvert-run
+    has out '^Usage'
+    succeeds culvert-run --sim -np 1 true
+    has out 'simulated CUDA driver'
+}
+
+test_a_driver_error_names_the_rank_the_call_and_the_cause() {
+    [ "$driver" = sim ] || skip "it needs the simulated driver"
+    fails launch --mca orte_base_help_aggregate 0 -np 2 "$build/test/mpi/failures" a_broken_driver_is_fatal
+    has out 'rank 1: a blocking send of 8 B to process 0 with tag 42 failed: cuMemcpyAsync: CUDA_ERROR_ILLEGAL_ADDRESS'
+}
+
+leftovers() {
+    ls -A /dev/shm
+    ipcs -m | grep '^0x' || true
+    grep -a culvert /proc/net/unix || true
+}
+
+test_a_killed_rank_ends_the_job_and_leaves_nothing() {
+    leftovers >before
+    CULVERT_TEST_SECONDS=60 fails launch -np 3 "$build/test/mpi/processes" a_rank_is_killed
+    has out 'exited on signal 9'
+    leftovers >after
+    diff before after
+}

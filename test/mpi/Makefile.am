@@ -1,0 +1,33 @@
+EXTRA_DIST += test/mpi/cases
+
+check_LTLIBRARIES += libharness.la
+libharness_la_SOURCES = test/mpi/buffers.c test/mpi/harness.c test/mpi/harness.h
+libharness_la_LIBADD = libtools.la -lm
+
+check_PROGRAMS += test/mpi/allreduce
+test_mpi_allreduce_LDADD = libharness.la
+check_PROGRAMS += test/mpi/cache
+test_mpi_cache_LDADD = libharness.la
+check_PROGRAMS += test/mpi/collectives
+test_mpi_collectives_LDADD = libharness.la
+check_PROGRAMS += test/mpi/conformance
+test_mpi_conformance_LDADD = libharness.la
+check_PROGRAMS += test/mpi/contexts
+test_mpi_contexts_LDADD = libharness.la
+check_PROGRAMS += test/mpi/datatypes
+test_mpi_datatypes_LDADD = libharness.la
+check_PROGRAMS += test/mpi/eager
+test_mpi_eager_LDADD = libharness.la
+check_PROGRAMS += test/mpi/failures
+test_mpi_failures_LDADD = libharness.la
+check_PROGRAMS += test/mpi/paths
+test_mpi_paths_LDADD = libharness.la
+check_PROGRAMS += test/mpi/processes
+test_mpi_processes_LDADD = libharness.la
+check_PROGRAMS += test/mpi/semantics
+test_mpi_semantics_LDADD = libharness.la
+
+check_PROGRAMS += test/mpi/other_open_mpi
+test_mpi_other_open_mpi_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+test_mpi_other_open_mpi_LDFLAGS = -rdynamic
+test_mpi_other_open_mpi_LDADD = $(MPI_LIBS)

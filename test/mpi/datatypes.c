@@ -1,0 +1,273 @@
+/* Derived datatypes on device memory give the bytes that MPI_Pack and MPI_Unpack give on the host.
+ */
+#include "harness.h"
+
+#define MOST_BLOCKS 6
+
+static int below(uint64_t *seed, int limit)
+{
+    return (int)(next_random(seed) % (uint64_t)limit);
+}
+
+static MPI_Aint extent_of(MPI_Datatype type)
+{
+    MPI_Aint low = 0;
+    MPI_Aint extent = 0;
+    MPI_Type_get_extent(type, &low, &extent);
+    return extent;
+}
+
+static MPI_Datatype random_type(uint64_t *seed, MPI_Datatype unit, int depth);
+
+/* Blocks of different types, in shuffled order, that do not overlap. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static MPI_Datatype random_struct(uint64_t *seed, MPI_Datatype unit, int depth)
+{
+    const int count = 2 + below(seed, 3);
+    const int rotation = below(seed, count);
+    int lengths[MOST_BLOCKS];
+    MPI_Aint places[MOST_BLOCKS];
+    MPI_Datatype types[MOST_BLOCKS];
+    MPI_Aint next = -extent_of(unit) * below(seed, 9);
+    for (int i = 0; i < count; i++) {
+        const int slot = (i + rotation) % count;
+        MPI_Aint low = 0;
+        MPI_Aint extent = 0;
+        types[slot] = random_type(seed, unit, depth);
+        MPI_Type_get_extent(types[slot], &low, &extent);
+        lengths[slot] = 1 + below(seed, 2);
+        places[slot] = next - low;
+        next += lengths[slot] * extent + below(seed, 3) * extent_of(unit);
+    }
+    MPI_Datatype type;
+    MPI_Type_create_struct(count, lengths, places, types, &type);
+    for (int i = 0; i < count; i++) {
+        MPI_Type_free(&types[i]);
+    }
+    return type;
+}
+
+static MPI_Datatype derive(uint64_t *seed, MPI_Datatype inner, MPI_Aint gap)
+{
+    const int length = 1 + below(seed, 3);
+    const int count = 2 + below(seed, 4);
+    const int lengths[] = {length, 0, 1, 2};
+    const int places[] = {9, 30, 0, 2 + below(seed, 5)};
+    const int sizes[] = {3, 4, 2 + count};
+    MPI_Aint low = 0;
+    MPI_Aint extent = 0;
+    MPI_Datatype type;
+    MPI_Type_get_extent(inner, &low, &extent);
+    switch (below(seed, 6)) {
+    case 0:
+        MPI_Type_vector(count, length, length + below(seed, 4), inner, &type);
+        break;
+    case 1:
+        MPI_Type_create_hvector(count, length, -length * extent - gap, inner, &type);
+        break;
+    case 2:
+        MPI_Type_indexed(4, lengths, places, inner, &type);
+        break;
+    case 3:
+        /* A subarray's bounds start at 0, whatever those of its element. */
+        if (low == 0) {
+            MPI_Type_create_subarray(
+                3, sizes, (const int[]){2, length, count}, (const int[]){1, 1, 1},
+                below(seed, 2) ? MPI_ORDER_C : MPI_ORDER_FORTRAN, inner, &type);
+            break;
+        }
+        /* fall through */
+    case 4:
+        MPI_Type_create_resized(inner, low - gap, extent + 3 * gap, &type);
+        break;
+    default:
+        MPI_Type_contiguous(count, inner, &type);
+    }
+    return type;
+}
+
+/* Open MPI takes the bounds of a struct from its resized members alone, so these are set anew. */
+static MPI_Datatype with_true_bounds(MPI_Datatype type)
+{
+    MPI_Aint low = 0;
+    MPI_Aint extent = 0;
+    MPI_Datatype bounded;
+    MPI_Type_get_true_extent(type, &low, &extent);
+    MPI_Type_create_resized(type, low, extent, &bounded);
+    MPI_Type_free(&type);
+    return bounded;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static MPI_Datatype random_type(uint64_t *seed, MPI_Datatype unit, int depth)
+{
+    MPI_Datatype type;
+    if (depth == 0) {
+        MPI_Type_contiguous(1 + below(seed, 4), unit, &type);
+        return type;
+    }
+    if (below(seed, 5) == 0) {
+        return with_true_bounds(random_struct(seed, unit, depth - 1));
+    }
+    MPI_Datatype inner = random_type(seed, unit, depth - 1);
+    type = derive(seed, inner, below(seed, 3) * extent_of(unit));
+    MPI_Type_free(&inner);
+    return type;
+}
+
+/* Enough elements of a type for `bytes`, and the memory that they span. */
+typedef struct {
+    MPI_Datatype type;
+    int count;
+    int bytes;
+    MPI_Aint low;
+    size_t span;
+} shape_t;
+
+static shape_t shape_of(MPI_Datatype type, int bytes)
+{
+    shape_t shape = {.type = type};
+    MPI_Aint width = 0;
+    int size = 0;
+    MPI_Type_commit(&shape.type);
+    MPI_Type_size(type, &size);
+    MPI_Type_get_true_extent(type, &shape.low, &width);
+    shape.count = (bytes + size - 1) / size;
+    shape.bytes = shape.count * size;
+    shape.span = (size_t)(width + (shape.count - 1) * extent_of(type));
+    return shape;
+}
+
+/* The message may end inside the receiver's last element, which MPI_Unpack cannot do. So the
+ * receiver's own contents are packed, overlaid with the message, and unpacked again. */
+static unsigned char *expected_image(const shape_t *from, const shape_t *to, uint64_t seed)
+{
+    unsigned char *source = pattern(from->span, seed);
+    unsigned char *image = pattern(to->span, ~seed);
+    char *packed = checked_malloc(to->bytes);
+    MPI_Pack(image - to->low, to->count, to->type, packed, to->bytes, &(int){0}, WORLD);
+    MPI_Pack(source - from->low, from->count, from->type, packed, to->bytes, &(int){0}, WORLD);
+    MPI_Unpack(packed, to->bytes, &(int){0}, image - to->low, to->count, to->type, WORLD);
+    free(packed);
+    free(source);
+    return image;
+}
+
+static void exchange(const shape_t *from, const shape_t *to, const memory_kind_t kinds[2],
+                     int sender, uint64_t seed)
+{
+    const bool to_self = ranks == 1;
+    buffer_t source = local_buffer(kinds[0], from->span);
+    buffer_t target = local_buffer(kinds[1], to->span);
+    buffer_fill(&source, from->span, seed);
+    buffer_fill(&target, to->span, ~seed);
+    MPI_Sendrecv(source.data - from->low, from->count, from->type,
+                 to_self          ? 0
+                 : rank == sender ? 1 - rank
+                                  : MPI_PROC_NULL,
+                 0, target.data - to->low, to->count, to->type,
+                 to_self          ? 0
+                 : rank == sender ? MPI_PROC_NULL
+                                  : sender,
+                 0, WORLD, MPI_STATUS_IGNORE);
+    if (to_self || rank != sender) {
+        unsigned char *image = expected_image(from, to, seed);
+        buffer_expect(&target, image, to->span);
+        free(image);
+    }
+    buffer_free(&target);
+    buffer_free(&source);
+}
+
+static void random_types_match_mpi_pack(void)
+{
+    const MPI_Datatype units[] = {MPI_BYTE, MPI_SHORT, MPI_FLOAT, MPI_DOUBLE, MPI_C_DOUBLE_COMPLEX};
+    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_DEVICE,     MEMORY_HOST,
+                                   MEMORY_POOL,   MEMORY_VMM_CHUNKS, MEMORY_MANAGED};
+    for (uint64_t round = 0; round < 300; round++) {
+        uint64_t seed = round;
+        MPI_Datatype unit = units[below(&seed, CULVERT_COUNT_OF(units))];
+        const memory_kind_t pair[] = {kinds[below(&seed, 6)], kinds[below(&seed, 6)]};
+        shape_t from = shape_of(random_type(&seed, unit, below(&seed, 4)), 1 << below(&seed, 19));
+        shape_t to = shape_of(random_type(&seed, unit, below(&seed, 4)), from.bytes);
+        SITUATION("seed %d: %d bytes from %s to %s", (int)round, from.bytes,
+                  memory_kind_name(pair[0]), memory_kind_name(pair[1]));
+        path_taken("pml");
+        exchange(&from, &to, pair, (int)(round % 2), round);
+        CHECK(pair[0] == MEMORY_HOST || pair[1] == MEMORY_HOST || test_arguments[2] != NULL ||
+              strcmp(path_taken("pml"), "staged") != 0);
+        MPI_Type_free(&to.type);
+        MPI_Type_free(&from.type);
+    }
+}
+
+static void a_strided_halo_is_one_launch(void)
+{
+    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_DEVICE};
+    MPI_Datatype column;
+    MPI_Datatype face;
+    MPI_Type_vector(4096, 1, 258, MPI_DOUBLE, &column);
+    MPI_Type_create_subarray(3, (const int[]){66, 66, 66}, (const int[]){64, 64, 1},
+                             (const int[]){1, 1, 1}, MPI_ORDER_C, MPI_DOUBLE, &face);
+    shape_t from = shape_of(column, 1);
+    shape_t to = shape_of(face, 1);
+    buffer_t own = local_buffer(kinds[rank], rank == 0 ? from.span : to.span);
+    unsigned long launches = 0;
+    for (int round = 0; round < 3; round++) {
+        buffer_fill(&own, own.bytes, rank == 0 ? 1 : ~UINT64_C(1));
+        path_taken("pml");
+        launches = -sim_calls("cuLaunchKernel") - sim_calls("cuMemcpyAsync");
+        if (rank == 0) {
+            MPI_Send(own.data - from.low, 1, from.type, 1, 0, WORLD);
+        } else {
+            MPI_Recv(own.data - to.low, 1, to.type, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        }
+        launches += sim_calls("cuLaunchKernel") + sim_calls("cuMemcpyAsync");
+    }
+    CHECK_PATH("pml", rank == 1 ? "ipc" : "none");
+    MPI_Allreduce(MPI_IN_PLACE, &launches, 1, MPI_UNSIGNED_LONG, MPI_SUM, WORLD);
+    CHECK_EQUAL(launches, 1);
+    if (rank == 1) {
+        unsigned char *image = expected_image(&from, &to, 1);
+        buffer_expect(&own, image, to.span);
+        free(image);
+    }
+    buffer_free(&own);
+    MPI_Type_free(&to.type);
+    MPI_Type_free(&from.type);
+}
+
+/* From MPI_BOTTOM, a type may join variables in several allocations, and on the host too. */
+static void blocks_in_different_memories(void)
+{
+    const memory_kind_t mixes[][3] = {{MEMORY_DEVICE, MEMORY_POOL, MEMORY_DEVICE},
+                                      {MEMORY_HOST, MEMORY_DEVICE, MEMORY_HOST},
+                                      {MEMORY_VMM, MEMORY_HOST, MEMORY_DEVICE}};
+    for (int round = 0; round < 18; round++) {
+        const int bytes = round % 2 ? 100 : 50000;
+        buffer_t parts[3];
+        MPI_Aint addresses[3];
+        MPI_Datatype type;
+        SITUATION("round %d", round);
+        for (int i = 0; i < 3; i++) {
+            parts[i] = local_buffer(mixes[rank == 0 ? round / 2 % 3 : round / 6][i], bytes);
+            buffer_fill(&parts[i], bytes, 3 * rank + i);
+            MPI_Get_address(parts[i].data, &addresses[i]);
+        }
+        MPI_Type_create_hindexed_block(3, bytes, addresses, MPI_BYTE, &type);
+        MPI_Type_commit(&type);
+        if (rank == 0) {
+            MPI_Send(MPI_BOTTOM, 1, type, 1, 0, WORLD);
+        } else {
+            MPI_Recv(MPI_BOTTOM, 1, type, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        }
+        for (int i = 0; i < 3; i++) {
+            buffer_check(&parts[i], bytes, i);
+            buffer_free(&parts[i]);
+        }
+        MPI_Type_free(&type);
+    }
+}
+
+TEST_MAIN(CASE(random_types_match_mpi_pack, 0), CASE(a_strided_halo_is_one_launch, 0),
+          CASE(blocks_in_different_memories, 0))

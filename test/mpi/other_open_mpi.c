@@ -1,0 +1,26 @@
+/* Makes this Open MPI look like another one, as $PRETEND says, and starts MPI. */
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+
+static bool pretends(const char *what)
+{
+    const char *chosen = getenv("PRETEND");
+    return chosen != NULL && strcmp(chosen, what) == 0;
+}
+
+int PMPI_Get_library_version(char *version, int *length)
+{
+    *length = snprintf(version, MPI_MAX_LIBRARY_VERSION_STRING, "Open MPI v%s, package: none",
+                       pretends("version") ? "5.0.7" : "4.1.0");
+    return MPI_SUCCESS;
+}
+
+int main(int count, char **arguments)
+{
+    if (pretends("layout")) {
+        ompi_communicator_t_class.cls_sizeof += 16;
+    }
+    MPI_Init(&count, &arguments);
+    return MPI_Finalize();
+}
