@@ -28,3 +28,20 @@ imported_allreduce_LDADD = $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart
 include src/Makefile.am
 include ompi_component/Makefile.am
 include test/Makefile.am
+
+LINTED = $(shell cd $(srcdir) && find docs ompi_component src test -name '*.c' -o -name '*.h' \
+	-o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+SCRIPTS_LINTED = .ci/run autogen.sh quickstart src/tools/culvert-run.in test/commands.sh test/run \
+	test/environment.sh test/sim/unsupported.sh test/suites/run
+TIDY_TARGETS = $(addprefix tidy/,$(filter %.c,$(LINTED)))
+
+lint: $(TIDY_TARGETS)
+	cd $(srcdir) && clang-format --dry-run -Werror $(LINTED)
+	cd $(srcdir) && shellcheck -x $(SCRIPTS_LINTED)
+	@echo "lint: clean"
+
+tidy/%:
+	@clang-tidy --quiet $(srcdir)/$* -- -I. $(COMPONENT_CPPFLAGS) $(UCX_CPPFLAGS) -std=gnu11 \
+		-DSOURCE_FOLDER='""' -fno-caret-diagnostics
+
+.PHONY: lint

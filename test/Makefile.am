@@ -1,8 +1,13 @@
-EXTRA_DIST += test/commands.sh test/run
+EXTRA_DIST += test/commands.sh test/environment.sh test/run test/suites/run test/tsan.suppressions
 
 include test/sim/Makefile.am
 include test/mpi/Makefile.am
+include test/unit/Makefile.am
 
 # test/run runs them, against an installation.
 test-programs: $(check_PROGRAMS)
-.PHONY: test-programs
+
+suites: install
+	$(srcdir)/test/suites/run suites $(prefix) $(SUITES)
+
+.PHONY: suites test-programs

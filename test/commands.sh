@@ -134,3 +134,17 @@ test_a_killed_rank_ends_the_job_and_leaves_nothing() {
     leftovers >after
     diff before after
 }
+
+check_mutant() {
+    [ -x "$build/test/unit/$1" ] || skip "the unit tests are not built"
+    fails "$build/test/unit/$1"
+    has out "$2"
+}
+
+test_the_model_notices_a_missing_credit_check() {
+    check_mutant without_credit 'holds more than the credit window'
+}
+
+test_the_model_notices_a_missing_reorder_buffer() {
+    check_mutant without_reordering "got another message than the model's"
+}

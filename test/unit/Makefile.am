@@ -1,0 +1,41 @@
+if HAVE_CMOCKA
+check_LTLIBRARIES += libunit.la
+libunit_la_SOURCES = \
+	test/unit/model.c \
+	test/unit/model.h \
+	test/unit/network.c \
+	test/unit/network.h \
+	test/unit/unit.h
+UNIT_LIBS = libunit.la libculvert.la -lcmocka
+
+check_PROGRAMS += test/unit/test_memory
+test_unit_test_memory_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_p2p
+test_unit_test_p2p_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_parameters
+test_unit_test_parameters_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_route
+test_unit_test_route_LDADD = $(UNIT_LIBS)
+test_unit_test_parameters_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_FOLDER='"$(abs_srcdir)"'
+
+# test_p2p again, each time with one safeguard taken out. test/commands.sh sees that it then fails.
+check_PROGRAMS += test/unit/without_credit test/unit/without_reordering
+test_unit_without_credit_SOURCES = test/unit/test_p2p.c
+nodist_test_unit_without_credit_SOURCES = without_credit.c
+test_unit_without_credit_LDADD = $(UNIT_LIBS)
+test_unit_without_reordering_SOURCES = test/unit/test_p2p.c
+nodist_test_unit_without_reordering_SOURCES = without_reordering.c
+test_unit_without_reordering_LDADD = $(UNIT_LIBS)
+CLEANFILES += without_credit.c without_reordering.c
+
+without_credit.c: src/p2p/send.c
+	$(AM_V_GEN)sed 's/culvert_peer_has_credit(peer, request->bytes)/true/' \
+		$(srcdir)/src/p2p/send.c >$@
+without_reordering.c: src/p2p/message.c
+	$(AM_V_GEN)sed 's/if (lead != 0)/if (false)/' $(srcdir)/src/p2p/message.c >$@
+
+# It needs clang, and the library built with -fsanitize=fuzzer-no-link.
+EXTRA_PROGRAMS = test/unit/fuzz_header
+test_unit_fuzz_header_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer
+test_unit_fuzz_header_LDADD = $(UNIT_LIBS)
+endif

@@ -1,0 +1,110 @@
+#include "coll/plan.h"
+#include "unit.h"
+
+#define WITHOUT(path) (CULVERT_ALL_PATHS & ~(UINT64_C(1) << CULVERT_PATH_##path))
+
+static const culvert_end_t host = {false, CULVERT_REASON_HOST_END};
+static const culvert_end_t device = {true, CULVERT_REASON_NONE};
+static const culvert_end_t imported = {true, CULVERT_REASON_IMPORTED};
+
+static culvert_route_facts_t large(culvert_end_t sender, culvert_end_t receiver)
+{
+    return (culvert_route_facts_t){.paths = CULVERT_ALL_PATHS,
+                                   .eager_refusal = CULVERT_REASON_NOT_APPLICABLE,
+                                   .sender = sender,
+                                   .receiver = receiver};
+}
+
+static culvert_route_t route(culvert_route_facts_t facts)
+{
+    return culvert_route(&facts);
+}
+
+TEST(whichever_side_can_export_is_mapped)
+{
+    assert_int_equal(route(large(device, imported)).path, CULVERT_PATH_IPC);
+    assert_false(route(large(device, imported)).push);
+    assert_int_equal(route(large(imported, device)).path, CULVERT_PATH_IPC);
+    assert_true(route(large(imported, device)).push);
+}
+
+TEST(a_pull_is_preferred_unless_the_executor_is_waiting)
+{
+    culvert_route_facts_t facts = large(device, device);
+    assert_false(route(facts).push);
+    facts.sender_copies = true;
+    assert_true(route(facts).push);
+    facts.receiver = imported;
+    assert_false(route(facts).push);
+}
+
+TEST(each_refusal_falls_to_the_next_path_with_its_reason)
+{
+    culvert_route_facts_t facts = large(imported, imported);
+    assert_int_equal(route(facts).path, CULVERT_PATH_IPC_BOUNCE);
+    assert_int_equal(route(facts).refused[CULVERT_PATH_IPC], CULVERT_REASON_IMPORTED);
+    facts.bounce_refusal = CULVERT_REASON_NO_BOUNCE_BUFFER;
+    facts.receiver.refusal = CULVERT_REASON_EXPORT_FAILED;
+    assert_int_equal(route(facts).path, CULVERT_PATH_STAGED);
+    assert_int_equal(route(facts).refused[CULVERT_PATH_IPC], CULVERT_REASON_EXPORT_FAILED);
+    assert_int_equal(route(facts).refused[CULVERT_PATH_IPC_BOUNCE],
+                     CULVERT_REASON_NO_BOUNCE_BUFFER);
+    assert_int_equal(route(large(host, device)).refused[CULVERT_PATH_IPC], CULVERT_REASON_HOST_END);
+}
+
+TEST(the_list_of_paths_governs_device_data_only)
+{
+    culvert_route_facts_t facts = large(device, device);
+    facts.paths = WITHOUT(IPC);
+    assert_int_equal(route(facts).path, CULVERT_PATH_IPC_BOUNCE);
+    assert_int_equal(route(facts).refused[CULVERT_PATH_IPC], CULVERT_REASON_SWITCHED_OFF);
+    facts.paths = 0;
+    assert_int_equal(route(facts).path, CULVERT_PATH_STAGED);
+    facts.sender = facts.receiver = host;
+    assert_int_equal(route(facts).path, CULVERT_PATH_HOST);
+    facts.same_process = true;
+    assert_int_equal(route(facts).path, CULVERT_PATH_LOCAL);
+    assert_int_equal(culvert_route_eager(WITHOUT(EAGER), false, true, true), CULVERT_REASON_NONE);
+    assert_int_equal(culvert_route_eager(WITHOUT(EAGER), true, true, true),
+                     CULVERT_REASON_SWITCHED_OFF);
+    assert_int_equal(culvert_route_eager(CULVERT_ALL_PATHS, true, true, false),
+                     CULVERT_REASON_NO_CREDIT);
+}
+
+TEST(one_rank_of_each_gpu_executes)
+{
+    culvert_statement_t ranks[5] = {
+        {.gpu = {{7}}}, {.gpu = {{7}}}, {.gpu = {{7}}}, {.gpu = {{9}}}, {.gpu = {{9}}}};
+    assert_int_equal(culvert_plan(ranks, 3).executors, 0x1);
+    assert_int_equal(culvert_plan(ranks, 5).executors, 0x9);
+    ranks[2].refusal = CULVERT_REASON_IMPORTED;
+    assert_int_equal(culvert_plan(ranks, 3).executors, 0x4);
+    assert_int_equal(culvert_plan(ranks, 3).route.path, CULVERT_PATH_IPC);
+    /* The other GPU's executor has to reach it too. */
+    assert_int_equal(culvert_plan(ranks, 5).route.path, CULVERT_PATH_IPC_BOUNCE);
+    assert_int_equal(culvert_plan(ranks, 5).bouncers, 0x4);
+    ranks[4].veto = UINT8_MAX;
+    assert_int_equal(culvert_plan(ranks, 5).route.path, CULVERT_PATH_STAGED);
+    assert_true(culvert_plan(ranks, 5).route.refused[CULVERT_PATH_IPC] < CULVERT_REASON_COUNT);
+}
+
+TEST(slices_tile_the_buffer_in_whole_elements)
+{
+    const culvert_plan_t plan = {.executors = UINT64_C(0x8000000000000105)};
+    for (uint64_t bytes = 16; bytes < UINT64_C(1) << 40; bytes = bytes * 3 + 16) {
+        uint64_t next = 0;
+        for (uint64_t left = plan.executors; left != 0; left &= left - 1) {
+            const culvert_slice_t slice = culvert_plan_slice(&plan, __builtin_ctzll(left), bytes);
+            assert_int_equal(slice.offset, next);
+            assert_int_equal(slice.bytes % 16, 0);
+            next += slice.bytes;
+        }
+        assert_int_equal(next, bytes);
+    }
+}
+
+UNIT_MAIN(RUN(whichever_side_can_export_is_mapped),
+          RUN(a_pull_is_preferred_unless_the_executor_is_waiting),
+          RUN(each_refusal_falls_to_the_next_path_with_its_reason),
+          RUN(the_list_of_paths_governs_device_data_only), RUN(one_rank_of_each_gpu_executes),
+          RUN(slices_tile_the_buffer_in_whole_elements))
