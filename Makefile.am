@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I config
 
 AM_CPPFLAGS = -D_GNU_SOURCE -include config/culvert_config.h -I$(srcdir)/src $(CUDA_CPPFLAGS) \
 	$(MPI_CPPFLAGS)
-AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition $(WARNINGS)
+AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -fno-plt $(WARNINGS)
 AM_LDFLAGS = -pthread
 # Calls within a library bind directly, which matters on the path of a small message.
 LIBRARY_LDFLAGS = $(AM_LDFLAGS) -avoid-version -Wl,-Bsymbolic-functions

@@ -33,6 +33,19 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warni
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
+dnl The path of a small message crosses many files, and wide loads of its fresh fields stall.
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise at link time])])
+LTO=
+tuning="-flto=auto -ffat-lto-objects -fno-tree-slp-vectorize"
+AS_IF([test "$enable_lto" != no],
+  [AC_MSG_CHECKING([whether $CC optimises at link time])
+   culvert_saved=$CFLAGS
+   CFLAGS="$CFLAGS -Werror $tuning"
+   AC_LINK_IFELSE([AC_LANG_PROGRAM([], [])], [LTO=$tuning])
+   CFLAGS=$culvert_saved
+   AC_MSG_RESULT([${LTO:-no}])])
+AC_SUBST([LTO])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

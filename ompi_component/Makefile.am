@@ -8,6 +8,7 @@ COMPONENT_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) 
 # Both components use one context, so it lives in a library of their own.
 pkglib_LTLIBRARIES += libmca_common_culvert.la
 libmca_common_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+libmca_common_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS)
 libmca_common_culvert_la_LIBADD = libculvert.la $(MPI_LIBS)
 libmca_common_culvert_la_SOURCES = \
@@ -20,6 +21,7 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/variables.c
 
 mca_pml_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_pml_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 mca_pml_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
 mca_pml_culvert_la_LIBADD = libmca_common_culvert.la
 mca_pml_culvert_la_SOURCES = \
@@ -30,6 +32,7 @@ mca_pml_culvert_la_SOURCES = \
 	ompi_component/pml/send.c
 
 mca_coll_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_coll_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 mca_coll_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
 mca_coll_culvert_la_LIBADD = libmca_common_culvert.la
 mca_coll_culvert_la_SOURCES = \

@@ -1,5 +1,6 @@
 noinst_LTLIBRARIES += libculvert.la
 libculvert_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
+libculvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 libculvert_la_LIBADD = $(UCX_LIBS) -ldl
 libculvert_la_SOURCES = \
 	src/base/completion.h \

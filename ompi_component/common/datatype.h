@@ -18,7 +18,7 @@ static inline culvert_status_t culvert_ompi_view(const void *address, size_t cou
                                                  ompi_datatype_t *type, culvert_view_t *view,
                                                  uint64_t *bytes)
 {
-    *view = culvert_view_of(address);
+    culvert_view_set(view, (uintptr_t)address, NULL, 0);
     *bytes = count * type->super.size;
     if (*bytes == 0 || opal_datatype_is_contiguous_memory_layout(&type->super, count > 1 ? 2 : 1)) {
         view->base += (uintptr_t)type->super.true_lb;

@@ -23,7 +23,7 @@ static void preconnect(ompi_proc_t *const *processes, size_t count)
 {
     static bool done;
     const size_t limit = culvert_ompi_context.parameters.preconnect;
-    uint64_t *names = done ? NULL : calloc(count, sizeof *names);
+    uint64_t *names = done || count == 0 ? NULL : calloc(count, sizeof *names);
     size_t local = 0;
     done = true;
     for (size_t i = 0; names != NULL && i < count; i++) {

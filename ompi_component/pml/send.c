@@ -15,6 +15,18 @@ static inline culvert_status_t describe(culvert_request_t *core, const void *add
     return status;
 }
 
+static inline bool send_at_once(const void *address, size_t count, const ompi_datatype_t *type,
+                                int rank, int tag, mca_pml_base_send_mode_t mode,
+                                ompi_communicator_t *comm)
+{
+    const size_t bytes = count * type->super.size;
+    return bytes <= CULVERT_TINY_BYTES && mode == MCA_PML_BASE_SEND_STANDARD &&
+           (type->super.flags & OPAL_DATATYPE_FLAG_PREDEFINED) &&
+           culvert_send_at_once(&culvert_ompi_context, culvert_ompi_peer(comm, rank),
+                                &(culvert_envelope_t){comm->c_contextid, comm->c_my_rank, tag},
+                                address, bytes);
+}
+
 static int begin_send(pml_request_t *request)
 {
     culvert_pml_request_activate(request);
@@ -71,6 +83,9 @@ static int begin_buffered(pml_request_t *request)
 int culvert_pml_send(const void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
                      mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
+    if (send_at_once(address, count, type, rank, tag, mode, comm)) {
+        return OMPI_SUCCESS;
+    }
     culvert_request_t core;
     const culvert_status_t status = describe(&core, address, count, type, rank, tag, mode, comm);
     if (status != CULVERT_OK) {
@@ -113,6 +128,11 @@ int culvert_pml_isend(const void *address, size_t count, ompi_datatype_t *type, 
                       mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
                       ompi_request_t **request)
 {
+    /* That request is shared, and Open MPI's own callers write their callback into it. */
+    if (!opal_using_threads() && send_at_once(address, count, type, rank, tag, mode, comm)) {
+        *request = &ompi_request_empty;
+        return OMPI_SUCCESS;
+    }
     return create(address, count, type, rank, tag, mode, comm, false, request);
 }
 

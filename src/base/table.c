@@ -25,7 +25,7 @@ static void free_buckets(culvert_table_t *table)
     }
 }
 
-static void grow(culvert_table_t *table)
+static CULVERT_APART void grow(culvert_table_t *table)
 {
     const unsigned bits = table->bits + 2;
     culvert_entry_t **buckets = calloc((size_t)1 << bits, sizeof(culvert_entry_t *));

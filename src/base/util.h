@@ -10,6 +10,11 @@
 #define CULVERT_CONTAINER(pointer, type, member)                                                   \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/* A small message's path is written in layers, and compiled as one function: HOT inlines all that a
+ * function calls, across files when linking optimises, down to the functions that are APART. */
+#define CULVERT_HOT __attribute__((flatten, hot))
+#define CULVERT_APART __attribute__((noinline))
+
 #define CULVERT_MILLISECOND UINT64_C(1000000)
 #define CULVERT_SECOND (1000 * CULVERT_MILLISECOND)
 

@@ -93,12 +93,8 @@ void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes)
     enter_block(cursor);
 }
 
-void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes)
+static CULVERT_APART void copy_blocks(culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
-    if (target.layout == NULL && source.layout == NULL && bytes > 0) {
-        memcpy(culvert_view_pointer(target), culvert_view_pointer(source), bytes);
-        return;
-    }
     culvert_cursor_t to;
     culvert_cursor_t from;
     culvert_cursor_init(&to, target);
@@ -109,5 +105,14 @@ void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t by
         culvert_cursor_advance(&to, length);
         culvert_cursor_advance(&from, length);
         bytes -= length;
+    }
+}
+
+void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes)
+{
+    if (target.layout != NULL || source.layout != NULL) {
+        copy_blocks(target, source, bytes);
+    } else if (bytes > 0) {
+        memcpy(culvert_view_pointer(target), culvert_view_pointer(source), bytes);
     }
 }

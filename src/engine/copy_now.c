@@ -172,8 +172,10 @@ static culvert_status_t copy_through_host(culvert_engine_t *engine, const culver
     return status;
 }
 
-culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert_buffer_t *target,
-                                         const culvert_buffer_t *source, uint64_t bytes)
+CULVERT_APART culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine,
+                                                       const culvert_buffer_t *target,
+                                                       const culvert_buffer_t *source,
+                                                       uint64_t bytes)
 {
     if (bytes == 0 || (target->gpu == NULL && source->gpu == NULL)) {
         culvert_view_copy(target->view, source->view, bytes);

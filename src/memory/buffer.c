@@ -85,8 +85,9 @@ static void settle_earlier_copies(const culvert_gpu_t *gpu, uintptr_t address)
     culvert_gpu_leave();
 }
 
-static culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t address,
-                                 const attributes_t *attributes, culvert_buffer_t *buffer)
+static CULVERT_APART culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t address,
+                                               const attributes_t *attributes,
+                                               culvert_buffer_t *buffer)
 {
     const culvert_status_t status =
         attributes->context != NULL
@@ -115,7 +116,7 @@ static bool is_inside(const culvert_buffer_t *buffer, uintptr_t low, uintptr_t h
 }
 
 /* A datatype made of addresses may have each block in a different kind of memory. */
-static culvert_status_t survey_blocks(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
+static CULVERT_APART culvert_status_t survey_blocks(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
 {
     culvert_buffer_t block = {0};
     bool mixed = false;

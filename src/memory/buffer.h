@@ -38,7 +38,7 @@ culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *bu
 static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, culvert_view_t view,
                                                        uint64_t bytes, culvert_buffer_t *buffer)
 {
-    buffer->view = view;
+    culvert_view_set(&buffer->view, view.base, view.layout, view.position);
     buffer->bytes = bytes;
     buffer->kind = CULVERT_MEMORY_HOST;
     buffer->gpu = NULL;

@@ -250,7 +250,8 @@ void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *m
     }
 }
 
-void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner, uint64_t id)
+CULVERT_APART void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner,
+                                           uint64_t id)
 {
     for (culvert_mapping_t *mapping; (mapping = look_up(mappings, owner, id, NULL)) != NULL;) {
         mapping->revoked = true;

@@ -33,8 +33,8 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
     }
 }
 
-static void on_arrival(void *owner, const void *header, size_t header_bytes,
-                       const culvert_payload_t *payload)
+static CULVERT_HOT void on_arrival(void *owner, const void *header, size_t header_bytes,
+                                   const culvert_payload_t *payload)
 {
     culvert_context_t *context = owner;
     culvert_arrival_t arrival;
@@ -52,6 +52,11 @@ static void on_arrival(void *owner, const void *header, size_t header_bytes,
     arrival.peer->received++;
     context->peers_need_attention |= arrival.peer->closing;
     if (status == CULVERT_OK && !arrival.peer->failed) {
+        if (arrival.header.kind == CULVERT_KIND_EAGER && arrival.header.attachment_bytes > 0) {
+            arrival.payload.data = arrival.header.attachment;
+            arrival.payload.bytes = arrival.header.attachment_bytes;
+            arrival.header.attachment_bytes = 0;
+        }
         status = dispatch(&arrival);
     } else {
         culvert_payload_drop(context, payload);

@@ -211,8 +211,8 @@ static bool sender_is_executor(const culvert_transfer_t *transfer)
                0;
 }
 
-culvert_status_t culvert_incoming_start(const culvert_arrival_t *arrival,
-                                        culvert_request_t *request)
+CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *arrival,
+                                                      culvert_request_t *request)
 {
     culvert_peer_t *peer = arrival->peer;
     const culvert_status_t status = culvert_peer_reach(peer);

@@ -19,8 +19,9 @@ static culvert_status_t copy_staged(culvert_engine_t *engine, const culvert_buff
     return status;
 }
 
-void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
-                           const culvert_message_body_t *body, const culvert_buffer_t *source)
+CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
+                                         const culvert_message_body_t *body,
+                                         const culvert_buffer_t *source)
 {
     culvert_context_t *context = receive->context;
     const culvert_buffer_t *target = &receive->buffer;
@@ -67,7 +68,7 @@ static culvert_status_t keep(culvert_matcher_t *matcher, culvert_request_t *send
     return buffered ? CULVERT_OK : CULVERT_PENDING;
 }
 
-void culvert_local_send(culvert_request_t *send)
+CULVERT_APART void culvert_local_send(culvert_request_t *send)
 {
     const culvert_message_body_t body = {.source = send->envelope.source,
                                          .tag = send->envelope.tag,

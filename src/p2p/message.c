@@ -38,7 +38,7 @@ culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t sour
     return culvert_buffer_trim(&request->buffer, bytes);
 }
 
-static void refuse(const culvert_arrival_t *arrival)
+static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
 {
     culvert_peer_t *peer = arrival->peer;
     culvert_payload_drop(peer->context, &arrival->payload);
@@ -56,11 +56,11 @@ static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *r
     culvert_context_t *context = request->context;
     const uint64_t bytes = request->buffer.bytes;
     culvert_status_t status = CULVERT_OK;
-    if (request->buffer.gpu == NULL) {
-        culvert_view_copy(request->view, culvert_view_of(arrival->payload.data), bytes);
-    } else {
+    if (!culvert_buffer_is_plain_host(&request->buffer)) {
         const culvert_buffer_t source = culvert_host_buffer(arrival->payload.data, bytes);
         status = culvert_engine_copy_now(&context->engine, &request->buffer, &source, bytes);
+    } else if (bytes > 0) {
+        memcpy(culvert_view_pointer(request->view), arrival->payload.data, bytes);
     }
     if (status != CULVERT_OK) {
         culvert_request_fail(request, status);
@@ -140,7 +140,7 @@ void culvert_message_deliver(culvert_message_t *message, culvert_request_t *requ
     free_message(context, message);
 }
 
-void culvert_message_drop(culvert_context_t *context, culvert_message_t *message)
+CULVERT_APART void culvert_message_drop(culvert_context_t *context, culvert_message_t *message)
 {
     if (message->arrival.peer != NULL) {
         refuse(&message->arrival);
@@ -184,7 +184,7 @@ static void leave_reorder_buffer(culvert_message_t *message)
     culvert_list_remove(&message->EARLY_LINK);
 }
 
-static culvert_status_t keep_early(const culvert_arrival_t *arrival, uint32_t lead)
+static CULVERT_APART culvert_status_t keep_early(const culvert_arrival_t *arrival, uint32_t lead)
 {
     culvert_peer_t *peer = arrival->peer;
     const uint64_t sequence = peer->expected_sequence + lead;

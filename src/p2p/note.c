@@ -97,7 +97,7 @@ void culvert_responder_stop(culvert_responder_t *responder)
     culvert_list_remove(&responder->link);
 }
 
-culvert_status_t culvert_note_arrived(const culvert_arrival_t *arrival)
+CULVERT_APART culvert_status_t culvert_note_arrived(const culvert_arrival_t *arrival)
 {
     culvert_context_t *context = arrival->peer->context;
     const culvert_header_t *header = &arrival->header;

@@ -90,8 +90,9 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
     return status == CULVERT_PENDING ? CULVERT_OK : status;
 }
 
-culvert_status_t culvert_outgoing_start(culvert_peer_t *peer, culvert_request_t *request,
-                                        culvert_reason_t eager_refusal)
+CULVERT_APART culvert_status_t culvert_outgoing_start(culvert_peer_t *peer,
+                                                      culvert_request_t *request,
+                                                      culvert_reason_t eager_refusal)
 {
     culvert_transfer_t *transfer = culvert_transfer_create(peer, request);
     if (transfer == NULL) {

@@ -60,6 +60,10 @@ typedef struct culvert_request {
 } culvert_request_t;
 
 void culvert_send(culvert_context_t *context, culvert_request_t *request);
+/* A standard send that needs no request: false, with nothing done, unless the data is tiny, is on
+ * the host, and can leave now. */
+bool culvert_send_at_once(culvert_context_t *context, uint64_t peer,
+                          const culvert_envelope_t *envelope, const void *data, size_t bytes);
 void culvert_receive(culvert_context_t *context, culvert_request_t *request);
 /* It takes effect on a receive that is not yet matched. */
 void culvert_cancel(culvert_context_t *context, culvert_request_t *request);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-culvert_peer_t *culvert_peer_look_up(culvert_context_t *context, uint64_t name)
+CULVERT_APART culvert_peer_t *culvert_peer_look_up(culvert_context_t *context, uint64_t name)
 {
     const bool own_job = culvert_name_job(name) == culvert_name_job(context->launcher.name);
     if (own_job && culvert_name_rank(name) >= context->launcher.job_size) {
@@ -36,7 +36,7 @@ culvert_peer_t *culvert_peer_look_up(culvert_context_t *context, uint64_t name)
     return peer;
 }
 
-static culvert_status_t connect_to(culvert_peer_t *peer)
+static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
 {
     culvert_context_t *context = peer->context;
     void *published = NULL;
@@ -97,13 +97,13 @@ culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t 
     return status;
 }
 
-void culvert_peer_tell(culvert_peer_t *peer, const culvert_header_t *header)
+CULVERT_APART void culvert_peer_tell(culvert_peer_t *peer, const culvert_header_t *header)
 {
     /* If it fails, the peer is marked, and that ends whatever waits for an answer. */
     culvert_peer_send(peer, header, NULL, 0, false, NULL);
 }
 
-void culvert_peer_fail(culvert_peer_t *peer)
+CULVERT_APART void culvert_peer_fail(culvert_peer_t *peer)
 {
     if (!peer->failed) {
         peer->failed = true;
@@ -113,7 +113,7 @@ void culvert_peer_fail(culvert_peer_t *peer)
     }
 }
 
-culvert_status_t culvert_peer_failure(const culvert_peer_t *peer)
+CULVERT_APART culvert_status_t culvert_peer_failure(const culvert_peer_t *peer)
 {
     return CULVERT_FAIL(CULVERT_ERROR_WIRE, "process %u cannot be reached: %s",
                         culvert_name_rank(peer->name), peer->cause != NULL ? peer->cause : "");

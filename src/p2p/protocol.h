@@ -14,11 +14,12 @@
 #define CULVERT_PROTOCOL_VERSION 1
 #define CULVERT_MAX_CONTEXT ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
+#define CULVERT_TINY_BYTES 64
 #define CULVERT_ANY (-1) /* source or tag */
 
 typedef enum {
     /* These two are matched, in the order of their sequence numbers. */
-    CULVERT_KIND_EAGER,
+    CULVERT_KIND_EAGER, /* its data is the payload, or if it is tiny, may be the attachment */
     CULVERT_KIND_READY, /* announces a message; attachment: the sender's culvert_remote_t */
     /* From a transfer's receiver. */
     CULVERT_KIND_PUSH,    /* copy into the attached culvert_remote_t */

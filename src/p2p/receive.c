@@ -33,7 +33,7 @@ static culvert_status_t post(culvert_context_t *context, culvert_request_t *requ
     return status;
 }
 
-void culvert_receive(culvert_context_t *context, culvert_request_t *request)
+CULVERT_HOT void culvert_receive(culvert_context_t *context, culvert_request_t *request)
 {
     culvert_context_lock(context);
     culvert_status_t status = culvert_request_begin(context, request, false);

@@ -2,7 +2,7 @@
 
 #include "base/quantity.h"
 
-void culvert_request_fail(culvert_request_t *request, culvert_status_t status)
+CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_status_t status)
 {
     request->status = status;
     if (request->context->closing) {
@@ -31,8 +31,9 @@ static void on_told(culvert_completion_t *completion, culvert_status_t status)
     culvert_request_complete(CULVERT_CONTAINER(completion, culvert_request_t, sent), CULVERT_OK);
 }
 
-void culvert_request_complete_telling(culvert_request_t *request, culvert_peer_t *peer,
-                                      const culvert_header_t *header)
+CULVERT_APART void culvert_request_complete_telling(culvert_request_t *request,
+                                                    culvert_peer_t *peer,
+                                                    const culvert_header_t *header)
 {
     const bool wait = request->flags & CULVERT_REQUEST_SELF_CONTAINED;
     request->sent.done = on_told;

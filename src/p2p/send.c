@@ -74,7 +74,7 @@ static culvert_status_t start(culvert_context_t *context, culvert_request_t *req
                : culvert_outgoing_start(peer, request, refusal);
 }
 
-void culvert_send(culvert_context_t *context, culvert_request_t *request)
+CULVERT_HOT void culvert_send(culvert_context_t *context, culvert_request_t *request)
 {
     culvert_context_lock(context);
     culvert_status_t status = culvert_request_begin(context, request, true);
@@ -85,4 +85,49 @@ void culvert_send(culvert_context_t *context, culvert_request_t *request)
         culvert_request_complete(request, status);
     }
     culvert_context_unlock(context);
+}
+
+static bool send_tiny(culvert_peer_t *peer, const culvert_envelope_t *envelope, const void *data,
+                      size_t bytes)
+{
+    culvert_context_t *context = peer->context;
+    culvert_buffer_t buffer;
+    if (peer->endpoint == NULL || peer->failed || peer->closing ||
+        bytes > context->parameters.eager_limit || !culvert_peer_has_credit(peer, bytes) ||
+        culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) !=
+            CULVERT_OK ||
+        buffer.gpu != NULL) {
+        return false;
+    }
+    const culvert_header_t header = {
+        .kind = CULVERT_KIND_EAGER,
+        .context = envelope->context,
+        .message = {envelope->source, envelope->tag, (uint32_t)peer->next_sequence},
+        .attachment = data,
+        .attachment_bytes = bytes};
+    char encoded[CULVERT_WIRE_MAX_HEADER];
+    const size_t length =
+        culvert_header_encode(&header, context->launcher.name, peer->name, encoded);
+    if (context->wire->ops->send_at_once(context->wire, peer->endpoint, encoded, length) !=
+        CULVERT_OK) {
+        return false;
+    }
+    peer->next_sequence++;
+    peer->sent++;
+    peer->spent += culvert_eager_cost(bytes);
+    return true;
+}
+
+CULVERT_HOT bool culvert_send_at_once(culvert_context_t *context, uint64_t name,
+                                      const culvert_envelope_t *envelope, const void *data,
+                                      size_t bytes)
+{
+    if (bytes > CULVERT_TINY_BYTES || name == context->launcher.name) {
+        return false;
+    }
+    culvert_context_lock(context);
+    culvert_peer_t *peer = culvert_peer_find(context, name);
+    const bool sent = peer != NULL && send_tiny(peer, envelope, data, bytes);
+    culvert_context_unlock(context);
+    return sent;
 }

@@ -84,7 +84,7 @@ culvert_header_t culvert_transfer_header(const culvert_transfer_t *transfer, cul
                                            .bytes = range.bytes}};
 }
 
-culvert_status_t culvert_transfer_arrived(const culvert_arrival_t *arrival)
+CULVERT_APART culvert_status_t culvert_transfer_arrived(const culvert_arrival_t *arrival)
 {
     culvert_context_t *context = arrival->peer->context;
     const culvert_header_t *header = &arrival->header;
@@ -161,8 +161,8 @@ culvert_reason_t culvert_share(culvert_peer_t *peer, const culvert_buffer_t *buf
                : CULVERT_REASON_OTHER_NODE;
 }
 
-culvert_status_t culvert_pack_copy(culvert_context_t *context, const culvert_buffer_t *buffer,
-                                   void **copy)
+CULVERT_APART culvert_status_t culvert_pack_copy(culvert_context_t *context,
+                                                 const culvert_buffer_t *buffer, void **copy)
 {
     void *memory = malloc(culvert_max(buffer->bytes, 1));
     if (memory == NULL) {

@@ -6,7 +6,11 @@
 #include <string.h>
 #include <ucp/api/ucp.h>
 
-#define MESSAGE_ID 0
+/* A header alone goes as UCX's payload, which is its quickest form. */
+enum {
+    WITH_PAYLOAD,
+    HEADER_ALONE
+};
 
 /* A send or a take that is in UCX's hands. Up to 1.13, UCX borrows the header too. */
 typedef struct {
@@ -65,6 +69,18 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     handlers->arrived(handlers->owner, header, header_bytes, &payload);
     wire->arriving_offer = NULL;
     return wire->declined ? UCS_OK : UCS_INPROGRESS;
+}
+
+static ucs_status_t on_header_alone(void *argument, const void *header, size_t header_bytes,
+                                    void *data, size_t bytes, const ucp_am_recv_param_t *details)
+{
+    static const culvert_payload_t none;
+    (void)header, (void)header_bytes;
+    const culvert_wire_handlers_t *handlers = &((ucx_wire_t *)argument)->base.handlers;
+    if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
+        handlers->arrived(handlers->owner, data, bytes, &none);
+    }
+    return UCS_OK;
 }
 
 static void on_failure(void *argument, ucp_ep_h handle, ucs_status_t result)
@@ -177,10 +193,21 @@ static culvert_status_t ucx_send(culvert_wire_t *base, culvert_endpoint_t *endpo
     parameters.user_data = operation;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
     return started(wire,
-                   ucp_am_send_nbx(endpoint->handle, MESSAGE_ID, operation->header,
+                   ucp_am_send_nbx(endpoint->handle, WITH_PAYLOAD, operation->header,
                                    packet->header_bytes, packet->payload, packet->payload_bytes,
                                    &parameters),
                    completion, "ucp_am_send_nbx");
+}
+
+static culvert_status_t ucx_send_at_once(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                                         const void *header, size_t bytes)
+{
+    static const ucp_request_param_t at_once = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
+    (void)wire;
+    /* Any real failure comes again in the ordinary send that follows. */
+    return ucp_am_send_nbx(endpoint->handle, HEADER_ALONE, NULL, 0, header, bytes, &at_once) == NULL
+               ? CULVERT_OK
+               : CULVERT_BUSY;
 }
 
 static void ucx_decline(culvert_wire_t *base, culvert_offer_t *offer)
@@ -273,6 +300,19 @@ static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size)
     return status;
 }
 
+static culvert_status_t set_handler(ucx_wire_t *wire, unsigned id, ucp_am_recv_callback_t callback)
+{
+    const ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = id,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = callback,
+        .arg = wire};
+    return check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
+                 "ucp_worker_set_am_recv_handler");
+}
+
 static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
 {
     const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -283,16 +323,9 @@ static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
     if (status != CULVERT_OK) {
         return status;
     }
-    const ucp_am_handler_param_t handler = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = MESSAGE_ID,
-        .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = on_message,
-        .arg = wire};
-    status = check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
-                   "ucp_worker_set_am_recv_handler");
-    if (status != CULVERT_OK) {
+    status = set_handler(wire, WITH_PAYLOAD, on_message);
+    if (status != CULVERT_OK ||
+        (status = set_handler(wire, HEADER_ALONE, on_header_alone)) != CULVERT_OK) {
         return status;
     }
     ucp_address_t *address = NULL;
@@ -307,6 +340,7 @@ culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, culvert_wire
     static const culvert_wire_ops_t ops = {.connect = ucx_connect,
                                            .disconnect = ucx_disconnect,
                                            .send = ucx_send,
+                                           .send_at_once = ucx_send_at_once,
                                            .take = ucx_take,
                                            .decline = ucx_decline,
                                            .progress = ucx_progress,

@@ -48,6 +48,9 @@ typedef struct {
     void (*disconnect)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
     culvert_status_t (*send)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
                              const culvert_packet_t *packet, culvert_completion_t *completion);
+    /* Sends a short header alone, or returns CULVERT_BUSY if that would have to wait. */
+    culvert_status_t (*send_at_once)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                                     const void *header, size_t bytes);
     culvert_status_t (*take)(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
                              size_t bytes, culvert_completion_t *completion);
     void (*decline)(culvert_wire_t *wire, culvert_offer_t *offer);

@@ -86,6 +86,16 @@ static inline uint4 make_uint4(uint32_t x, uint32_t y, uint32_t z, uint32_t w)
     return {x, y, z, w};
 }
 
+static inline uint4 __ldcs(const uint4 *address)
+{
+    return *address;
+}
+
+static inline void __stcs(uint4 *address, uint4 value)
+{
+    *address = value;
+}
+
 static inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t bits)
 {
     return uint32_t((uint64_t(high) << 32 | low) >> (bits % 32));

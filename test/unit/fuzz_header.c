@@ -16,7 +16,8 @@ static void check_round_trip(const void *encoded, size_t bytes, const culvert_pa
     uint64_t sender = 0;
     char again[CULVERT_WIRE_MAX_HEADER];
     /* Within one job, a header has one encoding. */
-    if (culvert_header_decode(encoded, bytes, payload, 0, &sender, &header) == CULVERT_OK &&
+    if (bytes > 0 &&
+        culvert_header_decode(encoded, bytes, payload, 0, &sender, &header) == CULVERT_OK &&
         (*(const uint8_t *)encoded & 0x80) == 0 &&
         (culvert_header_encode(&header, sender, 0, again) != bytes ||
          memcmp(again, encoded, bytes) != 0)) {

@@ -197,7 +197,13 @@ int model_send(int from, int to, uint32_t context, int tag, size_t bytes, unsign
         make_visible(send);
     }
     network.label = number;
-    culvert_send(&network.nodes[from].context, &send->request);
+    culvert_context_t *sender = &network.nodes[from].context;
+    if (flags == 0 && !strided && number % 2 == 0 &&
+        culvert_send_at_once(sender, (uint64_t)to, &send->request.envelope, send->memory, bytes)) {
+        on_sent(&send->request);
+    } else {
+        culvert_send(sender, &send->request);
+    }
     return number;
 }
 

@@ -116,8 +116,8 @@ static void wire_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
                  rank_behind(endpoint));
 }
 
-static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
-                                  const culvert_packet_t *packet, culvert_completion_t *completion)
+static event_t *new_packet(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                           const culvert_packet_t *packet, culvert_completion_t *completion)
 {
     const bool labelled = (*(const char *)packet->header & 0x7f) <= CULVERT_KIND_READY;
     event_t *event = new_event((event_t){.from = rank_of(wire),
@@ -130,6 +130,13 @@ static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endp
                                          .sent = completion});
     memcpy(event->header, packet->header, packet->header_bytes);
     network.in_flight++;
+    return event;
+}
+
+static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                                  const culvert_packet_t *packet, culvert_completion_t *completion)
+{
+    event_t *event = new_packet(wire, endpoint, packet, completion);
     const bool waits = !packet->as_offer && below(&network.seed, 3) == 0;
     if (waits) {
         schedule(event->from, event, DEPART);
@@ -138,6 +145,16 @@ static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endp
     }
     wire->pending += waits || packet->as_offer;
     return waits || packet->as_offer ? CULVERT_PENDING : CULVERT_OK;
+}
+
+static culvert_status_t wire_send_at_once(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                                          const void *header, size_t bytes)
+{
+    if (below(&network.seed, 4) == 0) {
+        return CULVERT_BUSY;
+    }
+    depart(new_packet(wire, endpoint, &(culvert_packet_t){header, bytes, NULL, 0, false}, NULL));
+    return CULVERT_OK;
 }
 
 static void wire_decline(culvert_wire_t *wire, culvert_offer_t *offer)
@@ -180,7 +197,8 @@ static void arrive(culvert_wire_t *wire, event_t *event)
     culvert_list_remove(&event->link);
     culvert_list_append(&offers, &event->link);
     if (packet.label >= 0) {
-        network.on_delivery(packet.label, !packet.as_offer && packet.bytes > 0);
+        network.on_delivery(packet.label, (packet.header[0] & 0x7f) == CULVERT_KIND_EAGER ||
+                                              (!packet.as_offer && packet.bytes > 0));
     }
     wire->handlers.arrived(wire->handlers.owner, packet.header, packet.header_bytes, &payload);
     if (!packet.as_offer) {
@@ -230,6 +248,7 @@ static unsigned wire_progress(culvert_wire_t *wire)
     culvert_link_t *events = &network.nodes[rank_of(wire)].events;
     unsigned handled = 0;
     for (unsigned tries = below(&network.seed, 4); tries > 0; tries--) {
+        /* NOLINTBEGIN(clang-analyzer-unix.Malloc): a freed event has left the list */
         culvert_link_t *link = events->next;
         for (unsigned skip = below(&network.seed, LOOK_AHEAD); skip > 0 && link->next != events;
              skip--) {
@@ -240,6 +259,7 @@ static unsigned wire_progress(culvert_wire_t *wire)
             handle(wire, event_of(link));
             handled++;
         }
+        /* NOLINTEND(clang-analyzer-unix.Malloc) */
     }
     return handled;
 }
@@ -259,8 +279,9 @@ static void idle(void) {}
 
 void network_open(uint64_t seed, const culvert_parameters_t *parameters)
 {
-    static const culvert_wire_ops_t ops = {wire_connect, wire_disconnect, wire_send,   wire_take,
-                                           wire_decline, wire_progress,   wire_destroy};
+    static const culvert_wire_ops_t ops = {wire_connect,      wire_disconnect, wire_send,
+                                           wire_send_at_once, wire_take,       wire_decline,
+                                           wire_progress,     wire_destroy};
     network.seed = seed;
     network.in_flight = 0;
     network.label = -1;

@@ -36,17 +36,30 @@ CULVERT_INLINE uint4 vector_window(uint4 low, uint4 high, uint32_t shift)
                       __funnelshift_r(low.z, low.w, bits), __funnelshift_r(low.w, high.x, bits));
 }
 
+/* Bulk data is marked as used once, which leaves the page tables in the L2 cache. The driver maps
+ * another process's allocation with small pages unless its size is a multiple of 64 KiB, and
+ * without this a large reduction over such mappings takes a quarter longer. */
+CULVERT_INLINE uint4 stream_in(uint64_t address)
+{
+    return __ldcs(&CULVERT_AT(const uint4, address));
+}
+
+CULVERT_INLINE void stream_out(uint64_t address, uint4 value)
+{
+    __stcs(&CULVERT_AT(uint4, address), value);
+}
+
 /* Loads 16 bytes. Unless ALIGNED, it reads the two aligned vectors that cover them; the second is
  * the next thread's first, so it costs no memory traffic. */
 template <bool ALIGNED> CULVERT_INLINE uint4 vector_load(uint64_t address)
 {
     if (ALIGNED) {
-        return CULVERT_AT(const uint4, address);
+        return stream_in(address);
     }
     const uint32_t shift = address % CULVERT_VECTOR_BYTES;
     const uint64_t low = address - shift;
     const uint64_t high = shift == 0 ? low : low + CULVERT_VECTOR_BYTES;
-    return vector_window(CULVERT_AT(const uint4, low), CULVERT_AT(const uint4, high), shift);
+    return vector_window(stream_in(low), stream_in(high), shift);
 }
 
 /* A range, cut into a head, a body of whole vectors, and a tail. */

@@ -22,7 +22,7 @@ CULVERT_INLINE void copy_body(const culvert_copy_arguments_t &job, const vector_
         for (uint64_t i = 0; i < CULVERT_COPY_VECTORS_PER_THREAD; i++) {
             const uint64_t index = first + i * CULVERT_BLOCK_THREADS;
             if (index < split.vectors) {
-                CULVERT_AT(uint4, job.target + split.vector_offset(index)) = values[i];
+                stream_out(job.target + split.vector_offset(index), values[i]);
             }
         }
     }

@@ -52,7 +52,7 @@ CULVERT_INLINE void reduce_congruent_tile(const culvert_reduce_arguments_t &job,
             const uint64_t offset = start + thread * CULVERT_VECTOR_BYTES;
             const uint4 result = reduce_vector<T, true>(job, offset);
             for (uint32_t i = 0; i < job.operands; i++) {
-                CULVERT_AT(uint4, job.operand[i].output + offset) = result;
+                stream_out(job.operand[i].output + offset, result);
             }
         }
     }
@@ -65,8 +65,8 @@ CULVERT_INLINE void store_tile(uint64_t target, const uint4 *tile, uint32_t vect
     const uint32_t lead = (-target) % CULVERT_VECTOR_BYTES;
     const uint32_t whole = lead == 0 ? vectors : vectors - 1;
     if (thread < whole) {
-        CULVERT_AT(uint4, target + lead + thread * CULVERT_VECTOR_BYTES) =
-            vector_window(tile[thread], tile[lead == 0 ? thread : thread + 1], lead);
+        stream_out(target + lead + thread * CULVERT_VECTOR_BYTES,
+                   vector_window(tile[thread], tile[lead == 0 ? thread : thread + 1], lead));
     }
     if (lead != 0 && thread < CULVERT_VECTOR_BYTES) {
         const uint32_t byte = thread < lead ? thread : thread + whole * CULVERT_VECTOR_BYTES;
