@@ -57,6 +57,8 @@ libculvert_la_SOURCES = \
 	src/memory/exports.c \
 	src/memory/exports.h \
 	src/memory/handle.h \
+	src/memory/host.c \
+	src/memory/host.h \
 	src/memory/import.c \
 	src/memory/import.h \
 	src/memory/mappings.c \
@@ -94,6 +96,10 @@ libculvert_la_SOURCES = \
 	src/route/route.h \
 	src/route/tally.c \
 	src/route/tally.h \
+	src/wire/ring.c \
+	src/wire/ring.h \
+	src/wire/rings.c \
+	src/wire/rings.h \
 	src/wire/ucx.c \
 	src/wire/ucx.h \
 	src/wire/wire.h

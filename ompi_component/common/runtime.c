@@ -7,6 +7,7 @@
 #include "opal/runtime/opal_progress.h"
 
 #include "p2p/connections.h"
+#include "wire/rings.h"
 #include "wire/ucx.h"
 
 #include <unistd.h>
@@ -25,7 +26,7 @@ bool culvert_ompi_is_running(void)
     return culvert_ompi_context.wire != NULL;
 }
 
-int culvert_ompi_progress(void)
+CULVERT_HOT int culvert_ompi_progress(void)
 {
     return culvert_ompi_is_running() ? (int)culvert_context_progress(&culvert_ompi_context) : 0;
 }
@@ -127,6 +128,9 @@ static culvert_status_t start(bool threaded)
                                          .idle = culvert_ompi_idle};
     culvert_wire_t *wire = NULL;
     status = culvert_ucx_create(threaded, launcher.job_size, &wire);
+    if (status == CULVERT_OK) {
+        status = culvert_rings_create(parameters.rings, &wire);
+    }
     if (status == CULVERT_OK) {
         status = culvert_context_open(&culvert_ompi_context, &parameters, &launcher, wire);
     }

@@ -50,9 +50,18 @@ static inline uint64_t culvert_ompi_name(opal_process_name_t name)
 
 static inline uint64_t culvert_ompi_peer(ompi_communicator_t *comm, int rank)
 {
-    return rank == MPI_ANY_SOURCE
-               ? CULVERT_ANY_PEER
-               : culvert_ompi_name(ompi_group_get_proc_name(comm->c_remote_group, rank));
+    if (rank == MPI_ANY_SOURCE) {
+        return CULVERT_ANY_PEER;
+    }
+#if OMPI_GROUP_SPARSE
+    return culvert_ompi_name(ompi_group_get_proc_name(comm->c_remote_group, rank));
+#else
+    /* The same, without a call. */
+    ompi_proc_t *process = comm->c_remote_group->grp_proc_pointers[rank];
+    return culvert_ompi_name(ompi_proc_is_sentinel(process)
+                                 ? ompi_proc_sentinel_to_name((uintptr_t)process)
+                                 : process->super.proc_name);
+#endif
 }
 
 #endif

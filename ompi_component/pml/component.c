@@ -18,25 +18,6 @@ static bool is_other_job(uint64_t name)
     return culvert_name_job(name) != culvert_name_job(culvert_ompi_context.launcher.name);
 }
 
-/* The first list is MPI_Init's, and holds at least the ranks of this node. */
-static void preconnect(ompi_proc_t *const *processes, size_t count)
-{
-    static bool done;
-    const size_t limit = culvert_ompi_context.parameters.preconnect;
-    uint64_t *names = done || count == 0 ? NULL : calloc(count, sizeof *names);
-    size_t local = 0;
-    done = true;
-    for (size_t i = 0; names != NULL && i < count; i++) {
-        if (OPAL_PROC_ON_LOCAL_NODE(processes[i]->super.proc_flags)) {
-            names[local++] = culvert_ompi_name(processes[i]->super.proc_name);
-        }
-    }
-    if (local > 1 && local <= limit) {
-        culvert_connections_open(&culvert_ompi_context, names, local);
-    }
-    free(names);
-}
-
 static int add_processes(ompi_proc_t **processes, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
@@ -44,11 +25,7 @@ static int add_processes(ompi_proc_t **processes, size_t count)
             __atomic_store_n(&knows_other_jobs, true, __ATOMIC_RELAXED);
         }
     }
-    const int result = mca_pml_base_pml_check_selected("culvert", processes, count);
-    if (result == OMPI_SUCCESS) {
-        preconnect(processes, count);
-    }
-    return result;
+    return mca_pml_base_pml_check_selected("culvert", processes, count);
 }
 
 static int delete_processes(ompi_proc_t **processes, size_t count)

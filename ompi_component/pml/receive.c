@@ -20,8 +20,8 @@ static int begin_receive(pml_request_t *request)
     return OMPI_SUCCESS;
 }
 
-int culvert_pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
-                     ompi_communicator_t *comm, ompi_status_public_t *status)
+CULVERT_HOT int culvert_pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank,
+                                 int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
 {
     culvert_request_t core;
     int result = describe(&core, address, count, type, rank, tag, comm);
@@ -54,8 +54,8 @@ static inline int create(void *address, size_t count, ompi_datatype_t *type, int
     return result;
 }
 
-int culvert_pml_irecv(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,
-                      ompi_communicator_t *comm, ompi_request_t **request)
+CULVERT_HOT int culvert_pml_irecv(void *address, size_t count, ompi_datatype_t *type, int rank,
+                                  int tag, ompi_communicator_t *comm, ompi_request_t **request)
 {
     const int result = create(address, count, type, rank, tag, comm, false, request);
     return result != OMPI_SUCCESS

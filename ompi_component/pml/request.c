@@ -25,7 +25,7 @@ static void release(pml_request_t *request)
     OBJ_RELEASE(comm);
 }
 
-static int free_request(ompi_request_t **handle)
+static CULVERT_HOT int free_request(ompi_request_t **handle)
 {
     release(request_of(*handle));
     *handle = MPI_REQUEST_NULL;
@@ -82,7 +82,7 @@ pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_dataty
     return request;
 }
 
-static void on_complete(culvert_request_t *core)
+static CULVERT_HOT void on_complete(culvert_request_t *core)
 {
     pml_request_t *request = CULVERT_CONTAINER(core, pml_request_t, core);
     if (request->attached != NULL) {

@@ -20,7 +20,7 @@ static inline bool send_at_once(const void *address, size_t count, const ompi_da
                                 ompi_communicator_t *comm)
 {
     const size_t bytes = count * type->super.size;
-    return bytes <= CULVERT_TINY_BYTES && mode == MCA_PML_BASE_SEND_STANDARD &&
+    return mode == MCA_PML_BASE_SEND_STANDARD &&
            (type->super.flags & OPAL_DATATYPE_FLAG_PREDEFINED) &&
            culvert_send_at_once(&culvert_ompi_context, culvert_ompi_peer(comm, rank),
                                 &(culvert_envelope_t){comm->c_contextid, comm->c_my_rank, tag},

@@ -45,9 +45,9 @@
     X(pml, copy_engine_uploads, SWITCH, "1", "", "",                                               \
       "Shape small uploads so that the GPU's copy engine does them, which avoids a context "       \
       "switch")                                                                                    \
-    X(pml, preconnect, NUMBER, "32", "0", "100000",                                                \
-      "Ranks on a node with at most this many connect in MPI_Init. All others connect on first "   \
-      "use, and a first message then needs both ranks inside MPI")                                 \
+    X(pml, rings, NUMBER, "32", "0", "1024",                                                       \
+      "How many ranks of its node may send to a rank through rings of 128 KiB in shared memory. "  \
+      "The others, and all with 0, use UCX")                                                       \
     X(pml, close_timeout, SECONDS, "10", "0", "86400",                                             \
       "How long MPI_Finalize waits for the last messages of a silent peer")                        \
     X(coll, priority, NUMBER, "95", "1", "100",                                                    \

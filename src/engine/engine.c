@@ -96,7 +96,7 @@ culvert_status_t culvert_station_enter(culvert_engine_t *engine, const culvert_g
     return status;
 }
 
-unsigned culvert_engine_progress(culvert_engine_t *engine)
+CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine)
 {
     unsigned ended = 0;
     CULVERT_LIST_EACH(link, &engine->stations) {

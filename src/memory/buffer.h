@@ -1,7 +1,7 @@
 /*
- * What kind of memory a user's buffer is, from one driver query. The answer is never cached,
- * because the same address may be another kind of memory by the next call. The caller holds the
- * context lock.
+ * What kind of memory a user's buffer is, from at most one driver query. The answer is never
+ * cached, because the same address may be another kind of memory by the next call. The caller holds
+ * the context lock.
  */
 #ifndef CULVERT_MEMORY_BUFFER_H
 #define CULVERT_MEMORY_BUFFER_H
@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/view.h"
 #include "cuda/gpu.h"
+#include "memory/host.h"
 
 typedef enum {
     CULVERT_MEMORY_HOST, /* pinned or not */
@@ -42,7 +43,10 @@ static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, cul
     buffer->bytes = bytes;
     buffer->kind = CULVERT_MEMORY_HOST;
     buffer->gpu = NULL;
-    return culvert_driver.loaded && bytes > 0 ? culvert_buffer_query(gpus, buffer) : CULVERT_OK;
+    const bool on_host =
+        !culvert_driver.loaded || bytes == 0 ||
+        (view.layout == NULL && culvert_is_heap_or_stack(view.base + view.position));
+    return on_host ? CULVERT_OK : culvert_buffer_query(gpus, buffer);
 }
 
 static inline culvert_buffer_t culvert_host_buffer(const void *address, uint64_t bytes)

@@ -238,7 +238,8 @@ culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t ho
     return CULVERT_OK;
 }
 
-void culvert_exports_sweep(culvert_exports_t *exports, culvert_revoke_t *revoke, void *argument)
+CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports, culvert_revoke_t *revoke,
+                                         void *argument)
 {
     const uint64_t now = culvert_now();
     if (now < exports->next_sweep) {

@@ -73,7 +73,7 @@ static void retire(culvert_mappings_t *mappings, culvert_mapping_t *mapping, boo
     culvert_list_append(&mappings->closing, &mapping->link);
 }
 
-void culvert_mappings_progress(culvert_mappings_t *mappings)
+CULVERT_APART void culvert_mappings_progress(culvert_mappings_t *mappings)
 {
     const uint64_t now = culvert_now();
     if (now < mappings->next_close) {

@@ -3,32 +3,41 @@
 
 #include <stdlib.h>
 
-typedef struct {
+typedef struct culvert_channel {
     culvert_entry_t entry;
     culvert_link_t link;
     culvert_matcher_t matcher;
 } channel_t;
 
-culvert_matcher_t *culvert_channel_find(culvert_context_t *context, uint32_t id)
+static CULVERT_APART channel_t *look_up(culvert_context_t *context, uint32_t id)
 {
     culvert_entry_t *entry = culvert_table_first(&context->channels_by_id, id);
     if (entry != NULL) {
-        return &CULVERT_CONTAINER(entry, channel_t, entry)->matcher;
+        return CULVERT_CONTAINER(entry, channel_t, entry);
     }
-    channel_t *channel = calloc(1, sizeof *channel);
+    channel_t *channel = malloc(sizeof *channel);
     if (channel == NULL) {
         culvert_record_cause("out of host memory for a communicator");
         return NULL;
     }
+    culvert_matcher_init(&channel->matcher);
     culvert_table_append(&context->channels_by_id, &channel->entry, id);
     culvert_list_append(&context->channels, &channel->link);
-    return &channel->matcher;
+    return channel;
+}
+
+culvert_matcher_t *culvert_channel_find(culvert_context_t *context, uint32_t id)
+{
+    if (context->last_channel == NULL || context->last_channel->entry.key != id) {
+        context->last_channel = look_up(context, id);
+    }
+    return context->last_channel != NULL ? &context->last_channel->matcher : NULL;
 }
 
 void culvert_channel_withdraw(culvert_request_t *request)
 {
     culvert_matcher_withdraw(request->matcher, &request->posted);
-    culvert_list_remove(&request->link);
+
     request->matcher = NULL;
 }
 
@@ -57,6 +66,7 @@ static void destroy(culvert_context_t *context, channel_t *channel)
 {
     culvert_table_remove(&context->channels_by_id, &channel->entry);
     culvert_list_remove(&channel->link);
+    context->last_channel = NULL;
     culvert_matcher_close(&channel->matcher);
     free(channel);
 }
@@ -69,7 +79,7 @@ void culvert_forget_context(culvert_context_t *context, uint32_t id)
         channel_t *channel = CULVERT_CONTAINER(entry, channel_t, entry);
         empty(context, channel);
         /* Only MPI_Finalize frees a communicator that still has receives. */
-        if (channel->matcher.posted.keys == 0) {
+        if (culvert_list_is_empty(&channel->matcher.receives)) {
             destroy(context, channel);
         }
     }
@@ -79,10 +89,24 @@ void culvert_forget_context(culvert_context_t *context, uint32_t id)
 void culvert_channels_empty(culvert_context_t *context)
 {
     CULVERT_LIST_EACH(link, &context->channels) {
-        empty(context, CULVERT_CONTAINER(link, channel_t, link));
+        channel_t *channel = CULVERT_CONTAINER(link, channel_t, link);
+        empty(context, channel);
+        CULVERT_LIST_EACH(each, &channel->matcher.receives) {
+            culvert_channel_withdraw(CULVERT_CONTAINER(each, culvert_request_t, posted.link));
+        }
     }
-    CULVERT_LIST_EACH(link, &context->posted) {
-        culvert_channel_withdraw(CULVERT_CONTAINER(link, culvert_request_t, link));
+}
+
+void culvert_channels_fail_receives(const culvert_peer_t *peer)
+{
+    CULVERT_LIST_EACH(link, &peer->context->channels) {
+        CULVERT_LIST_EACH(each, &CULVERT_CONTAINER(link, channel_t, link)->matcher.receives) {
+            culvert_request_t *request = CULVERT_CONTAINER(each, culvert_request_t, posted.link);
+            if (request->peer == peer->name) {
+                culvert_channel_withdraw(request);
+                culvert_request_complete(request, culvert_peer_failure(peer));
+            }
+        }
     }
 }
 

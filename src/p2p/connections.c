@@ -5,30 +5,6 @@
 
 #include <inttypes.h>
 
-#define GREETING_PATIENCE (2 * CULVERT_SECOND)
-
-void culvert_connections_open(culvert_context_t *context, const uint64_t *names, size_t count)
-{
-    static const char greeting = 0;
-    const uint64_t deadline = culvert_now() + GREETING_PATIENCE;
-    culvert_context_lock(context);
-    for (size_t i = 0; i < count; i++) {
-        culvert_peer_t *peer =
-            names[i] != context->launcher.name ? culvert_peer_find(context, names[i]) : NULL;
-        if (peer != NULL) {
-            /* A failure marks the peer, and is reported by whatever needs it. */
-            culvert_peer_send(peer, &(culvert_header_t){.kind = CULVERT_KIND_HELLO}, &greeting,
-                              sizeof greeting, true, NULL);
-        }
-    }
-    while (context->wire->pending > 0 && culvert_now() < deadline) {
-        culvert_context_unlock(context);
-        context->launcher.idle();
-        culvert_context_lock(context);
-    }
-    culvert_context_unlock(context);
-}
-
 culvert_status_t culvert_connection_hold(culvert_context_t *context, uint64_t name)
 {
     culvert_context_lock(context);
@@ -80,7 +56,7 @@ size_t culvert_connections_remaining(culvert_context_t *context)
         remaining += !peer->failed && !culvert_list_is_empty(&peer->transfers);
     }
     /* Our own CLOSE may not have left yet. What waits for a failed peer may never leave. */
-    remaining += remaining == 0 && context->wire->pending > 0 && !any_failed;
+    remaining += remaining == 0 && context->wire->ops->pending(context->wire) > 0 && !any_failed;
     culvert_context_unlock(context);
     return remaining;
 }

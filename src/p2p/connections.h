@@ -1,5 +1,5 @@
 /*
- * Opening connections early, and closing them. Each side sends CLOSE with the count of all that it
+ * Closing connections. Each side sends CLOSE with the count of all that it
  * has sent, sends nothing after it, and waits until it has received as much as the other side's
  * CLOSE says.
  */
@@ -7,10 +7,6 @@
 #define CULVERT_P2P_CONNECTIONS_H
 
 #include "p2p/context.h"
-
-/* A wire may need a round trip before it carries a large header, and a rank that sends and then
- * computes would hold that up. This has it done now, while the peers are known to be in MPI. */
-void culvert_connections_open(culvert_context_t *context, const uint64_t *names, size_t count);
 
 /* Count the communicators shared with a process of another job. With the last one gone, the
  * connection closes in the background; a new communicator opens it again. */

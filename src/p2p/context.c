@@ -17,9 +17,6 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
     switch (header->kind) {
     case CULVERT_KIND_NOTE:
         return culvert_note_arrived(arrival);
-    case CULVERT_KIND_HELLO:
-        culvert_payload_drop(peer->context, &arrival->payload);
-        return CULVERT_OK;
     case CULVERT_KIND_CREDIT:
         return culvert_peer_credited(peer, header->count);
     case CULVERT_KIND_REVOKE:
@@ -52,11 +49,6 @@ static CULVERT_HOT void on_arrival(void *owner, const void *header, size_t heade
     arrival.peer->received++;
     context->peers_need_attention |= arrival.peer->closing;
     if (status == CULVERT_OK && !arrival.peer->failed) {
-        if (arrival.header.kind == CULVERT_KIND_EAGER && arrival.header.attachment_bytes > 0) {
-            arrival.payload.data = arrival.header.attachment;
-            arrival.payload.bytes = arrival.header.attachment_bytes;
-            arrival.header.attachment_bytes = 0;
-        }
         status = dispatch(&arrival);
     } else {
         culvert_payload_drop(context, payload);
@@ -84,16 +76,16 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     context->launcher = *launcher;
     context->parameters = *parameters;
     context->wire = wire;
-    wire->handlers = (culvert_wire_handlers_t){on_arrival, on_failure, context};
+    wire->ops->listen(wire, &(culvert_wire_handlers_t){on_arrival, on_failure, context});
     pthread_mutex_init(&context->lock, NULL);
-    culvert_link_t *const lists[] = {&context->finished,  &context->posted,  &context->peers,
-                                     &context->channels,  &context->starved, &context->notes,
-                                     &context->responders};
+    culvert_link_t *const lists[] = {&context->finished, &context->peers, &context->channels,
+                                     &context->starved,  &context->notes, &context->responders};
     for (size_t i = 0; i < CULVERT_COUNT_OF(lists); i++) {
         culvert_list_init(lists[i]);
     }
     culvert_log_init(&context->log, culvert_name_rank(launcher->name),
                      (unsigned)parameters->verbose);
+    culvert_host_ranges_init();
     culvert_gpus_init(&context->gpus);
     culvert_exports_init(&context->exports);
     culvert_mappings_init(&context->mappings, &context->parameters, &context->log);

@@ -47,12 +47,13 @@ typedef struct {
     pthread_mutex_t lock;
     culvert_wire_t *wire;
     culvert_link_t finished; /* requests whose callback is due */
-    culvert_link_t posted;
+
     culvert_peer_t **job_peers;
     culvert_table_t other_peers;
     culvert_link_t peers;
     bool peers_need_attention;
     size_t failed_peers;
+    struct culvert_channel *last_channel;
     culvert_table_t channels_by_id;
     culvert_link_t channels;
     culvert_table_t transfers;

@@ -43,6 +43,12 @@ static culvert_unexpected_t *message_of(culvert_entry_t *entry, unsigned pattern
     return entry == NULL ? NULL : CULVERT_CONTAINER(entry - pattern, culvert_unexpected_t, entries);
 }
 
+void culvert_matcher_init(culvert_matcher_t *matcher)
+{
+    *matcher = (culvert_matcher_t){0};
+    culvert_list_init(&matcher->receives);
+}
+
 void culvert_matcher_close(culvert_matcher_t *matcher)
 {
     culvert_table_clear(&matcher->posted);
@@ -52,21 +58,44 @@ void culvert_matcher_close(culvert_matcher_t *matcher)
 void culvert_matcher_post(culvert_matcher_t *matcher, culvert_posted_t *posted, int32_t source,
                           int32_t tag)
 {
-    const uint64_t key = key_of(source, tag);
-    posted->stamp = ++matcher->last_stamp;
-    matcher->wildcard_receives += pattern_of(key) != EXACT;
-    culvert_table_append(&matcher->posted, &posted->entry, key);
+    posted->entry.key = key_of(source, tag);
+    posted->stamp = 0;
+    culvert_list_append(&matcher->receives, &posted->link);
 }
 
 void culvert_matcher_withdraw(culvert_matcher_t *matcher, culvert_posted_t *posted)
 {
-    matcher->wildcard_receives -= pattern_of(posted->entry.key) != EXACT;
-    culvert_table_remove(&matcher->posted, &posted->entry);
+    culvert_list_remove(&posted->link);
+    if (posted->stamp != 0) {
+        matcher->wildcard_receives -= pattern_of(posted->entry.key) != EXACT;
+        culvert_table_remove(&matcher->posted, &posted->entry);
+    }
 }
 
-culvert_posted_t *culvert_matcher_find_posted(const culvert_matcher_t *matcher, int32_t source,
-                                              int32_t tag)
+static culvert_posted_t *posted_of(culvert_link_t *link)
 {
+    return CULVERT_CONTAINER(link, culvert_posted_t, link);
+}
+
+/* The receives that are not yet filed are the newest. */
+static void file_receives(culvert_matcher_t *matcher)
+{
+    culvert_link_t *link = &matcher->receives;
+    while (link->previous != &matcher->receives && posted_of(link->previous)->stamp == 0) {
+        link = link->previous;
+    }
+    for (; link != &matcher->receives; link = link->next) {
+        culvert_posted_t *posted = posted_of(link);
+        posted->stamp = ++matcher->last_stamp;
+        matcher->wildcard_receives += pattern_of(posted->entry.key) != EXACT;
+        culvert_table_append(&matcher->posted, &posted->entry, posted->entry.key);
+    }
+}
+
+static CULVERT_APART culvert_posted_t *search_posted(culvert_matcher_t *matcher, int32_t source,
+                                                     int32_t tag)
+{
+    file_receives(matcher);
     const unsigned patterns = matcher->wildcard_receives > 0 ? CULVERT_PATTERNS : 1;
     culvert_posted_t *oldest = NULL;
     for (unsigned pattern = 0; pattern < patterns; pattern++) {
@@ -78,6 +107,20 @@ culvert_posted_t *culvert_matcher_find_posted(const culvert_matcher_t *matcher, 
         }
     }
     return oldest;
+}
+
+culvert_posted_t *culvert_matcher_find_posted(culvert_matcher_t *matcher, int32_t source,
+                                              int32_t tag)
+{
+    if (culvert_list_is_empty(&matcher->receives)) {
+        return NULL;
+    }
+    culvert_posted_t *oldest = posted_of(matcher->receives.next);
+    const uint64_t wanted = oldest->entry.key;
+    const uint64_t key = key_of(source, tag);
+    return wanted == key || wanted == generalise(key, pattern_of(wanted))
+               ? oldest
+               : search_posted(matcher, source, tag);
 }
 
 void culvert_matcher_keep(culvert_matcher_t *matcher, culvert_unexpected_t *message, int32_t source,

@@ -1,10 +1,11 @@
 /*
  * MPI's matching rules for one communicator, in constant time.
  *
- * A receive has one of four patterns, by which of source and tag are wildcards. Receives wait in a
- * queue for their key, and a message takes the oldest of the four that could want it. A waiting
+ * A receive has one of four patterns, by which of source and tag are wildcards. A message tries the
+ * oldest receive first, which is usually the one. Only if not are the receives filed in a queue for
+ * their key, and it takes the oldest of the four that could want it. A waiting
  * message is filed under each pattern that has been asked for. A negative tag is Open MPI's own,
- * and no wildcard matches it. The caller owns the records. A matcher starts as all zeros.
+ * and no wildcard matches it. The caller owns the records.
  */
 #ifndef CULVERT_P2P_MATCH_H
 #define CULVERT_P2P_MATCH_H
@@ -14,8 +15,9 @@
 #define CULVERT_PATTERNS 4
 
 typedef struct {
+    culvert_link_t link;
+    uint64_t stamp; /* 0 until it is filed */
     culvert_entry_t entry;
-    uint64_t stamp;
 } culvert_posted_t;
 
 typedef struct {
@@ -23,6 +25,7 @@ typedef struct {
 } culvert_unexpected_t;
 
 typedef struct {
+    culvert_link_t receives; /* oldest first */
     culvert_table_t posted;
     uint64_t last_stamp;
     size_t wildcard_receives;
@@ -30,13 +33,14 @@ typedef struct {
     unsigned patterns_asked;
 } culvert_matcher_t;
 
+void culvert_matcher_init(culvert_matcher_t *matcher);
 void culvert_matcher_close(culvert_matcher_t *matcher);
 
 void culvert_matcher_post(culvert_matcher_t *matcher, culvert_posted_t *posted, int32_t source,
                           int32_t tag);
 void culvert_matcher_withdraw(culvert_matcher_t *matcher, culvert_posted_t *posted);
 /* The receive that this message matches, or NULL. */
-culvert_posted_t *culvert_matcher_find_posted(const culvert_matcher_t *matcher, int32_t source,
+culvert_posted_t *culvert_matcher_find_posted(culvert_matcher_t *matcher, int32_t source,
                                               int32_t tag);
 
 void culvert_matcher_keep(culvert_matcher_t *matcher, culvert_unexpected_t *message, int32_t source,

@@ -235,11 +235,5 @@ void culvert_messages_abandon(culvert_peer_t *peer)
         leave_reorder_buffer(message);
         culvert_message_drop(peer->context, message);
     }
-    CULVERT_LIST_EACH(link, &peer->context->posted) {
-        culvert_request_t *request = CULVERT_CONTAINER(link, culvert_request_t, link);
-        if (request->peer == peer->name) {
-            culvert_channel_withdraw(request);
-            culvert_request_complete(request, culvert_peer_failure(peer));
-        }
-    }
+    culvert_channels_fail_receives(peer);
 }

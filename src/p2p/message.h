@@ -18,8 +18,9 @@ struct culvert_message {
 /* A communicator's matcher, made on first use. NULL, with a cause, without memory. */
 culvert_matcher_t *culvert_channel_find(culvert_context_t *context, uint32_t id);
 void culvert_channels_close(culvert_context_t *context);
-/* Drops every message that waits for a receive. */
+/* Drops every message and every receive that waits for the other. */
 void culvert_channels_empty(culvert_context_t *context);
+void culvert_channels_fail_receives(const culvert_peer_t *peer);
 
 /* Takes the oldest receive that matches out of the matcher, or returns NULL. */
 culvert_request_t *culvert_channel_take_receive(culvert_matcher_t *matcher, int32_t source,

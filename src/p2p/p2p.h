@@ -60,8 +60,8 @@ typedef struct culvert_request {
 } culvert_request_t;
 
 void culvert_send(culvert_context_t *context, culvert_request_t *request);
-/* A standard send that needs no request: false, with nothing done, unless the data is tiny, is on
- * the host, and can leave now. */
+/* A standard send that needs no request: false, with nothing done, unless it is eager and
+ * can leave now. */
 bool culvert_send_at_once(culvert_context_t *context, uint64_t peer,
                           const culvert_envelope_t *envelope, const void *data, size_t bytes);
 void culvert_receive(culvert_context_t *context, culvert_request_t *request);

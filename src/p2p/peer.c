@@ -166,7 +166,7 @@ static void mourn(culvert_peer_t *peer)
     culvert_mappings_forget_owner(&context->mappings, peer->name);
 }
 
-void culvert_peers_attend(culvert_context_t *context)
+CULVERT_APART void culvert_peers_attend(culvert_context_t *context)
 {
     context->peers_need_attention = false;
     CULVERT_LIST_EACH(link, &context->peers) {

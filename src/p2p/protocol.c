@@ -97,8 +97,8 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
 static bool is_valid(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     if (header->kind == CULVERT_KIND_EAGER) {
-        return is_valid_envelope(&header->message) && payload->offer == NULL &&
-               header->attachment_bytes <= (payload->bytes == 0 ? CULVERT_TINY_BYTES : 0);
+        return is_valid_envelope(&header->message) && header->attachment_bytes == 0 &&
+               payload->offer == NULL;
     }
     if (header->kind == CULVERT_KIND_READY) {
         return is_valid_envelope(&header->message) && is_valid_ready(header, payload);
@@ -106,8 +106,7 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
     if (header->kind < CULVERT_KIND_NOTE) {
         return is_valid_transfer(header, payload);
     }
-    return (header->kind == CULVERT_KIND_HELLO ||
-            (payload->bytes == 0 && payload->offer == NULL)) &&
+    return payload->bytes == 0 && payload->offer == NULL &&
            header->attachment_bytes <=
                (header->kind == CULVERT_KIND_NOTE ? CULVERT_MAX_ATTACHMENT : 0);
 }

@@ -3,7 +3,7 @@
  * processor, which their cards confirm. docs/architecture.md shows the exchanges.
  *
  * A header is a prefix, the body of its kind, and perhaps an attachment. An eager header is 20
- * bytes, so that with 8 bytes of data it fills one cache line of UCX's shared-memory queue.
+ * bytes, so that a small message fits one cache line.
  */
 #ifndef CULVERT_P2P_PROTOCOL_H
 #define CULVERT_P2P_PROTOCOL_H
@@ -14,12 +14,12 @@
 #define CULVERT_PROTOCOL_VERSION 1
 #define CULVERT_MAX_CONTEXT ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
-#define CULVERT_TINY_BYTES 64
+#define CULVERT_MAX_EAGER_HEADER 24
 #define CULVERT_ANY (-1) /* source or tag */
 
 typedef enum {
     /* These two are matched, in the order of their sequence numbers. */
-    CULVERT_KIND_EAGER, /* its data is the payload, or if it is tiny, may be the attachment */
+    CULVERT_KIND_EAGER,
     CULVERT_KIND_READY, /* announces a message; attachment: the sender's culvert_remote_t */
     /* From a transfer's receiver. */
     CULVERT_KIND_PUSH,    /* copy into the attached culvert_remote_t */
@@ -33,7 +33,6 @@ typedef enum {
     CULVERT_KIND_LOST,
     /* About the connection. */
     CULVERT_KIND_NOTE,
-    CULVERT_KIND_HELLO,  /* an offer to decline, which completes the connection */
     CULVERT_KIND_CREDIT, /* count: the cost of all eager messages consumed so far */
     CULVERT_KIND_REVOKE, /* count: the id of an export that was freed */
     CULVERT_KIND_CLOSE,  /* count: all headers sent, this one included */

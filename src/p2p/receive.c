@@ -28,7 +28,6 @@ static culvert_status_t post(culvert_context_t *context, culvert_request_t *requ
     if (status == CULVERT_OK) {
         request->matcher = matcher;
         culvert_matcher_post(matcher, &request->posted, envelope->source, envelope->tag);
-        culvert_list_append(&context->posted, &request->link);
     }
     return status;
 }

@@ -203,7 +203,7 @@ culvert_status_t culvert_stream_released(culvert_transfer_t *transfer,
     return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it released a part that it never had");
 }
 
-void culvert_outgoing_feed_starved(culvert_context_t *context)
+CULVERT_APART void culvert_outgoing_feed_starved(culvert_context_t *context)
 {
     /* Oldest first. Each holds no part, so advancing one cannot free another. */
     CULVERT_LIST_EACH(link, &context->starved) {

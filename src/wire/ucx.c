@@ -6,11 +6,7 @@
 #include <string.h>
 #include <ucp/api/ucp.h>
 
-/* A header alone goes as UCX's payload, which is its quickest form. */
-enum {
-    WITH_PAYLOAD,
-    HEADER_ALONE
-};
+#define MESSAGE_ID 0
 
 /* A send or a take that is in UCX's hands. Up to 1.13, UCX borrows the header too. */
 typedef struct {
@@ -23,6 +19,8 @@ typedef struct {
 
 typedef struct ucx_wire {
     culvert_wire_t base;
+    culvert_wire_handlers_t handlers;
+    size_t pending;
     ucp_context_h context;
     ucp_worker_h worker;
     culvert_link_t spare;
@@ -57,7 +55,7 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
                                size_t bytes, const ucp_am_recv_param_t *details)
 {
     ucx_wire_t *wire = argument;
-    const culvert_wire_handlers_t *handlers = &wire->base.handlers;
+    const culvert_wire_handlers_t *handlers = &wire->handlers;
     if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
         const culvert_payload_t payload = {.data = data, .bytes = bytes};
         handlers->arrived(handlers->owner, header, header_bytes, &payload);
@@ -71,24 +69,17 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     return wire->declined ? UCS_OK : UCS_INPROGRESS;
 }
 
-static ucs_status_t on_header_alone(void *argument, const void *header, size_t header_bytes,
-                                    void *data, size_t bytes, const ucp_am_recv_param_t *details)
-{
-    static const culvert_payload_t none;
-    (void)header, (void)header_bytes;
-    const culvert_wire_handlers_t *handlers = &((ucx_wire_t *)argument)->base.handlers;
-    if ((details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
-        handlers->arrived(handlers->owner, data, bytes, &none);
-    }
-    return UCS_OK;
-}
-
 static void on_failure(void *argument, ucp_ep_h handle, ucs_status_t result)
 {
     (void)handle;
     const culvert_endpoint_t *endpoint = argument;
     check(result, "the connection");
-    endpoint->wire->base.handlers.failed(endpoint->peer);
+    endpoint->wire->handlers.failed(endpoint->peer);
+}
+
+static void ucx_listen(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers)
+{
+    ucx_of(wire)->handlers = *handlers;
 }
 
 static culvert_status_t ucx_connect(culvert_wire_t *base, const void *address, bool same_node,
@@ -156,7 +147,7 @@ static culvert_status_t started(ucx_wire_t *wire, ucs_status_ptr_t request,
     culvert_link_t *link = culvert_list_pop(&wire->spare);
     CULVERT_CONTAINER(link, operation_t, link)->completion = completion;
     culvert_list_append(&wire->active, link);
-    wire->base.pending++;
+    wire->pending++;
     return CULVERT_PENDING;
 }
 
@@ -193,21 +184,17 @@ static culvert_status_t ucx_send(culvert_wire_t *base, culvert_endpoint_t *endpo
     parameters.user_data = operation;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
     return started(wire,
-                   ucp_am_send_nbx(endpoint->handle, WITH_PAYLOAD, operation->header,
+                   ucp_am_send_nbx(endpoint->handle, MESSAGE_ID, operation->header,
                                    packet->header_bytes, packet->payload, packet->payload_bytes,
                                    &parameters),
                    completion, "ucp_am_send_nbx");
 }
 
-static culvert_status_t ucx_send_at_once(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
-                                         const void *header, size_t bytes)
+/* UCX cannot tell beforehand. */
+static bool ucx_has_room(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes)
 {
-    static const ucp_request_param_t at_once = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
-    (void)wire;
-    /* Any real failure comes again in the ordinary send that follows. */
-    return ucp_am_send_nbx(endpoint->handle, HEADER_ALONE, NULL, 0, header, bytes, &at_once) == NULL
-               ? CULVERT_OK
-               : CULVERT_BUSY;
+    (void)wire, (void)endpoint, (void)bytes;
+    return false;
 }
 
 static void ucx_decline(culvert_wire_t *base, culvert_offer_t *offer)
@@ -247,12 +234,17 @@ static unsigned ucx_progress(culvert_wire_t *base)
         const operation_t *operation = CULVERT_CONTAINER(link, operation_t, link);
         culvert_completion_t *completion = operation->completion;
         culvert_list_append(&wire->spare, link);
-        base->pending--;
+        wire->pending--;
         if (completion != NULL) {
             completion->done(completion, check(operation->result, "a UCX transfer"));
         }
     }
     return events;
+}
+
+static size_t ucx_pending(const culvert_wire_t *wire)
+{
+    return CULVERT_CONTAINER(wire, ucx_wire_t, base)->pending;
 }
 
 static void free_operations(culvert_link_t *list)
@@ -300,19 +292,6 @@ static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size)
     return status;
 }
 
-static culvert_status_t set_handler(ucx_wire_t *wire, unsigned id, ucp_am_recv_callback_t callback)
-{
-    const ucp_am_handler_param_t handler = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-        .id = id,
-        .flags = UCP_AM_FLAG_WHOLE_MSG,
-        .cb = callback,
-        .arg = wire};
-    return check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
-                 "ucp_worker_set_am_recv_handler");
-}
-
 static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
 {
     const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -323,9 +302,16 @@ static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
     if (status != CULVERT_OK) {
         return status;
     }
-    status = set_handler(wire, WITH_PAYLOAD, on_message);
-    if (status != CULVERT_OK ||
-        (status = set_handler(wire, HEADER_ALONE, on_header_alone)) != CULVERT_OK) {
+    const ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = MESSAGE_ID,
+        .flags = UCP_AM_FLAG_WHOLE_MSG,
+        .cb = on_message,
+        .arg = wire};
+    status = check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
+                   "ucp_worker_set_am_recv_handler");
+    if (status != CULVERT_OK) {
         return status;
     }
     ucp_address_t *address = NULL;
@@ -337,13 +323,15 @@ static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
 
 culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, culvert_wire_t **created)
 {
-    static const culvert_wire_ops_t ops = {.connect = ucx_connect,
+    static const culvert_wire_ops_t ops = {.listen = ucx_listen,
+                                           .connect = ucx_connect,
                                            .disconnect = ucx_disconnect,
                                            .send = ucx_send,
-                                           .send_at_once = ucx_send_at_once,
+                                           .has_room = ucx_has_room,
                                            .take = ucx_take,
                                            .decline = ucx_decline,
                                            .progress = ucx_progress,
+                                           .pending = ucx_pending,
                                            .destroy = ucx_destroy};
     ucx_wire_t *wire = calloc(1, sizeof *wire);
     if (wire == NULL) {

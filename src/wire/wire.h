@@ -42,28 +42,28 @@ typedef struct {
 
 /* `send` and `take` return CULVERT_PENDING if, and only if, the completion will be called. */
 typedef struct {
+    void (*listen)(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers);
     culvert_status_t (*connect)(culvert_wire_t *wire, const void *address, bool same_node,
                                 void *peer, culvert_endpoint_t **endpoint);
     /* Ends what is pending on the endpoint, with an error. */
     void (*disconnect)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
     culvert_status_t (*send)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
                              const culvert_packet_t *packet, culvert_completion_t *completion);
-    /* Sends a short header alone, or returns CULVERT_BUSY if that would have to wait. */
-    culvert_status_t (*send_at_once)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
-                                     const void *header, size_t bytes);
+    /* True if a send of this many bytes, header included, would not be pending. */
+    bool (*has_room)(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes);
     culvert_status_t (*take)(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
                              size_t bytes, culvert_completion_t *completion);
     void (*decline)(culvert_wire_t *wire, culvert_offer_t *offer);
     unsigned (*progress)(culvert_wire_t *wire);
+    /* How many sends and takes have not ended. */
+    size_t (*pending)(const culvert_wire_t *wire);
     void (*destroy)(culvert_wire_t *wire);
 } culvert_wire_ops_t;
 
 struct culvert_wire {
     const culvert_wire_ops_t *ops;
-    culvert_wire_handlers_t handlers;
     const void *address;
     size_t address_bytes;
-    size_t pending; /* sends and takes that have not ended */
 };
 
 #endif

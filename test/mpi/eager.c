@@ -142,13 +142,13 @@ static void finalize_drops_what_is_unmatched(void)
 
 static void one_driver_query_for_each_host_buffer(void)
 {
-    char data[2][64 * KIB];
+    static char data[2][64 * KIB];
     const unsigned long before = sim_calls("cuPointerGetAttributes");
     for (int bytes = 1; bytes <= (int)sizeof data[0]; bytes *= 256) {
         MPI_Sendrecv(memset(data[0], 0, bytes), bytes, MPI_BYTE, 1 - rank, 0, data[1], bytes,
                      MPI_BYTE, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
     }
-    CHECK(sim_calls("cuPointerGetAttributes") - before <= 6);
+    CHECK_EQUAL(sim_calls("cuPointerGetAttributes") - before, 6);
 }
 
 TEST_MAIN(CASE(only_batched_credits_come_back, NO_GPU), CASE(a_small_send_needs_no_receiver, 0),

@@ -14,6 +14,8 @@ check_PROGRAMS += test/unit/test_p2p
 test_unit_test_p2p_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_parameters
 test_unit_test_parameters_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_ring
+test_unit_test_ring_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_route
 test_unit_test_route_LDADD = $(UNIT_LIBS)
 test_unit_test_parameters_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_FOLDER='"$(abs_srcdir)"'
@@ -29,7 +31,7 @@ test_unit_without_reordering_LDADD = $(UNIT_LIBS)
 CLEANFILES += without_credit.c without_reordering.c
 
 without_credit.c: src/p2p/send.c
-	$(AM_V_GEN)sed 's/culvert_peer_has_credit(peer, request->bytes)/true/' \
+	$(AM_V_GEN)sed 's/culvert_peer_has_credit(peer, bytes)/true/' \
 		$(srcdir)/src/p2p/send.c >$@
 without_reordering.c: src/p2p/message.c
 	$(AM_V_GEN)sed 's/if (lead != 0)/if (false)/' $(srcdir)/src/p2p/message.c >$@

@@ -57,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (header != NULL) {
             memcpy(header, data + 2, bytes);
             check_round_trip(header, bytes, &payload);
-            node->wire.handlers.arrived(&node->context, header, bytes, &payload);
+            node->handlers.arrived(&node->context, header, bytes, &payload);
             culvert_context_progress(&node->context);
         }
         free(header);

@@ -36,9 +36,14 @@ typedef struct {
 network_t network;
 static culvert_link_t offers;
 
+static node_t *node_of(const culvert_wire_t *wire)
+{
+    return CULVERT_CONTAINER(wire, node_t, wire);
+}
+
 static int rank_of(const culvert_wire_t *wire)
 {
-    return (int)(CULVERT_CONTAINER(wire, node_t, wire) - network.nodes);
+    return (int)(node_of(wire) - network.nodes);
 }
 
 static event_t *event_of(culvert_link_t *link)
@@ -116,8 +121,8 @@ static void wire_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
                  rank_behind(endpoint));
 }
 
-static event_t *new_packet(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
-                           const culvert_packet_t *packet, culvert_completion_t *completion)
+static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
+                                  const culvert_packet_t *packet, culvert_completion_t *completion)
 {
     const bool labelled = (*(const char *)packet->header & 0x7f) <= CULVERT_KIND_READY;
     event_t *event = new_event((event_t){.from = rank_of(wire),
@@ -130,31 +135,32 @@ static event_t *new_packet(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
                                          .sent = completion});
     memcpy(event->header, packet->header, packet->header_bytes);
     network.in_flight++;
-    return event;
-}
-
-static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
-                                  const culvert_packet_t *packet, culvert_completion_t *completion)
-{
-    event_t *event = new_packet(wire, endpoint, packet, completion);
-    const bool waits = !packet->as_offer && below(&network.seed, 3) == 0;
+    const bool waits =
+        !packet->as_offer && !node_of(wire)->promised_room && below(&network.seed, 3) == 0;
+    node_of(wire)->promised_room = false;
     if (waits) {
         schedule(event->from, event, DEPART);
     } else {
         depart(event);
     }
-    wire->pending += waits || packet->as_offer;
+    node_of(wire)->pending += waits || packet->as_offer;
     return waits || packet->as_offer ? CULVERT_PENDING : CULVERT_OK;
 }
 
-static culvert_status_t wire_send_at_once(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
-                                          const void *header, size_t bytes)
+static bool wire_has_room(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes)
 {
-    if (below(&network.seed, 4) == 0) {
-        return CULVERT_BUSY;
-    }
-    depart(new_packet(wire, endpoint, &(culvert_packet_t){header, bytes, NULL, 0, false}, NULL));
-    return CULVERT_OK;
+    (void)endpoint, (void)bytes;
+    return node_of(wire)->promised_room = below(&network.seed, 4) != 0;
+}
+
+static void wire_listen(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers)
+{
+    node_of(wire)->handlers = *handlers;
+}
+
+static size_t wire_pending(const culvert_wire_t *wire)
+{
+    return node_of(wire)->pending;
 }
 
 static void wire_decline(culvert_wire_t *wire, culvert_offer_t *offer)
@@ -175,13 +181,13 @@ static culvert_status_t wire_take(culvert_wire_t *wire, culvert_offer_t *offer, 
     event->target = target;
     event->taken = completion;
     schedule(event->to, event, TAKE);
-    wire->pending++;
+    node_of(wire)->pending++;
     return CULVERT_PENDING;
 }
 
 static void finish(culvert_wire_t *wire, culvert_completion_t *completion, culvert_status_t status)
 {
-    wire->pending--;
+    node_of(wire)->pending--;
     culvert_record_cause("the peer died");
     if (completion != NULL) {
         completion->done(completion, status);
@@ -197,10 +203,10 @@ static void arrive(culvert_wire_t *wire, event_t *event)
     culvert_list_remove(&event->link);
     culvert_list_append(&offers, &event->link);
     if (packet.label >= 0) {
-        network.on_delivery(packet.label, (packet.header[0] & 0x7f) == CULVERT_KIND_EAGER ||
-                                              (!packet.as_offer && packet.bytes > 0));
+        network.on_delivery(packet.label, !packet.as_offer && packet.bytes > 0);
     }
-    wire->handlers.arrived(wire->handlers.owner, packet.header, packet.header_bytes, &payload);
+    node_of(wire)->handlers.arrived(node_of(wire)->handlers.owner, packet.header,
+                                    packet.header_bytes, &payload);
     if (!packet.as_offer) {
         free_event(event);
     }
@@ -236,8 +242,9 @@ static void handle(culvert_wire_t *wire, event_t *event)
     case DEATH:
         free_event(event);
         culvert_record_cause("the peer died");
-        wire->handlers.failed(culvert_peer_find(wire->handlers.owner, (uint64_t)was.from));
-        culvert_peers_attend(wire->handlers.owner);
+        node_of(wire)->handlers.failed(
+            culvert_peer_find(node_of(wire)->handlers.owner, (uint64_t)was.from));
+        culvert_peers_attend(node_of(wire)->handlers.owner);
         network.on_death(rank_of(wire), was.from);
     }
 }
@@ -279,9 +286,9 @@ static void idle(void) {}
 
 void network_open(uint64_t seed, const culvert_parameters_t *parameters)
 {
-    static const culvert_wire_ops_t ops = {wire_connect,      wire_disconnect, wire_send,
-                                           wire_send_at_once, wire_take,       wire_decline,
-                                           wire_progress,     wire_destroy};
+    static const culvert_wire_ops_t ops = {
+        wire_listen, wire_connect, wire_disconnect, wire_send,    wire_has_room,
+        wire_take,   wire_decline, wire_progress,   wire_pending, wire_destroy};
     network.seed = seed;
     network.in_flight = 0;
     network.label = -1;
@@ -293,6 +300,7 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
             .name = (uint64_t)rank, .job_size = NETWORK_RANKS, .look_up = look_up, .idle = idle};
         node->wire = (culvert_wire_t){.ops = &ops, .address = "", .address_bytes = 1};
         node->dead = false;
+        node->pending = 0;
         culvert_list_init(&node->events);
         assert_int_equal(culvert_context_open(&node->context, parameters, &launcher, &node->wire),
                          CULVERT_OK);

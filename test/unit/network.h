@@ -11,6 +11,9 @@
 
 typedef struct {
     culvert_wire_t wire;
+    culvert_wire_handlers_t handlers;
+    size_t pending;
+    bool promised_room;
     culvert_context_t context;
     culvert_link_t events;
     bool dead;

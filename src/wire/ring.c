@@ -1,0 +1,112 @@
+#include "wire/ring.h"
+
+#include "base/util.h"
+
+#include <string.h>
+
+#define WORD sizeof(uint64_t)
+#define LINES_AHEAD 4
+
+static uint32_t stamp_of(const culvert_ring_end_t *end)
+{
+    return (uint32_t)end->count | UINT32_C(1) << 31;
+}
+
+static size_t lines_for(size_t bytes)
+{
+    return (WORD + bytes + CULVERT_RING_LINE - 1) / CULVERT_RING_LINE;
+}
+
+static void advance(culvert_ring_end_t *end, size_t lines)
+{
+    end->count += lines;
+    end->line = end->line + lines == CULVERT_RING_LINES ? 0 : end->line + lines;
+}
+
+/* A record never wraps. One with no header fills the lines up to the end. */
+static size_t filler_before(const culvert_ring_end_t *end, size_t lines)
+{
+    return end->line + lines > CULVERT_RING_LINES ? CULVERT_RING_LINES - end->line : 0;
+}
+
+bool culvert_ring_has_room(culvert_ring_end_t *writer, size_t bytes)
+{
+    const size_t lines = lines_for(bytes);
+    const uint64_t looked_at = writer->count + filler_before(writer, lines) + lines;
+    if (looked_at - writer->known_read >= CULVERT_RING_LINES) {
+        /* Acquire: the reader has finished with those lines. */
+        writer->known_read = __atomic_load_n(&writer->ring->lines_read, __ATOMIC_ACQUIRE);
+    }
+    return looked_at - writer->known_read < CULVERT_RING_LINES;
+}
+
+/* The reader's cache still holds the lines ahead. Taking one back now hides the wait for it. */
+static void claim_ahead(const culvert_ring_end_t *writer)
+{
+    const size_t line = writer->line + LINES_AHEAD;
+    if (line < CULVERT_RING_LINES) {
+#ifdef __x86_64__
+        __asm__("prefetchw %0" : : "m"(writer->ring->lines[line][0]));
+#else
+        __builtin_prefetch(writer->ring->lines[line], 1);
+#endif
+    }
+}
+
+static void publish(culvert_ring_end_t *writer, size_t lines, uint64_t header_bytes,
+                    uint64_t payload_bytes)
+{
+    uint64_t *word = writer->ring->lines[writer->line];
+    const uint64_t value = stamp_of(writer) | header_bytes << 32 | payload_bytes << 48;
+    advance(writer, lines);
+    uint64_t *next = writer->ring->lines[writer->line];
+    if ((uint32_t)__atomic_load_n(next, __ATOMIC_RELAXED) == stamp_of(writer)) {
+        __atomic_store_n(next, 0, __ATOMIC_RELAXED);
+    }
+    /* Release: the record's bytes, and that clearing, come before its stamp. */
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    claim_ahead(writer);
+}
+
+void culvert_ring_write(culvert_ring_end_t *writer, const culvert_packet_t *packet)
+{
+    const size_t lines = lines_for(packet->header_bytes + packet->payload_bytes);
+    const size_t filler = filler_before(writer, lines);
+    if (filler > 0) {
+        publish(writer, filler, 0, 0);
+    }
+    char *record = (char *)writer->ring->lines + writer->line * CULVERT_RING_LINE + WORD;
+    memcpy(record, packet->header, packet->header_bytes);
+    if (packet->payload_bytes > 0) {
+        memcpy(record + packet->header_bytes, packet->payload, packet->payload_bytes);
+    }
+    publish(writer, lines, packet->header_bytes, packet->payload_bytes);
+}
+
+unsigned culvert_ring_read(culvert_ring_end_t *reader, const culvert_wire_handlers_t *handlers,
+                           unsigned most)
+{
+    unsigned delivered = 0;
+    while (delivered < most) {
+        const uint64_t word = __atomic_load_n(reader->ring->lines[reader->line], __ATOMIC_ACQUIRE);
+        if ((uint32_t)word != stamp_of(reader)) {
+            break;
+        }
+        const char *record =
+            (const char *)reader->ring->lines + reader->line * CULVERT_RING_LINE + WORD;
+        const size_t header_bytes = (uint16_t)(word >> 32);
+        const size_t payload_bytes = word >> 48;
+        size_t lines = lines_for(header_bytes + payload_bytes);
+        /* Lengths that leave the ring make it a filler too. */
+        if (header_bytes == 0 || filler_before(reader, lines) > 0) {
+            lines = CULVERT_RING_LINES - reader->line;
+        } else {
+            const culvert_payload_t payload = {record + header_bytes, payload_bytes, NULL};
+            handlers->arrived(handlers->owner, record, header_bytes, &payload);
+            delivered++;
+        }
+        advance(reader, lines);
+        __atomic_store_n(&reader->ring->lines_read, reader->count, __ATOMIC_RELEASE);
+    }
+    return delivered;
+}

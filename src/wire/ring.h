@@ -1,0 +1,43 @@
+/*
+ * A queue of packets in shared memory, with one writer and one reader.
+ *
+ * A record starts on a cache line, with a word that the writer stores last: a stamp that follows
+ * from its position, and its two lengths. So a small packet costs the reader one cache miss, and
+ * neither side needs an atomic exchange. Old payload could pass for the next stamp, so the writer
+ * looks one line ahead and clears such a word. Each side keeps its own position privately.
+ */
+#ifndef CULVERT_WIRE_RING_H
+#define CULVERT_WIRE_RING_H
+
+#include "wire/wire.h"
+
+#include <stdint.h>
+
+#define CULVERT_RING_LINE 64
+/* With the reader's line and its neighbour, a ring fills 128 KiB. */
+#define CULVERT_RING_LINES 2046
+#define CULVERT_RING_MAX_PACKET (16 * 1024 + CULVERT_WIRE_MAX_HEADER)
+
+/* All zeros is empty. */
+typedef struct {
+    _Alignas(2 * CULVERT_RING_LINE) uint64_t lines_read;
+    _Alignas(2 * CULVERT_RING_LINE)
+        uint64_t lines[CULVERT_RING_LINES][CULVERT_RING_LINE / sizeof(uint64_t)];
+} culvert_ring_t;
+
+typedef struct {
+    culvert_ring_t *ring;
+    uint64_t count;      /* lines so far */
+    size_t line;         /* where the next record goes */
+    uint64_t known_read; /* the writer's last look at `lines_read` */
+} culvert_ring_end_t;
+
+/* `bytes` counts header and payload, and is at most CULVERT_RING_MAX_PACKET. */
+bool culvert_ring_has_room(culvert_ring_end_t *writer, size_t bytes);
+/* There must be room. */
+void culvert_ring_write(culvert_ring_end_t *writer, const culvert_packet_t *packet);
+/* Hands over up to `most` packets, and returns how many. */
+unsigned culvert_ring_read(culvert_ring_end_t *reader, const culvert_wire_handlers_t *handlers,
+                           unsigned most);
+
+#endif

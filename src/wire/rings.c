@@ -1,0 +1,335 @@
+#include "wire/rings.h"
+
+#include "base/list.h"
+#include "wire/ring.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define PACKETS_PER_TURN 64
+#define TURNS_WITHOUT_INNER 8
+
+/* The file's start. It takes the room of one ring, so that all stay aligned to any page size. */
+typedef struct {
+    uint64_t token;
+    uint64_t claimed;
+} inbox_t;
+
+/* It comes before the inner wire's address. */
+typedef struct {
+    uint64_t token;
+    uint64_t ring_count;
+    int32_t process;
+    int32_t file;
+} address_t;
+
+typedef struct {
+    culvert_link_t link;
+    culvert_link_t blocked_link;
+    culvert_endpoint_t *inner;
+    culvert_ring_end_t writer; /* its ring may be NULL */
+    culvert_link_t waiting;    /* sends that found the ring full */
+    bool disconnected;
+} endpoint_t;
+
+typedef struct {
+    culvert_link_t link;
+    culvert_packet_t packet;
+    culvert_completion_t *completion;
+    char header[];
+} waiting_t;
+
+typedef struct {
+    culvert_wire_t base;
+    culvert_wire_t *inner;
+    culvert_wire_handlers_t handlers;
+    address_t address;
+    inbox_t *inbox;
+    culvert_link_t endpoints;
+    culvert_link_t blocked; /* those with sends waiting */
+    size_t waiting_count;
+    unsigned turns_skipped;
+    culvert_ring_end_t readers[];
+} rings_t;
+
+static rings_t *rings_of(const culvert_wire_t *wire)
+{
+    return CULVERT_CONTAINER(wire, rings_t, base);
+}
+
+static endpoint_t *endpoint_of(culvert_endpoint_t *endpoint)
+{
+    return (endpoint_t *)(void *)endpoint;
+}
+
+static void *map_slots(int file, size_t first, size_t count)
+{
+    void *memory = mmap(NULL, count * sizeof(culvert_ring_t), PROT_READ | PROT_WRITE, MAP_SHARED,
+                        file, (off_t)(first * sizeof(culvert_ring_t)));
+    return memory != MAP_FAILED ? memory : NULL;
+}
+
+/* In another PID namespace the path may lead to any file, so it is looked at before it is opened.
+ */
+static int open_inbox(const address_t *address)
+{
+    char path[64];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", address->process, address->file);
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
+        (uint64_t)status.st_size != (address->ring_count + 1) * sizeof(culvert_ring_t)) {
+        return -1;
+    }
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+static culvert_ring_t *claim_ring(const address_t *address)
+{
+    const int file = address->ring_count > 0 ? open_inbox(address) : -1;
+    if (file < 0) {
+        return NULL;
+    }
+    culvert_ring_t *ring = NULL;
+    inbox_t *inbox = map_slots(file, 0, 1);
+    if (inbox != NULL) {
+        const uint64_t index = inbox->token == address->token
+                                   ? __atomic_fetch_add(&inbox->claimed, 1, __ATOMIC_RELAXED)
+                                   : UINT64_MAX;
+        ring = index < address->ring_count ? map_slots(file, 1 + index, 1) : NULL;
+        munmap(inbox, sizeof(culvert_ring_t));
+    }
+    close(file);
+    return ring;
+}
+
+static void rings_listen(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers)
+{
+    rings_t *rings = rings_of(wire);
+    rings->handlers = *handlers;
+    rings->inner->ops->listen(rings->inner, handlers);
+}
+
+static culvert_status_t rings_connect(culvert_wire_t *wire, const void *address, bool same_node,
+                                      void *peer, culvert_endpoint_t **connected)
+{
+    rings_t *rings = rings_of(wire);
+    endpoint_t *endpoint = calloc(1, sizeof *endpoint);
+    if (endpoint == NULL) {
+        return CULVERT_OUT_OF_MEMORY("an endpoint");
+    }
+    const address_t *theirs = address;
+    const culvert_status_t status =
+        rings->inner->ops->connect(rings->inner, theirs + 1, same_node, peer, &endpoint->inner);
+    if (status != CULVERT_OK) {
+        free(endpoint);
+        return status;
+    }
+    endpoint->writer.ring = same_node ? claim_ring(theirs) : NULL;
+    culvert_list_init(&endpoint->waiting);
+    culvert_list_init(&endpoint->blocked_link);
+    culvert_list_append(&rings->endpoints, &endpoint->link);
+    *connected = (culvert_endpoint_t *)(void *)endpoint;
+    return CULVERT_OK;
+}
+
+static void rings_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    culvert_wire_t *inner = rings_of(wire)->inner;
+    endpoint_of(endpoint)->disconnected = true;
+    inner->ops->disconnect(inner, endpoint_of(endpoint)->inner);
+}
+
+static bool suits_ring(const endpoint_t *endpoint, size_t bytes)
+{
+    return endpoint->writer.ring != NULL && bytes <= CULVERT_RING_MAX_PACKET;
+}
+
+static bool rings_has_room(culvert_wire_t *wire, culvert_endpoint_t *opaque, size_t bytes)
+{
+    (void)wire;
+    endpoint_t *endpoint = endpoint_of(opaque);
+    return suits_ring(endpoint, bytes) && culvert_list_is_empty(&endpoint->waiting) &&
+           culvert_ring_has_room(&endpoint->writer, bytes);
+}
+
+static CULVERT_APART culvert_status_t wait_for_room(rings_t *rings, endpoint_t *endpoint,
+                                                    const culvert_packet_t *packet,
+                                                    culvert_completion_t *completion)
+{
+    waiting_t *waiting = malloc(sizeof *waiting + packet->header_bytes);
+    if (waiting == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a send");
+    }
+    waiting->packet = *packet;
+    waiting->packet.header = memcpy(waiting->header, packet->header, packet->header_bytes);
+    waiting->completion = completion;
+    culvert_list_append(&endpoint->waiting, &waiting->link);
+    rings->waiting_count++;
+    if (culvert_list_is_empty(&endpoint->blocked_link)) {
+        culvert_list_append(&rings->blocked, &endpoint->blocked_link);
+    }
+    return CULVERT_PENDING;
+}
+
+static CULVERT_HOT culvert_status_t rings_send(culvert_wire_t *wire, culvert_endpoint_t *opaque,
+                                               const culvert_packet_t *packet,
+                                               culvert_completion_t *completion)
+{
+    rings_t *rings = rings_of(wire);
+    endpoint_t *endpoint = endpoint_of(opaque);
+    const size_t bytes = packet->header_bytes + packet->payload_bytes;
+    if (packet->as_offer || !suits_ring(endpoint, bytes)) {
+        return rings->inner->ops->send(rings->inner, endpoint->inner, packet, completion);
+    }
+    if (!rings_has_room(wire, opaque, bytes)) {
+        return wait_for_room(rings, endpoint, packet, completion);
+    }
+    culvert_ring_write(&endpoint->writer, packet);
+    return CULVERT_OK;
+}
+
+static culvert_status_t rings_take(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
+                                   size_t bytes, culvert_completion_t *completion)
+{
+    culvert_wire_t *inner = rings_of(wire)->inner;
+    return inner->ops->take(inner, offer, target, bytes, completion);
+}
+
+static void rings_decline(culvert_wire_t *wire, culvert_offer_t *offer)
+{
+    culvert_wire_t *inner = rings_of(wire)->inner;
+    inner->ops->decline(inner, offer);
+}
+
+static CULVERT_APART unsigned send_waiting(rings_t *rings, endpoint_t *endpoint)
+{
+    unsigned ended = 0;
+    for (; !culvert_list_is_empty(&endpoint->waiting); ended++) {
+        waiting_t *waiting = CULVERT_CONTAINER(endpoint->waiting.next, waiting_t, link);
+        culvert_completion_t *completion = waiting->completion;
+        culvert_status_t status = CULVERT_OK;
+        if (endpoint->disconnected) {
+            status = CULVERT_FAIL(CULVERT_ERROR_WIRE, "the connection was given up");
+        } else if (culvert_ring_has_room(&endpoint->writer, waiting->packet.header_bytes +
+                                                                waiting->packet.payload_bytes)) {
+            culvert_ring_write(&endpoint->writer, &waiting->packet);
+        } else {
+            return ended;
+        }
+        free(CULVERT_CONTAINER(culvert_list_pop(&endpoint->waiting), waiting_t, link));
+        rings->waiting_count--;
+        if (completion != NULL) {
+            completion->done(completion, status);
+        }
+    }
+    culvert_list_remove(&endpoint->blocked_link);
+    return ended;
+}
+
+static CULVERT_HOT unsigned rings_progress(culvert_wire_t *wire)
+{
+    rings_t *rings = rings_of(wire);
+    const uint64_t claimed =
+        rings->inbox != NULL ? __atomic_load_n(&rings->inbox->claimed, __ATOMIC_RELAXED) : 0;
+    unsigned events = 0;
+    for (uint64_t i = 0; i < culvert_min(claimed, rings->address.ring_count); i++) {
+        events += culvert_ring_read(&rings->readers[i], &rings->handlers, PACKETS_PER_TURN);
+    }
+    CULVERT_LIST_EACH(link, &rings->blocked) {
+        events += send_waiting(rings, CULVERT_CONTAINER(link, endpoint_t, blocked_link));
+    }
+    /* Someone is probably waiting for what just came. */
+    if (events > 0 && ++rings->turns_skipped < TURNS_WITHOUT_INNER) {
+        return events;
+    }
+    rings->turns_skipped = 0;
+    return events + rings->inner->ops->progress(rings->inner);
+}
+
+static size_t rings_pending(const culvert_wire_t *wire)
+{
+    const rings_t *rings = rings_of(wire);
+    return rings->waiting_count + rings->inner->ops->pending(rings->inner);
+}
+
+static void rings_destroy(culvert_wire_t *wire)
+{
+    rings_t *rings = rings_of(wire);
+    rings->inner->ops->destroy(rings->inner);
+    for (culvert_link_t *link; (link = culvert_list_pop(&rings->endpoints)) != NULL;) {
+        endpoint_t *endpoint = CULVERT_CONTAINER(link, endpoint_t, link);
+        while ((link = culvert_list_pop(&endpoint->waiting)) != NULL) {
+            free(CULVERT_CONTAINER(link, waiting_t, link));
+        }
+        if (endpoint->writer.ring != NULL) {
+            munmap(endpoint->writer.ring, sizeof(culvert_ring_t));
+        }
+        free(endpoint);
+    }
+    if (rings->inbox != NULL) {
+        munmap(rings->inbox, (rings->address.ring_count + 1) * sizeof(culvert_ring_t));
+        close(rings->address.file);
+    }
+    free((void *)wire->address);
+    free(rings);
+}
+
+/* If this fails, the address says that there are no rings. */
+static void create_inbox(rings_t *rings, size_t ring_count)
+{
+    uint64_t token = 0;
+    const int file = ring_count > 0 ? memfd_create("culvert-rings", MFD_CLOEXEC) : -1;
+    if (file < 0) {
+        return;
+    }
+    if (fchmod(file, S_IRUSR | S_IWUSR) != 0 ||
+        getrandom(&token, sizeof token, 0) != sizeof token ||
+        ftruncate(file, (off_t)((ring_count + 1) * sizeof(culvert_ring_t))) != 0 ||
+        (rings->inbox = map_slots(file, 0, ring_count + 1)) == NULL) {
+        close(file);
+        return;
+    }
+    rings->inbox->token = token;
+    rings->address = (address_t){token, ring_count, getpid(), file};
+    for (size_t i = 0; i < ring_count; i++) {
+        rings->readers[i].ring = (culvert_ring_t *)(void *)rings->inbox + 1 + i;
+    }
+}
+
+culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
+{
+    static const culvert_wire_ops_t ops = {.listen = rings_listen,
+                                           .connect = rings_connect,
+                                           .disconnect = rings_disconnect,
+                                           .send = rings_send,
+                                           .has_room = rings_has_room,
+                                           .take = rings_take,
+                                           .decline = rings_decline,
+                                           .progress = rings_progress,
+                                           .pending = rings_pending,
+                                           .destroy = rings_destroy};
+    culvert_wire_t *inner = *wire;
+    rings_t *rings = calloc(1, sizeof *rings + ring_count * sizeof rings->readers[0]);
+    address_t *address = malloc(sizeof *address + inner->address_bytes);
+    if (rings == NULL || address == NULL) {
+        free(rings);
+        free(address);
+        inner->ops->destroy(inner);
+        return CULVERT_OUT_OF_MEMORY("the wire");
+    }
+    rings->base = (culvert_wire_t){&ops, address, sizeof *address + inner->address_bytes};
+    rings->inner = inner;
+    culvert_list_init(&rings->endpoints);
+    culvert_list_init(&rings->blocked);
+    create_inbox(rings, ring_count);
+    *address = rings->address;
+    memcpy(address + 1, inner->address, inner->address_bytes);
+    *wire = &rings->base;
+    return CULVERT_OK;
+}
