@@ -7,7 +7,8 @@ include test/unit/Makefile.am
 # test/run runs them, against an installation.
 test-programs: $(check_PROGRAMS)
 
-suites: install
+# It tests the installed Culvert, so it follows "make install".
+suites:
 	$(srcdir)/test/suites/run suites $(prefix) $(SUITES)
 
 .PHONY: suites test-programs

@@ -46,7 +46,7 @@
       "Shape small uploads so that the GPU's copy engine does them, which avoids a context "       \
       "switch")                                                                                    \
     X(pml, rings, NUMBER, "32", "0", "1024",                                                       \
-      "How many ranks of its node may send to a rank through rings of 128 KiB in shared memory. "  \
+      "How many ranks of its node may send to a rank through rings of 512 KiB in shared memory. "  \
       "The others, and all with 0, use UCX")                                                       \
     X(pml, close_timeout, SECONDS, "10", "0", "86400",                                             \
       "How long MPI_Finalize waits for the last messages of a silent peer")                        \

@@ -5,6 +5,9 @@
 
 #define SWEEP_INTERVAL (2 * CULVERT_MILLISECOND)
 #define SWEEP_CHUNKS 64
+/* Nanoseconds. Giving a block back to the driver and getting another takes several times as long.
+ */
+#define REUSE_TIME 20000
 
 typedef struct {
     uintptr_t address;
@@ -23,9 +26,10 @@ struct culvert_export {
     size_t holder_count;
 };
 
-void culvert_exports_init(culvert_exports_t *exports)
+void culvert_exports_init(culvert_exports_t *exports, bool threaded, culvert_revoke_t *revoke,
+                          void *owner)
 {
-    *exports = (culvert_exports_t){0};
+    *exports = (culvert_exports_t){.threaded = threaded, .revoke = revoke, .owner = owner};
     culvert_list_init(&exports->all);
     pthread_mutex_init(&exports->list_lock, NULL);
 }
@@ -238,33 +242,56 @@ culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t ho
     return CULVERT_OK;
 }
 
-CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports, culvert_revoke_t *revoke,
-                                         void *argument)
+static void sweep(culvert_exports_t *exports, size_t most_chunks)
 {
-    const uint64_t now = culvert_now();
-    if (now < exports->next_sweep) {
-        return;
-    }
-    exports->next_sweep = now + SWEEP_INTERVAL;
     pthread_mutex_lock(&exports->list_lock);
     size_t checked = 0;
     const culvert_link_t *first_kept = NULL;
-    while (checked < SWEEP_CHUNKS && !culvert_list_is_empty(&exports->all) &&
+    while (checked < most_chunks && !culvert_list_is_empty(&exports->all) &&
            exports->all.next != first_kept) {
         culvert_link_t *link = culvert_list_pop(&exports->all);
         culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
+        const bool skip = most_chunks == SIZE_MAX && export->handle.kind != CULVERT_HANDLE_LEGACY;
         /* Only live exports count, so that the sweep keeps up with any rate of freeing. */
-        if (is_intact(export, 0)) {
+        if (skip || is_intact(export, 0)) {
             checked += export->chunk_count;
             culvert_list_append(&exports->all, link);
             first_kept = first_kept != NULL ? first_kept : link;
             continue;
         }
         for (size_t i = 0; i < export->holder_count; i++) {
-            revoke(argument, export->holders[i], export->handle.id);
+            exports->revoke(exports->owner, export->holders[i], export->handle.id);
         }
         culvert_table_remove(&exports->by_buffer_id, &export->entry);
         free_export(export);
     }
     pthread_mutex_unlock(&exports->list_lock);
+}
+
+/* With several threads, one may be in here all the while that another frees. */
+static uint64_t note_visit(culvert_exports_t *exports)
+{
+    const uint64_t now = culvert_now();
+    exports->may_be_reused |= now - exports->last_visit > REUSE_TIME;
+    exports->last_visit = exports->threaded ? exports->last_visit : now;
+    return now;
+}
+
+CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
+{
+    const uint64_t now = note_visit(exports);
+    if (now >= exports->next_sweep) {
+        exports->next_sweep = now + SWEEP_INTERVAL;
+        sweep(exports, SWEEP_CHUNKS);
+    }
+}
+
+CULVERT_APART void culvert_exports_sweep_reused(culvert_exports_t *exports)
+{
+    note_visit(exports);
+    if (exports->may_be_reused) {
+        sweep(exports, SIZE_MAX);
+        exports->may_be_reused = false;
+        exports->last_visit = culvert_now();
+    }
 }

@@ -12,18 +12,24 @@
 #include "memory/handle.h"
 
 typedef struct culvert_export culvert_export_t;
-typedef void culvert_revoke_t(void *argument, uint64_t holder, uint64_t id);
+typedef void culvert_revoke_t(void *owner, uint64_t holder, uint64_t id);
 
 typedef struct {
     culvert_table_t by_buffer_id;
     culvert_link_t all; /* the next to be swept comes first */
     uint64_t last_id;
     uint64_t next_sweep;
+    uint64_t last_visit;
+    bool may_be_reused; /* the application has had time to free and allocate again */
+    bool threaded;
+    culvert_revoke_t *revoke;
+    void *owner;
     pthread_mutex_t list_lock; /* the courier's thread reads `all` */
     culvert_courier_t courier;
 } culvert_exports_t;
 
-void culvert_exports_init(culvert_exports_t *exports);
+void culvert_exports_init(culvert_exports_t *exports, bool threaded, culvert_revoke_t *revoke,
+                          void *owner);
 void culvert_exports_close(culvert_exports_t *exports);
 
 /* For a buffer that culvert_buffer_refusal accepts. The export lives until the buffer is freed. */
@@ -36,6 +42,8 @@ void culvert_export_describe(const culvert_export_t *export, const culvert_buffe
 culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t holder);
 
 /* Checks a bounded number of exports, if it is time to. */
-void culvert_exports_sweep(culvert_exports_t *exports, culvert_revoke_t *revoke, void *argument);
+void culvert_exports_sweep(culvert_exports_t *exports);
+/* Checks every legacy export, unless none can have been replaced since the last time. */
+void culvert_exports_sweep_reused(culvert_exports_t *exports);
 
 #endif

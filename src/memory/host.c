@@ -1,19 +1,22 @@
 #include "memory/host.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* The heap's start never moves, and the stack never shrinks, so these hold for good. */
 static struct {
     uintptr_t heap;
+    const uintptr_t *heap_end;
     uintptr_t stack_low;
     uintptr_t stack_high;
 } ranges;
 
 void culvert_host_ranges_init(void)
 {
+    /* This is what glibc's sbrk(0) returns. UCX intercepts that call, which makes it slow. */
+    ranges.heap_end = dlsym(RTLD_DEFAULT, "__curbrk");
     FILE *maps = fopen("/proc/self/maps", "re");
     if (maps == NULL) {
         return;
@@ -37,8 +40,7 @@ void culvert_host_ranges_init(void)
 
 bool culvert_is_heap_or_stack(uintptr_t address)
 {
-    /* sbrk(0) makes no system call. It gives -1 on failure, which as a signed number is below all.
-     */
     return (address >= ranges.stack_low && address < ranges.stack_high) ||
-           (ranges.heap != 0 && address >= ranges.heap && (intptr_t)address < (intptr_t)sbrk(0));
+           (ranges.heap != 0 && ranges.heap_end != NULL && address >= ranges.heap &&
+            address < __atomic_load_n(ranges.heap_end, __ATOMIC_RELAXED));
 }

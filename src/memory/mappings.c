@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#define BLOCK_BYTES (UINT64_C(2) << 20)
 #define RETRY_INTERVAL CULVERT_SECOND
 #define CLOSE_INTERVAL (10 * CULVERT_MILLISECOND)
 #define CLOSE_PATIENCE CULVERT_SECOND
@@ -95,6 +96,13 @@ CULVERT_APART void culvert_mappings_progress(culvert_mappings_t *mappings)
     }
 }
 
+CULVERT_APART void culvert_mappings_close_waiting(culvert_mappings_t *mappings)
+{
+    CULVERT_LIST_EACH(link, &mappings->closing) {
+        destroy(mappings, mapping_of(link));
+    }
+}
+
 /* Closes all that is unused, at once. False if there was nothing. */
 static bool flush(culvert_mappings_t *mappings)
 {
@@ -102,9 +110,7 @@ static bool flush(culvert_mappings_t *mappings)
     CULVERT_LIST_EACH(link, &mappings->idle) {
         retire(mappings, mapping_of(link), true);
     }
-    CULVERT_LIST_EACH(link, &mappings->closing) {
-        destroy(mappings, mapping_of(link));
-    }
+    culvert_mappings_close_waiting(mappings);
     return mappings->open_now != before;
 }
 
@@ -114,16 +120,18 @@ void culvert_mappings_close(culvert_mappings_t *mappings)
     culvert_table_clear(&mappings->by_export);
 }
 
-/* Two live legacy exports of one owner never overlap, so the older one has been freed. */
+/* The driver maps whole blocks, which small allocations share. */
 static bool is_superseded(const culvert_mapping_t *old, const culvert_mapping_t *new)
 {
     return old->owner == new->owner && old->handle.kind == CULVERT_HANDLE_LEGACY &&
-           old->handle.id < new->handle.id &&
-           old->handle.address < new->handle.address + new->handle.bytes &&new->handle.address <
-               old->handle.address + old->handle.bytes;
+           old->handle.address <
+               new->handle.address + new->handle.bytes + BLOCK_BYTES &&new->handle.address <
+               old->handle.address + old->handle.bytes + BLOCK_BYTES;
 }
 
-/* The driver may refuse a handle while a mapping of the same addresses in the owner is open. */
+/* The driver may refuse a handle while a freed allocation at the same addresses in the owner is
+ * open.
+ */
 static bool close_superseded(culvert_mappings_t *mappings, const culvert_mapping_t *mapping)
 {
     const unsigned long long before = mappings->open_now;

@@ -41,8 +41,9 @@ void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *m
 
 void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner, uint64_t id);
 void culvert_mappings_forget_owner(culvert_mappings_t *mappings, uint64_t owner);
-/* Closes what is waiting to be closed. */
+/* Close what is waiting to be closed: once its GPU is idle, or now. */
 void culvert_mappings_progress(culvert_mappings_t *mappings);
+void culvert_mappings_close_waiting(culvert_mappings_t *mappings);
 
 /* The view that a remote buffer has in its owner. `layout` is storage for it. */
 culvert_status_t culvert_remote_view(const culvert_remote_t *remote, culvert_layout_t *layout,

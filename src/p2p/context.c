@@ -63,6 +63,14 @@ static void on_failure(void *peer)
     culvert_peer_fail(peer);
 }
 
+static void revoke_export(void *context, uint64_t holder, uint64_t id)
+{
+    culvert_peer_t *peer = culvert_peer_find(context, holder);
+    if (peer != NULL) {
+        culvert_peer_tell(peer, &(culvert_header_t){.kind = CULVERT_KIND_REVOKE, .count = id});
+    }
+}
+
 culvert_status_t culvert_context_open(culvert_context_t *context,
                                       const culvert_parameters_t *parameters,
                                       const culvert_launcher_t *launcher, culvert_wire_t *wire)
@@ -87,7 +95,7 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
                      (unsigned)parameters->verbose);
     culvert_host_ranges_init();
     culvert_gpus_init(&context->gpus);
-    culvert_exports_init(&context->exports);
+    culvert_exports_init(&context->exports, launcher->threaded, revoke_export, context);
     culvert_mappings_init(&context->mappings, &context->parameters, &context->log);
     culvert_bounces_init(&context->bounces, parameters->bounce_size, &context->gpus, &context->log);
     culvert_pieces_init(&context->pieces, &context->parameters);
@@ -129,14 +137,6 @@ culvert_status_t culvert_context_card(const culvert_context_t *context, void **c
     return CULVERT_OK;
 }
 
-static void revoke_export(void *context, uint64_t holder, uint64_t id)
-{
-    culvert_peer_t *peer = culvert_peer_find(context, holder);
-    if (peer != NULL) {
-        culvert_peer_tell(peer, &(culvert_header_t){.kind = CULVERT_KIND_REVOKE, .count = id});
-    }
-}
-
 unsigned culvert_context_progress(culvert_context_t *context)
 {
     if (context->launcher.threaded && pthread_mutex_trylock(&context->lock) != 0) {
@@ -153,7 +153,7 @@ unsigned culvert_context_progress(culvert_context_t *context)
         culvert_peers_attend(context);
     }
     if (!culvert_list_is_empty(&context->exports.all)) {
-        culvert_exports_sweep(&context->exports, revoke_export, context);
+        culvert_exports_sweep(&context->exports);
     }
     if (!culvert_list_is_empty(&context->mappings.closing)) {
         culvert_mappings_progress(&context->mappings);

@@ -15,6 +15,7 @@ static void land(culvert_transfer_t *transfer, uint64_t bytes)
 {
     transfer->in.landed += bytes;
     if (transfer->in.landed == transfer->buffer.bytes) {
+        culvert_close_dead_mappings(transfer->request);
         culvert_context_tally(transfer->peer->context,
                               culvert_traffic_of(transfer->request->match.tag), &transfer->in.route,
                               transfer->buffer.bytes);

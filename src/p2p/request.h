@@ -39,6 +39,23 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
 void culvert_request_complete_telling(culvert_request_t *request, culvert_peer_t *peer,
                                       const culvert_header_t *header);
 
+/* The driver may refuse to open an IPC handle while a freed allocation at the same address in its
+ * owner is still mapped, and the application would get that error for a mapping of ours. So before
+ * data that could hold a handle leaves, dead exports are revoked, and before it arrives, they are
+ * closed. */
+static inline bool culvert_could_hold_handle(const culvert_buffer_t *buffer)
+{
+    return buffer->gpu == NULL && buffer->bytes >= sizeof(CUipcMemHandle);
+}
+
+static inline void culvert_close_dead_mappings(const culvert_request_t *receive)
+{
+    culvert_mappings_t *mappings = &receive->context->mappings;
+    if (culvert_could_hold_handle(&receive->buffer) && !culvert_list_is_empty(&mappings->closing)) {
+        culvert_mappings_close_waiting(mappings);
+    }
+}
+
 static inline culvert_traffic_t culvert_traffic_of(int32_t tag)
 {
     return tag < 0 ? CULVERT_TRAFFIC_INTERNAL : CULVERT_TRAFFIC_MESSAGES;

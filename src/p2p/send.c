@@ -11,6 +11,13 @@ static void on_eager_sent(culvert_completion_t *completion, culvert_status_t sta
     culvert_request_complete(request, status);
 }
 
+static void revoke_dead_exports(culvert_context_t *context, const culvert_buffer_t *buffer)
+{
+    if (culvert_could_hold_handle(buffer) && !culvert_list_is_empty(&context->exports.all)) {
+        culvert_exports_sweep_reused(&context->exports);
+    }
+}
+
 /* `copy` is what the caller must free once the send has ended, or NULL. */
 static culvert_status_t send_eager(culvert_peer_t *peer, const culvert_envelope_t *envelope,
                                    const culvert_buffer_t *buffer, void **copy,
@@ -62,6 +69,7 @@ static culvert_status_t start(culvert_context_t *context, culvert_request_t *req
     if (peer->endpoint == NULL && culvert_peer_reach(peer) != CULVERT_OK) {
         return CULVERT_ERROR_WIRE;
     }
+    revoke_dead_exports(context, &request->buffer);
     culvert_reason_t refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
     if (refusal == CULVERT_REASON_NO_CREDIT) {
         /* A rank that only sends has no other occasion to read the credit that came back. */
@@ -88,6 +96,12 @@ CULVERT_HOT void culvert_send(culvert_context_t *context, culvert_request_t *req
     culvert_context_unlock(context);
 }
 
+static bool has_room(const culvert_peer_t *peer, size_t bytes)
+{
+    culvert_wire_t *wire = peer->context->wire;
+    return wire->ops->has_room(wire, peer->endpoint, CULVERT_MAX_EAGER_HEADER + bytes);
+}
+
 /* Whatever fails here fails again, and is reported, in the ordinary send that follows. */
 static bool try_at_once(culvert_peer_t *peer, const culvert_envelope_t *envelope, const void *data,
                         size_t bytes)
@@ -95,12 +109,16 @@ static bool try_at_once(culvert_peer_t *peer, const culvert_envelope_t *envelope
     culvert_context_t *context = peer->context;
     culvert_buffer_t buffer;
     void *copy = NULL;
-    return peer->endpoint != NULL && refuse_eager(peer, true, bytes) == CULVERT_REASON_NONE &&
-           context->wire->ops->has_room(context->wire, peer->endpoint,
-                                        CULVERT_MAX_EAGER_HEADER + bytes) &&
-           culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) ==
-               CULVERT_OK &&
-           culvert_buffer_trim(&buffer, bytes) == CULVERT_OK &&
+    if (peer->endpoint == NULL || refuse_eager(peer, true, bytes) != CULVERT_REASON_NONE ||
+        !has_room(peer, bytes) ||
+        culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) !=
+            CULVERT_OK ||
+        culvert_buffer_trim(&buffer, bytes) != CULVERT_OK) {
+        return false;
+    }
+    const uint64_t sent = peer->sent;
+    revoke_dead_exports(context, &buffer);
+    return (peer->sent == sent || has_room(peer, bytes)) &&
            send_eager(peer, envelope, &buffer, &copy, NULL) == CULVERT_OK;
 }
 

@@ -4,7 +4,8 @@
  * A record starts on a cache line, with a word that the writer stores last: a stamp that follows
  * from its position, and its two lengths. So a small packet costs the reader one cache miss, and
  * neither side needs an atomic exchange. Old payload could pass for the next stamp, so the writer
- * looks one line ahead and clears such a word. Each side keeps its own position privately.
+ * clears that word first. It remembers where, since looking would be a cache miss too. Each side
+ * keeps its own position privately.
  */
 #ifndef CULVERT_WIRE_RING_H
 #define CULVERT_WIRE_RING_H
@@ -14,8 +15,8 @@
 #include <stdint.h>
 
 #define CULVERT_RING_LINE 64
-/* With the reader's line and its neighbour, a ring fills 128 KiB. */
-#define CULVERT_RING_LINES 2046
+/* With the reader's line and its neighbour, a ring fills 512 KiB. */
+#define CULVERT_RING_LINES 8190
 #define CULVERT_RING_MAX_PACKET (16 * 1024 + CULVERT_WIRE_MAX_HEADER)
 
 /* All zeros is empty. */
@@ -27,15 +28,20 @@ typedef struct {
 
 typedef struct {
     culvert_ring_t *ring;
-    uint64_t count;      /* lines so far */
-    size_t line;         /* where the next record goes */
-    uint64_t known_read; /* the writer's last look at `lines_read` */
+    uint64_t count; /* lines so far */
+    size_t line;    /* where the next record goes */
 } culvert_ring_end_t;
 
+typedef struct {
+    culvert_ring_end_t end;
+    uint64_t known_read; /* the last look at `lines_read` */
+    bool holds_payload[CULVERT_RING_LINES];
+} culvert_ring_writer_t;
+
 /* `bytes` counts header and payload, and is at most CULVERT_RING_MAX_PACKET. */
-bool culvert_ring_has_room(culvert_ring_end_t *writer, size_t bytes);
+bool culvert_ring_has_room(culvert_ring_writer_t *writer, size_t bytes);
 /* There must be room. */
-void culvert_ring_write(culvert_ring_end_t *writer, const culvert_packet_t *packet);
+void culvert_ring_write(culvert_ring_writer_t *writer, const culvert_packet_t *packet);
 /* Hands over up to `most` packets, and returns how many. */
 unsigned culvert_ring_read(culvert_ring_end_t *reader, const culvert_wire_handlers_t *handlers,
                            unsigned most);

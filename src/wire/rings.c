@@ -33,8 +33,8 @@ typedef struct {
     culvert_link_t link;
     culvert_link_t blocked_link;
     culvert_endpoint_t *inner;
-    culvert_ring_end_t writer; /* its ring may be NULL */
-    culvert_link_t waiting;    /* sends that found the ring full */
+    culvert_ring_writer_t writer; /* its ring may be NULL */
+    culvert_link_t waiting;       /* sends that found the ring full */
     bool disconnected;
 } endpoint_t;
 
@@ -55,6 +55,7 @@ typedef struct {
     culvert_link_t blocked; /* those with sends waiting */
     size_t waiting_count;
     unsigned turns_skipped;
+    unsigned batch;
     culvert_ring_end_t readers[];
 } rings_t;
 
@@ -130,7 +131,7 @@ static culvert_status_t rings_connect(culvert_wire_t *wire, const void *address,
         free(endpoint);
         return status;
     }
-    endpoint->writer.ring = same_node ? claim_ring(theirs) : NULL;
+    endpoint->writer.end.ring = same_node ? claim_ring(theirs) : NULL;
     culvert_list_init(&endpoint->waiting);
     culvert_list_init(&endpoint->blocked_link);
     culvert_list_append(&rings->endpoints, &endpoint->link);
@@ -147,7 +148,7 @@ static void rings_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 
 static bool suits_ring(const endpoint_t *endpoint, size_t bytes)
 {
-    return endpoint->writer.ring != NULL && bytes <= CULVERT_RING_MAX_PACKET;
+    return endpoint->writer.end.ring != NULL && bytes <= CULVERT_RING_MAX_PACKET;
 }
 
 static bool rings_has_room(culvert_wire_t *wire, culvert_endpoint_t *opaque, size_t bytes)
@@ -184,6 +185,7 @@ static CULVERT_HOT culvert_status_t rings_send(culvert_wire_t *wire, culvert_end
     rings_t *rings = rings_of(wire);
     endpoint_t *endpoint = endpoint_of(opaque);
     const size_t bytes = packet->header_bytes + packet->payload_bytes;
+    rings->batch = 1;
     if (packet->as_offer || !suits_ring(endpoint, bytes)) {
         return rings->inner->ops->send(rings->inner, endpoint->inner, packet, completion);
     }
@@ -232,6 +234,18 @@ static CULVERT_APART unsigned send_waiting(rings_t *rings, endpoint_t *endpoint)
     return ended;
 }
 
+/* After a send, the first packet is often the awaited answer. Looking past it costs a cache miss,
+ * and may pull in messages whose receives are about to be posted. So batches start at one, and
+ * double. */
+static unsigned read_ring(rings_t *rings, culvert_ring_end_t *reader)
+{
+    const unsigned packets = culvert_ring_read(reader, &rings->handlers, rings->batch);
+    if (packets == rings->batch && packets < PACKETS_PER_TURN) {
+        rings->batch *= 2;
+    }
+    return packets;
+}
+
 static CULVERT_HOT unsigned rings_progress(culvert_wire_t *wire)
 {
     rings_t *rings = rings_of(wire);
@@ -239,7 +253,7 @@ static CULVERT_HOT unsigned rings_progress(culvert_wire_t *wire)
         rings->inbox != NULL ? __atomic_load_n(&rings->inbox->claimed, __ATOMIC_RELAXED) : 0;
     unsigned events = 0;
     for (uint64_t i = 0; i < culvert_min(claimed, rings->address.ring_count); i++) {
-        events += culvert_ring_read(&rings->readers[i], &rings->handlers, PACKETS_PER_TURN);
+        events += read_ring(rings, &rings->readers[i]);
     }
     CULVERT_LIST_EACH(link, &rings->blocked) {
         events += send_waiting(rings, CULVERT_CONTAINER(link, endpoint_t, blocked_link));
@@ -267,8 +281,8 @@ static void rings_destroy(culvert_wire_t *wire)
         while ((link = culvert_list_pop(&endpoint->waiting)) != NULL) {
             free(CULVERT_CONTAINER(link, waiting_t, link));
         }
-        if (endpoint->writer.ring != NULL) {
-            munmap(endpoint->writer.ring, sizeof(culvert_ring_t));
+        if (endpoint->writer.end.ring != NULL) {
+            munmap(endpoint->writer.end.ring, sizeof(culvert_ring_t));
         }
         free(endpoint);
     }
@@ -325,6 +339,7 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
     }
     rings->base = (culvert_wire_t){&ops, address, sizeof *address + inner->address_bytes};
     rings->inner = inner;
+    rings->batch = 1;
     culvert_list_init(&rings->endpoints);
     culvert_list_init(&rings->blocked);
     create_inbox(rings, ring_count);

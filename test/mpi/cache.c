@@ -46,6 +46,24 @@ static void a_new_allocation_at_an_old_address(void)
     await_mappings(0);
 }
 
+/* Rank 0's application opens a handle to what rank 1 has allocated where a cached buffer was. */
+static void a_stale_mapping_is_gone_before_a_handle_arrives(void)
+{
+    for (int round = 0; round < 20; round++) {
+        buffer_t own = local_buffer(MEMORY_DEVICE, round % 2 ? LARGE : 100 * KIB);
+        CUipcMemHandle handle;
+        CUdeviceptr opened = 0;
+        CUDA(cuIpcGetMemHandle, &handle, (uintptr_t)own.allocation.own.data);
+        MPI_Bcast(&handle, sizeof handle, MPI_BYTE, 1, WORLD);
+        if (rank == 0) {
+            CUDA(cuIpcOpenMemHandle, &opened, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+            CUDA(cuIpcCloseMemHandle, opened);
+        }
+        send_to_first(&own, own.bytes, round);
+        buffer_free(&own);
+    }
+}
+
 static void a_chunk_is_replaced(void)
 {
     buffer_t own = local_buffer(MEMORY_VMM_CHUNKS, 5 * MIB);
@@ -168,6 +186,7 @@ static void freed_memory_comes_back(void)
     CHECK(open_files() <= files + 4);
 }
 
-TEST_MAIN(CASE(a_new_allocation_at_an_old_address, 0), CASE(a_chunk_is_replaced, 0),
+TEST_MAIN(CASE(a_new_allocation_at_an_old_address, 0),
+          CASE(a_stale_mapping_is_gone_before_a_handle_arrives, 0), CASE(a_chunk_is_replaced, 0),
           CASE(a_warm_buffer_is_mapped_once, 0), CASE(it_is_bounded, 0),
           CASE(freed_memory_comes_back, 0))

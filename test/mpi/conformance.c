@@ -152,6 +152,35 @@ static void opens_of_one_handle_are_counted(void)
     buffer_free(&buffer);
 }
 
+/* The real driver refuses such a handle only sometimes, and the simulated one always. */
+static void a_stale_mapping_never_serves_its_successor(void)
+{
+    CUdeviceptr opened[2] = {0};
+    for (int round = 0; round < 2; round++) {
+        allocation_t allocation = allocation_create(MEMORY_DEVICE, 64 * MIB);
+        CUipcMemHandle handle;
+        int value = round;
+        memory_copy(allocation.data, &value, sizeof value, MEMORY_DEVICE);
+        CUDA(cuIpcGetMemHandle, &handle, (uintptr_t)allocation.data);
+        MPI_Bcast(&handle, sizeof handle, MPI_BYTE, 1, WORLD);
+        if (rank == 0) {
+            const CUresult result = CUDA_FUNCTION(cuIpcOpenMemHandle)(
+                &opened[round], handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+            CHECK(result == OK || (round == 1 && result == CUDA_ERROR_ALREADY_MAPPED));
+            if (result == OK) {
+                memory_copy(&value, (const void *)(uintptr_t)opened[round], sizeof value,
+                            MEMORY_DEVICE);
+                CHECK_EQUAL(value, round);
+            }
+        }
+        MPI_Barrier(WORLD);
+        allocation_free(&allocation);
+    }
+    for (int round = 0; round < 2 && opened[round] != 0; round++) {
+        CUDA(cuIpcCloseMemHandle, opened[round]);
+    }
+}
+
 static sigjmp_buf after_fault;
 
 static void on_fault(int signal)
@@ -221,6 +250,7 @@ static void driver_conforms(void)
     buffer_ids_are_never_reused();
     each_chunk_has_its_own_identity();
     opens_of_one_handle_are_counted();
+    a_stale_mapping_never_serves_its_successor();
     device_memory_faults_on_the_host();
     streams_are_asynchronous_and_ordered();
     a_reset_context_gets_a_new_id();

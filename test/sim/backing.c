@@ -68,7 +68,7 @@ CUresult sim_memory_create(size_t bytes, CUdevice device, sim_memory_t **memory)
 
 sim_ticket_t sim_memory_ticket(const sim_memory_t *memory)
 {
-    return (sim_ticket_t){TICKET_MAGIC, memory->inode, getpid(), memory->file};
+    return (sim_ticket_t){TICKET_MAGIC, memory->inode, getpid(), memory->file, 0, memory->bytes};
 }
 
 CUresult sim_memory_redeem(const sim_ticket_t *ticket, sim_memory_t **memory)

@@ -174,6 +174,7 @@ CUresult cuGetErrorName(CUresult error, const char **name)
                  NAME(CUDA_ERROR_INVALID_DEVICE),
                  NAME(CUDA_ERROR_INVALID_CONTEXT),
                  NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED),
+                 NAME(CUDA_ERROR_ALREADY_MAPPED),
                  NAME(CUDA_ERROR_INVALID_HANDLE),
                  NAME(CUDA_ERROR_NOT_FOUND),
                  NAME(CUDA_ERROR_NOT_READY),

@@ -56,10 +56,12 @@ sim_region_t *sim_region_find(uintptr_t address)
     return index < region_count && regions[index].address <= address ? &regions[index] : NULL;
 }
 
-sim_region_t *sim_region_of_import(uint64_t inode, CUcontext context)
+sim_region_t *sim_region_of_import(const sim_ticket_t *ticket, CUcontext context)
 {
     for (size_t i = 0; i < region_count; i++) {
-        if (regions[i].kind == SIM_IMPORTED && regions[i].memory->inode == inode &&
+        if (regions[i].kind == SIM_IMPORTED && regions[i].owner == ticket->process &&
+            regions[i].owner_address < ticket->address + ticket->bytes &&
+            ticket->address < regions[i].owner_address + regions[i].bytes &&
             regions[i].context == context) {
             return &regions[i];
         }

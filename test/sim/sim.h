@@ -64,6 +64,8 @@ typedef struct {
     CUdevice device;
     unsigned access; /* a bit for each device whose kernels reach it */
     unsigned opens;
+    int owner; /* an import's process, and its address there */
+    uintptr_t owner_address;
     unsigned long long id;
     bool synchronous;
 } sim_region_t;
@@ -79,6 +81,8 @@ typedef struct {
     uint64_t inode;
     int process;
     int file;
+    uintptr_t address; /* in the owner */
+    size_t bytes;
 } sim_ticket_t;
 
 typedef struct {
@@ -144,7 +148,8 @@ bool sim_reservation_find(uintptr_t address, uintptr_t *start, size_t *bytes);
 CUresult sim_region_add(sim_region_t region);
 /* Valid until the next region is added or removed. */
 sim_region_t *sim_region_find(uintptr_t address);
-sim_region_t *sim_region_of_import(uint64_t inode, CUcontext context);
+/* An import that overlaps the ticket's addresses in its owner. */
+sim_region_t *sim_region_of_import(const sim_ticket_t *ticket, CUcontext context);
 void sim_region_remove(sim_region_t *region);
 void sim_regions_remove_all(CUcontext context);
 /* Gives `memory` addresses of its own, and takes over the reference. */
