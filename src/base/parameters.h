@@ -39,6 +39,9 @@
       "The most allocations of other ranks that stay mapped. With 0, each is closed after use")    \
     X(pml, mapping_cache_size, BYTES, "64g", "0", "1024t",                                         \
       "The most bytes of other ranks' allocations that stay mapped")                               \
+    X(pml, first_use_limit, BYTES, "512k", "0", "1g",                                              \
+      "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
+      "memory, which is slower to map, the limit is 16 times this")                                \
     X(pml, one_executor, SWITCH, "1", "", "",                                                      \
       "Of two ranks on one GPU, let the same one copy in both directions whenever it is waiting "  \
       "in MPI, which avoids a context switch")                                                     \

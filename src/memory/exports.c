@@ -176,6 +176,16 @@ static culvert_export_t *look_up(const culvert_exports_t *exports, uint64_t id, 
     return NULL;
 }
 
+bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffer_t *buffer)
+{
+    uint64_t *seen = &exports->seen[buffer->id % CULVERT_SEEN_BUFFERS];
+    if (*seen == buffer->id || culvert_table_first(&exports->by_buffer_id, buffer->id) != NULL) {
+        return false;
+    }
+    *seen = buffer->id;
+    return true;
+}
+
 culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,
                                       culvert_export_t **found)
 {

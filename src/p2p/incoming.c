@@ -52,7 +52,10 @@ static bool pull(culvert_transfer_t *transfer)
 static bool ask_for_push(culvert_transfer_t *transfer)
 {
     culvert_remote_t remote;
-    transfer->in.facts.receiver.refusal = culvert_share(transfer->peer, &transfer->buffer, &remote);
+    transfer->in.facts.receiver.refusal =
+        culvert_share_is_premature(transfer->peer, &transfer->buffer)
+            ? CULVERT_REASON_FIRST_USE
+            : culvert_share(transfer->peer, &transfer->buffer, &remote);
     if (transfer->in.facts.receiver.refusal != CULVERT_REASON_NONE) {
         return false;
     }

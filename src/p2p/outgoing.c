@@ -39,9 +39,11 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     culvert_gpu_t *gpu = transfer->buffer.gpu;
     culvert_message_body_t *body = &header->message;
     body->flags |= CULVERT_READY_DEVICE;
-    body->refusal = culvert_paths_contain(peer->context->parameters.paths, CULVERT_PATH_IPC)
-                        ? culvert_share(peer, &transfer->buffer, remote)
-                        : CULVERT_REASON_SWITCHED_OFF;
+    if (body->refusal != CULVERT_REASON_FIRST_USE) {
+        body->refusal = culvert_paths_contain(peer->context->parameters.paths, CULVERT_PATH_IPC)
+                            ? culvert_share(peer, &transfer->buffer, remote)
+                            : CULVERT_REASON_SWITCHED_OFF;
+    }
     if (body->refusal == CULVERT_REASON_NONE) {
         header->attachment = remote;
         header->attachment_bytes = sizeof *remote;
@@ -51,7 +53,8 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     }
 }
 
-static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t eager_refusal)
+static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t eager_refusal,
+                                 bool first_use)
 {
     const culvert_request_t *request = transfer->request;
     const culvert_buffer_t *buffer = &transfer->buffer;
@@ -68,7 +71,7 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
                     .sequence = (uint32_t)peer->next_sequence++,
                     .flags = request->on_complete == NULL ? CULVERT_READY_WAITING : 0,
                     .eager_refusal = eager_refusal,
-                    .refusal = CULVERT_REASON_HOST_END,
+                    .refusal = first_use ? CULVERT_REASON_FIRST_USE : CULVERT_REASON_HOST_END,
                     .id = transfer->entry.key,
                     .bytes = buffer->bytes}};
     culvert_remote_t remote;
@@ -99,12 +102,19 @@ CULVERT_APART culvert_status_t culvert_outgoing_start(culvert_peer_t *peer,
         return CULVERT_ERROR_NO_MEMORY;
     }
     const bool backlog = joins_backlog(request, eager_refusal);
+    /* A new buffer goes by the host if it is small, and is bounced if not. Both need the sender to
+     * stay in MPI, so a non-blocking send is always mapped. */
+    const bool small = request->bytes <= peer->context->parameters.first_use_limit;
+    const bool first_use = eager_refusal == CULVERT_REASON_NOT_APPLICABLE &&
+                           request->on_complete == NULL &&
+                           culvert_share_is_premature(peer, &request->buffer);
     culvert_status_t status = CULVERT_OK;
-    if (backlog ||
+    if (backlog || (first_use && small) ||
         (eager_refusal == CULVERT_REASON_NONE && !culvert_buffer_is_plain_host(&request->buffer))) {
         status = use_copy(transfer);
     }
-    if (status != CULVERT_OK || (status = announce(transfer, eager_refusal)) != CULVERT_OK) {
+    if (status != CULVERT_OK ||
+        (status = announce(transfer, eager_refusal, first_use)) != CULVERT_OK) {
         culvert_transfer_finish(transfer, status);
         culvert_transfer_settle(transfer);
         return CULVERT_PENDING;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define VIRTUAL_MAPPING_COST 16
+
 culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_request_t *request)
 {
     culvert_transfer_t *transfer = malloc(sizeof *transfer);
@@ -138,6 +140,16 @@ culvert_reason_t culvert_share_refusal(const culvert_peer_t *peer, const culvert
         return CULVERT_REASON_OTHER_NODE;
     }
     return culvert_buffer_refusal(buffer);
+}
+
+bool culvert_share_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer)
+{
+    culvert_context_t *context = peer->context;
+    const uint64_t factor = buffer->kind == CULVERT_MEMORY_VIRTUAL ? VIRTUAL_MAPPING_COST : 1;
+    return buffer->bytes <= factor * context->parameters.first_use_limit &&
+           context->parameters.paths == CULVERT_ALL_PATHS &&
+           culvert_share_refusal(peer, buffer) == CULVERT_REASON_NONE &&
+           culvert_exports_first_sight(&context->exports, buffer);
 }
 
 culvert_reason_t culvert_share(culvert_peer_t *peer, const culvert_buffer_t *buffer,

@@ -98,6 +98,9 @@ culvert_status_t culvert_part_copy_remote(culvert_part_t *part, const void *remo
 culvert_reason_t culvert_share_refusal(const culvert_peer_t *peer, const culvert_buffer_t *buffer);
 culvert_reason_t culvert_share(culvert_peer_t *peer, const culvert_buffer_t *buffer,
                                culvert_remote_t *remote);
+/* Whether the buffer could be mapped, but is new, and is cheaper to copy. Ask once for a message.
+ */
+bool culvert_share_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer);
 /* A packed host copy of a buffer, which the caller frees. */
 culvert_status_t culvert_pack_copy(culvert_context_t *context, const culvert_buffer_t *buffer,
                                    void **copy);

@@ -20,7 +20,8 @@ static culvert_reason_t refuse(const culvert_route_facts_t *facts, culvert_path_
     case CULVERT_PATH_EAGER:
         return facts->same_process ? CULVERT_REASON_NOT_APPLICABLE : facts->eager_refusal;
     case CULVERT_PATH_HOST:
-        return facts->sender.device || facts->receiver.device || facts->same_process
+        return facts->sender.device || facts->receiver.device || facts->same_process ||
+                       facts->sender.refusal == CULVERT_REASON_FIRST_USE
                    ? CULVERT_REASON_NOT_APPLICABLE
                    : CULVERT_REASON_NONE;
     case CULVERT_PATH_IPC:
@@ -29,7 +30,10 @@ static culvert_reason_t refuse(const culvert_route_facts_t *facts, culvert_path_
             return CULVERT_REASON_NOT_APPLICABLE;
         }
         if (!facts->sender.device || !facts->receiver.device) {
-            return CULVERT_REASON_HOST_END;
+            /* The sender may have made a host copy of its own accord. */
+            return !facts->sender.device && facts->sender.refusal == CULVERT_REASON_FIRST_USE
+                       ? CULVERT_REASON_FIRST_USE
+                       : CULVERT_REASON_HOST_END;
         }
         return path == CULVERT_PATH_IPC ? refuse_ipc(facts) : facts->bounce_refusal;
     default:

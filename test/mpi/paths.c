@@ -57,6 +57,14 @@ static void transfer(const buffer_t *own, int sender, size_t bytes, bool blockin
     buffer_check(own, bytes, seed);
 }
 
+/* A buffer is mapped from its second use on. */
+static void warm_up(const buffer_t *own)
+{
+    for (int i = 0; i < 2; i++) {
+        transfer(own, i, 20000, true, NULL);
+    }
+}
+
 static void try_pair(memory_kind_t first, memory_kind_t second)
 {
     const size_t eager = parameter("eager_limit");
@@ -69,6 +77,7 @@ static void try_pair(memory_kind_t first, memory_kind_t second)
     const size_t offset = (kind == MEMORY_VMM_CHUNKS ? 2 * MIB - 4096 : 0) + (rank == 0 ? 104 : 3) +
                           (first + second) % 3;
     buffer_t own = buffer_create(kind, 3 * bounce + 77, offset);
+    warm_up(&own);
     for (int sender = 0; sender < 2; sender++) {
         const memory_kind_t from = sender == 0 ? first : second;
         const memory_kind_t to = sender == 0 ? second : first;
@@ -106,6 +115,7 @@ static void unshared_kinds(void)
 static void every_alignment(void)
 {
     buffer_t whole = buffer_create(MEMORY_DEVICE, 64 * KIB, 0);
+    warm_up(&whole);
     for (size_t shifts = 0; shifts < 256; shifts++) {
         buffer_t own = whole;
         own.data += rank == 0 ? shifts % 16 : shifts / 16;
@@ -115,6 +125,28 @@ static void every_alignment(void)
         transfer(&own, 0, 1 + shifts % 21, true, "eager");
     }
     buffer_free(&whole);
+}
+
+static void a_buffer_used_once_is_not_mapped(void)
+{
+    const size_t limit = parameter("first_use_limit");
+    const struct {
+        memory_kind_t kind;
+        size_t bytes;
+        bool blocking;
+        const char *first_path;
+    } rows[] = {
+        {MEMORY_DEVICE, limit, true, "staged"},          {MEMORY_DEVICE, limit, false, "ipc"},
+        {MEMORY_DEVICE, limit + 1, true, "ipc"},         {MEMORY_VMM_FD, limit, true, "staged"},
+        {MEMORY_VMM_FD, 16 * limit, true, "ipc_bounce"}, {MEMORY_VMM_FD, 16 * limit, false, "ipc"},
+        {MEMORY_VMM_FD, 16 * limit + 1, true, "ipc"}};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(rows); i++) {
+        SITUATION("row %zu", i);
+        buffer_t own = buffer_create(rows[i].kind, rows[i].bytes, 104);
+        transfer(&own, 1, own.bytes, rows[i].blocking, rows[i].first_path);
+        transfer(&own, 1, own.bytes, rows[i].blocking, "ipc");
+        buffer_free(&own);
+    }
 }
 
 static void open_as_application(const buffer_t *own, CUipcMemHandle *handle)
@@ -238,5 +270,6 @@ static void many_transfers_share_the_pools(void)
 }
 
 TEST_MAIN(CASE(every_pair_of_kinds, 0), CASE(unshared_kinds, 0), CASE(every_alignment, 0),
-          CASE(application_handles_stay_usable, 0), CASE(sends_to_self, 0),
-          CASE(receive_completes_while_sender_computes, 0), CASE(many_transfers_share_the_pools, 0))
+          CASE(a_buffer_used_once_is_not_mapped, 0), CASE(application_handles_stay_usable, 0),
+          CASE(sends_to_self, 0), CASE(receive_completes_while_sender_computes, 0),
+          CASE(many_transfers_share_the_pools, 0))
