@@ -148,3 +148,33 @@ test_the_model_notices_a_missing_credit_check() {
 test_the_model_notices_a_missing_reorder_buffer() {
     check_mutant without_reordering "got another message than the model's"
 }
+
+# Each rank has its own host name, and so is on a node of its own.
+on_two_nodes() {
+    [ "$driver" = sim ] || skip "it needs the simulated driver"
+    unshare --uts true || skip "it needs the right to make namespaces"
+    # shellcheck disable=SC2016
+    succeeds launch --mca pml_culvert_pipeline_size 32k --mca pml_culvert_bounce_size 128k -np 2 \
+        unshare --uts sh -c 'hostname "node$OMPI_COMM_WORLD_RANK" && exec "$@"' sh "$@"
+}
+
+test_between_nodes_data_is_staged() {
+    on_two_nodes "$build/test/mpi/paths" unshared_kinds staged staged
+}
+
+test_between_nodes_fabric_handles_are_used() {
+    on_two_nodes env CULVERT_SIM_FABRIC=1 "$build/test/mpi/paths" fabric_kinds ipc ipc_bounce
+}
+
+test_between_fabric_domains_data_is_staged() {
+    on_two_nodes env CULVERT_SIM_FABRIC=1 CULVERT_SIM_FAIL=cuMemImportFromShareableHandle=800 \
+        "$build/test/mpi/paths" fabric_kinds staged staged
+}
+
+# Rings and legacy handles cannot cross, but the bounce buffer's descriptor can.
+test_ranks_in_different_pid_namespaces() {
+    [ "$driver" = sim ] || skip "it needs the simulated driver"
+    unshare --pid --fork --mount-proc true || skip "it needs the right to make namespaces"
+    UCX_TLS=tcp succeeds launch --mca pml_culvert_pipeline_size 32k --mca pml_culvert_bounce_size 128k \
+        -np 2 unshare --pid --fork --mount-proc "$build/test/mpi/paths" unshared_kinds ipc_bounce ipc_bounce
+}

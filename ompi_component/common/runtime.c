@@ -10,6 +10,7 @@
 #include "wire/rings.h"
 #include "wire/ucx.h"
 
+#include <limits.h>
 #include <unistd.h>
 
 #define CARD_KEY "culvert.card"
@@ -120,8 +121,10 @@ static culvert_status_t start(bool threaded)
         (status = culvert_driver_load()) != CULVERT_OK) {
         return status;
     }
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
     const culvert_launcher_t launcher = {.name = culvert_ompi_name(OPAL_PROC_MY_NAME),
-                                         .node = node_of(ompi_process_info.nodename),
+                                         .node = node_of(host),
                                          .job_size = ompi_process_info.num_procs,
                                          .threaded = threaded,
                                          .look_up = look_up,

@@ -112,6 +112,13 @@ static void unshared_kinds(void)
     }
 }
 
+static void fabric_kinds(void)
+{
+    try_pair(MEMORY_VMM_FABRIC, MEMORY_VMM_FABRIC);
+    try_pair(MEMORY_POOL, MEMORY_VMM_FABRIC);
+    try_pair(MEMORY_POOL, MEMORY_VMM);
+}
+
 static void every_alignment(void)
 {
     buffer_t whole = buffer_create(MEMORY_DEVICE, 64 * KIB, 0);
@@ -269,7 +276,7 @@ static void many_transfers_share_the_pools(void)
     }
 }
 
-TEST_MAIN(CASE(every_pair_of_kinds, 0), CASE(unshared_kinds, 0), CASE(every_alignment, 0),
-          CASE(a_buffer_used_once_is_not_mapped, 0), CASE(application_handles_stay_usable, 0),
-          CASE(sends_to_self, 0), CASE(receive_completes_while_sender_computes, 0),
-          CASE(many_transfers_share_the_pools, 0))
+TEST_MAIN(CASE(every_pair_of_kinds, 0), CASE(unshared_kinds, 0), CASE(fabric_kinds, 0),
+          CASE(every_alignment, 0), CASE(a_buffer_used_once_is_not_mapped, 0),
+          CASE(application_handles_stay_usable, 0), CASE(sends_to_self, 0),
+          CASE(receive_completes_while_sender_computes, 0), CASE(many_transfers_share_the_pools, 0))
