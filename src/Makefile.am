@@ -65,6 +65,8 @@ libculvert_la_SOURCES = \
 	src/memory/mappings.h \
 	src/memory/pieces.c \
 	src/memory/pieces.h \
+	src/memory/pool_import.c \
+	src/memory/pool_import.h \
 	src/p2p/channel.c \
 	src/p2p/connections.c \
 	src/p2p/connections.h \

@@ -153,8 +153,9 @@ test_the_model_notices_a_missing_reorder_buffer() {
 on_two_nodes() {
     [ "$driver" = sim ] || skip "it needs the simulated driver"
     unshare --uts true || skip "it needs the right to make namespaces"
+    small_sizes 0
     # shellcheck disable=SC2016
-    succeeds launch --mca pml_culvert_pipeline_size 32k --mca pml_culvert_bounce_size 128k -np 2 \
+    succeeds launch -np 2 \
         unshare --uts sh -c 'hostname "node$OMPI_COMM_WORLD_RANK" && exec "$@"' sh "$@"
 }
 
@@ -175,6 +176,7 @@ test_between_fabric_domains_data_is_staged() {
 test_ranks_in_different_pid_namespaces() {
     [ "$driver" = sim ] || skip "it needs the simulated driver"
     unshare --pid --fork --mount-proc true || skip "it needs the right to make namespaces"
-    UCX_TLS=tcp succeeds launch --mca pml_culvert_pipeline_size 32k --mca pml_culvert_bounce_size 128k \
-        -np 2 unshare --pid --fork --mount-proc "$build/test/mpi/paths" unshared_kinds ipc_bounce ipc_bounce
+    small_sizes 0
+    UCX_TLS=tcp succeeds launch -np 2 unshare --pid --fork --mount-proc \
+        "$build/test/mpi/paths" unshared_kinds ipc_bounce ipc_bounce
 }

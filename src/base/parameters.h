@@ -22,6 +22,8 @@
       "From 1, print the driver's own error whenever a fast path fails")                           \
     X(pml, eager_limit, BYTES, "8k", "0", "1m",                                                    \
       "The largest message that travels with its header")                                          \
+    X(pml, ring_eager_limit, BYTES, "32k", "0", "32k",                                             \
+      "Contiguous host messages up to this size are eager too, whenever a ring has room for them") \
     X(pml, eager_credit, BYTES, "1m", "0", "1g",                                                   \
       "The most unmatched eager data that a rank holds for each sender. A message counts as its "  \
       "size plus 64")                                                                              \
@@ -41,7 +43,7 @@
       "The most bytes of other ranks' allocations that stay mapped")                               \
     X(pml, first_use_limit, BYTES, "512k", "0", "1g",                                              \
       "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
-      "memory, which is slower to map, the limit is 16 times this")                                \
+      "and pool memory, which is slower to map, the limit is 16 times this")                       \
     X(pml, one_executor, SWITCH, "1", "", "",                                                      \
       "Of two ranks on one GPU, let the same one copy in both directions whenever it is waiting "  \
       "in MPI, which avoids a context switch")                                                     \

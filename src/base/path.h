@@ -26,7 +26,7 @@ typedef enum {
     X(OTHER_NODE, "the ranks are on different nodes, with no fabric handle that both can use")     \
     X(HOST_END, "one of the buffers is in host memory")                                            \
     X(IMPORTED, "memory opened from another process cannot be exported again")                     \
-    X(POOL, "memory from this pool cannot be exported")                                            \
+    X(POOL, "memory from a pool with no handle type, or an imported one, cannot be exported")      \
     X(VIRTUAL, "cuMemCreate memory with no handle type, or imported, cannot be exported")          \
     X(MANAGED, "managed memory cannot be exported")                                                \
     X(IRREGULAR, "the datatype is not a regular stride")                                           \

@@ -47,6 +47,12 @@
     X(cuMemHostUnregister)                                                                         \
     X(cuMemImportFromShareableHandle)                                                              \
     X(cuMemMap)                                                                                    \
+    X(cuMemPoolDestroy)                                                                            \
+    X(cuMemPoolExportPointer)                                                                      \
+    X(cuMemPoolExportToShareableHandle)                                                            \
+    X(cuMemPoolImportFromShareableHandle)                                                          \
+    X(cuMemPoolImportPointer)                                                                      \
+    X(cuMemPoolSetAccess)                                                                          \
     X(cuMemRelease)                                                                                \
     X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemSetAccess)                                                                              \

@@ -52,38 +52,6 @@ void culvert_bounces_close(culvert_bounces_t *bounces)
     }
 }
 
-static culvert_status_t allocate_virtual(bounce_t *bounce, uint64_t bytes,
-                                         CUmemAllocationHandleType type)
-{
-    const CUmemAllocationProp properties = culvert_allocation_properties(bounce->gpu->device, type);
-    size_t unit = 0;
-    culvert_status_t status = CULVERT_CUDA(cuMemGetAllocationGranularity, &unit, &properties,
-                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (status != CULVERT_OK) {
-        return status;
-    }
-    bytes = culvert_round_up(bytes, unit);
-    CUdeviceptr address = 0;
-    status = CULVERT_CUDA(cuMemAddressReserve, &address, bytes, 0, 0, 0);
-    if (status != CULVERT_OK) {
-        return status;
-    }
-    CUmemGenericAllocationHandle memory = 0;
-    status = CULVERT_CUDA(cuMemCreate, &memory, bytes, &properties, 0);
-    if (status != CULVERT_OK ||
-        (status = culvert_virtual_map(address, bytes, memory)) != CULVERT_OK) {
-        culvert_virtual_free(address, 0, bytes);
-        return status;
-    }
-    bounce->address = address;
-    bounce->mapped = bytes;
-    status = culvert_virtual_allow(address, bytes, bounce->gpu->device);
-    if (status != CULVERT_OK) {
-        free_memory(bounce);
-    }
-    return status;
-}
-
 static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bounce)
 {
     culvert_gpu_t *gpu = bounce->gpu;
@@ -98,7 +66,8 @@ static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bou
                     gpu->fabric.cause);
         type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     }
-    status = allocate_virtual(bounce, bounces->bytes, type);
+    status = culvert_virtual_allocate(gpu->device, bounces->bytes, type, &bounce->address,
+                                      &bounce->mapped);
     if (status != CULVERT_OK) {
         status = CULVERT_CUDA(cuMemAlloc, &bounce->address, bounces->bytes);
     }

@@ -196,15 +196,16 @@ culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer)
         return CULVERT_REASON_HOST_END;
     case CULVERT_MEMORY_IMPORTED:
         return CULVERT_REASON_IMPORTED;
-    case CULVERT_MEMORY_POOL:
-        return CULVERT_REASON_POOL;
+
     case CULVERT_MEMORY_MANAGED:
         return CULVERT_REASON_MANAGED;
     case CULVERT_MEMORY_SCATTERED:
         return CULVERT_REASON_SEVERAL_ALLOCATIONS;
+    case CULVERT_MEMORY_POOL:
     case CULVERT_MEMORY_VIRTUAL:
         if ((buffer->handle_types & shareable) == 0) {
-            return CULVERT_REASON_VIRTUAL;
+            return buffer->kind == CULVERT_MEMORY_POOL ? CULVERT_REASON_POOL
+                                                       : CULVERT_REASON_VIRTUAL;
         }
         break;
     case CULVERT_MEMORY_DEVICE:

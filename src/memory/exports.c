@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SWEEP_INTERVAL (2 * CULVERT_MILLISECOND)
 #define SWEEP_CHUNKS 64
@@ -14,6 +15,7 @@ typedef struct {
     uint64_t bytes;
     unsigned long long id;
     unsigned long long handle_types;
+    CUmemoryPool pool;
 } chunk_t;
 
 struct culvert_export {
@@ -61,22 +63,33 @@ static culvert_status_t chunk_at(uintptr_t address, chunk_t *chunk)
     return CULVERT_CUDA(cuPointerGetAttributes, CULVERT_COUNT_OF(names), names, values, address);
 }
 
+typedef enum {
+    INTACT,
+    REPLACED,
+    UNKNOWN
+} condition_t;
+
 /* Whether the chunks from `first` on are still the ones that were exported. */
-static bool is_intact(const culvert_export_t *export, size_t first)
+static condition_t condition_of(const culvert_export_t *export, size_t first)
 {
     for (size_t i = first; i < export->chunk_count; i++) {
         chunk_t now;
-        if (chunk_at(export->chunks[i].address, &now) != CULVERT_OK ||
-            now.id != export->chunks[i].id) {
-            return false;
+        if (chunk_at(export->chunks[i].address, &now) != CULVERT_OK) {
+            return UNKNOWN;
+        }
+        if (now.id != export->chunks[i].id) {
+            return REPLACED;
         }
     }
-    return true;
+    return INTACT;
 }
 
 static culvert_status_t share_chunk(const chunk_t *chunk, CUmemAllocationHandleType type,
                                     void *shareable)
 {
+    if (chunk->pool != NULL) {
+        return CULVERT_CUDA(cuMemPoolExportToShareableHandle, shareable, chunk->pool, type, 0);
+    }
     CUmemGenericAllocationHandle memory = 0;
     culvert_status_t status =
         CULVERT_CUDA(cuMemRetainAllocationHandle, &memory, (void *)chunk->address);
@@ -86,6 +99,14 @@ static culvert_status_t share_chunk(const chunk_t *chunk, CUmemAllocationHandleT
     status = CULVERT_CUDA(cuMemExportToShareableHandle, shareable, memory, type, 0);
     const culvert_status_t released = CULVERT_CUDA(cuMemRelease, memory);
     return status != CULVERT_OK ? status : released;
+}
+
+static culvert_status_t wrap_chunk(const chunk_t *chunk, culvert_parcel_t *parcel)
+{
+    parcel->bytes = chunk->bytes;
+    return chunk->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+               ? share_chunk(chunk, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, &parcel->descriptor)
+               : share_chunk(chunk, CU_MEM_HANDLE_TYPE_FABRIC, parcel->fabric);
 }
 
 static culvert_status_t pack_parcel(void *owner, uint64_t id, uint64_t index,
@@ -101,13 +122,7 @@ static culvert_status_t pack_parcel(void *owner, uint64_t id, uint64_t index,
         }
     }
     pthread_mutex_unlock(&exports->list_lock);
-    parcel->bytes = chunk.bytes;
-    if (chunk.bytes == 0) {
-        return CULVERT_ERROR_ARGUMENT;
-    }
-    return chunk.handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-               ? share_chunk(&chunk, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, &parcel->descriptor)
-               : share_chunk(&chunk, CU_MEM_HANDLE_TYPE_FABRIC, parcel->fabric);
+    return chunk.bytes > 0 ? wrap_chunk(&chunk, parcel) : CULVERT_ERROR_ARGUMENT;
 }
 
 static culvert_status_t add_chunk(culvert_export_t *export, const chunk_t *chunk)
@@ -151,7 +166,7 @@ static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_expor
 
 static culvert_status_t export_legacy(culvert_export_t *export, const culvert_buffer_t *buffer)
 {
-    const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id, 0};
+    const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id, 0, NULL};
     culvert_status_t status = add_chunk(export, &chunk);
     if (status != CULVERT_OK || (status = culvert_gpu_enter(buffer->gpu)) != CULVERT_OK) {
         return status;
@@ -164,12 +179,38 @@ static culvert_status_t export_legacy(culvert_export_t *export, const culvert_bu
     return status;
 }
 
+static culvert_status_t export_pooled(culvert_exports_t *exports, culvert_export_t *export,
+                                      const culvert_buffer_t *buffer)
+{
+    const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id,
+                           buffer->handle_types, buffer->pool};
+    culvert_parcel_t parcel = {.descriptor = -1};
+    /* The driver exports a pointer only once its pool has been exported. */
+    culvert_status_t status = add_chunk(export, &chunk);
+    if (status != CULVERT_OK || (status = wrap_chunk(&chunk, &parcel)) != CULVERT_OK) {
+        return status;
+    }
+    if (parcel.descriptor >= 0) {
+        close(parcel.descriptor);
+    }
+    CUmemPoolPtrExportData data = {{0}};
+    status = CULVERT_CUDA(cuMemPoolExportPointer, &data, buffer->allocation);
+    if (status == CULVERT_OK) {
+        status = culvert_courier_start(&exports->courier, pack_parcel, exports);
+    }
+    export->handle.kind = CULVERT_HANDLE_POOL;
+    export->handle.courier = exports->courier.name;
+    memcpy(export->handle.opaque, &data, sizeof data);
+    return status;
+}
+
 static culvert_export_t *look_up(const culvert_exports_t *exports, uint64_t id, uintptr_t high)
 {
     for (culvert_entry_t *entry = culvert_table_first(&exports->by_buffer_id, id); entry != NULL;
          entry = culvert_table_next(&exports->by_buffer_id, entry)) {
         culvert_export_t *export = CULVERT_CONTAINER(entry, culvert_export_t, entry);
-        if (high <= export->handle.address + export->handle.bytes && is_intact(export, 1)) {
+        if (high <= export->handle.address + export->handle.bytes &&
+            condition_of(export, 1) == INTACT) {
             return export;
         }
     }
@@ -202,9 +243,10 @@ culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_
     if (export == NULL) {
         return CULVERT_OUT_OF_MEMORY("an export");
     }
-    const culvert_status_t status = buffer->kind == CULVERT_MEMORY_VIRTUAL
-                                        ? export_virtual(exports, export, low, high)
-                                        : export_legacy(export, buffer);
+    const culvert_status_t status =
+        buffer->kind == CULVERT_MEMORY_VIRTUAL ? export_virtual(exports, export, low, high)
+        : buffer->kind == CULVERT_MEMORY_POOL  ? export_pooled(exports, export, buffer)
+                                               : export_legacy(export, buffer);
     if (status != CULVERT_OK) {
         free_export(export);
         return status;
@@ -263,7 +305,7 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks)
         culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
         const bool skip = most_chunks == SIZE_MAX && export->handle.kind != CULVERT_HANDLE_LEGACY;
         /* Only live exports count, so that the sweep keeps up with any rate of freeing. */
-        if (skip || is_intact(export, 0)) {
+        if (skip || condition_of(export, 0) != REPLACED) {
             checked += export->chunk_count;
             culvert_list_append(&exports->all, link);
             first_kept = first_kept != NULL ? first_kept : link;

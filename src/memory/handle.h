@@ -8,7 +8,8 @@
 typedef enum {
     CULVERT_HANDLE_LEGACY, /* `opaque` is a CUipcMemHandle */
     CULVERT_HANDLE_FABRIC, /* a CUmemFabricHandle, the one kind that works between nodes */
-    CULVERT_HANDLE_CHUNKS  /* the owner's courier hands out each chunk of a virtual range */
+    CULVERT_HANDLE_CHUNKS, /* the owner's courier hands out each chunk of a virtual range */
+    CULVERT_HANDLE_POOL    /* it hands out the pool, and `opaque` is a CUmemPoolPtrExportData */
 } culvert_handle_kind_t;
 
 typedef struct {

@@ -28,6 +28,40 @@ culvert_status_t culvert_virtual_free(uintptr_t address, uint64_t mapped, uint64
     return status != CULVERT_OK ? status : CULVERT_CUDA(cuMemAddressFree, address, reserved);
 }
 
+culvert_status_t culvert_virtual_allocate(CUdevice device, uint64_t bytes,
+                                          CUmemAllocationHandleType type, CUdeviceptr *address,
+                                          uint64_t *mapped)
+{
+    const CUmemAllocationProp properties = culvert_allocation_properties(device, type);
+    size_t unit = 0;
+    culvert_status_t status = CULVERT_CUDA(cuMemGetAllocationGranularity, &unit, &properties,
+                                           CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    bytes = culvert_round_up(bytes, unit);
+    CUdeviceptr start = 0;
+    status = CULVERT_CUDA(cuMemAddressReserve, &start, bytes, 0, 0, 0);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    CUmemGenericAllocationHandle memory = 0;
+    status = CULVERT_CUDA(cuMemCreate, &memory, bytes, &properties, 0);
+    if (status != CULVERT_OK ||
+        (status = culvert_virtual_map(start, bytes, memory)) != CULVERT_OK) {
+        culvert_virtual_free(start, 0, bytes);
+        return status;
+    }
+    status = culvert_virtual_allow(start, bytes, device);
+    if (status != CULVERT_OK) {
+        culvert_virtual_free(start, bytes, bytes);
+        return status;
+    }
+    *address = start;
+    *mapped = bytes;
+    return CULVERT_OK;
+}
+
 /* Maps a parcel after the `mapped` bytes that are there already. */
 static culvert_status_t map_parcel(const culvert_handle_t *handle, culvert_parcel_t *parcel,
                                    uintptr_t address, uint64_t *mapped)

@@ -13,6 +13,10 @@ culvert_status_t culvert_import_close(const culvert_handle_t *handle, uintptr_t 
 culvert_status_t culvert_virtual_map(uintptr_t address, uint64_t bytes,
                                      CUmemGenericAllocationHandle memory);
 culvert_status_t culvert_virtual_allow(uintptr_t address, uint64_t bytes, CUdevice device);
+/* At least `bytes`, mapped for the device. On failure the last two are untouched. */
+culvert_status_t culvert_virtual_allocate(CUdevice device, uint64_t bytes,
+                                          CUmemAllocationHandleType type, CUdeviceptr *address,
+                                          uint64_t *mapped);
 /* Unmaps the first `mapped` bytes and frees the reservation. It needs no context. */
 culvert_status_t culvert_virtual_free(uintptr_t address, uint64_t mapped, uint64_t reserved);
 

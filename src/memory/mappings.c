@@ -1,6 +1,7 @@
 #include "memory/mappings.h"
 
 #include "memory/import.h"
+#include "memory/pool_import.h"
 
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@ struct culvert_mapping {
     const culvert_gpu_t *gpu;
     uintptr_t address; /* 0: opening it failed */
     uint64_t deadline; /* for trying again, or for closing */
+    culvert_pool_import_t pooled;
     unsigned users;
     bool revoked;
 };
@@ -42,8 +44,11 @@ void culvert_mappings_init(culvert_mappings_t *mappings, const culvert_parameter
 static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
 {
     culvert_list_remove(&mapping->link);
-    if (mapping->address != 0) {
-        /* A legacy mapping dies with its context; the others outlive it. */
+    if (mapping->pooled.pool != NULL) {
+        culvert_pool_import_close(&mapping->pooled);
+        mappings->open_now--;
+    } else if (mapping->address !=
+               0) { /* A legacy mapping dies with its context; the others outlive it. */
         const bool alive = culvert_gpu_enter_if_alive(mapping->gpu);
         if ((alive || mapping->handle.kind != CULVERT_HANDLE_LEGACY) &&
             culvert_import_close(&mapping->handle, mapping->address) != CULVERT_OK) {
@@ -175,6 +180,19 @@ static culvert_status_t open_mapping(culvert_mappings_t *mappings, culvert_mappi
     return status;
 }
 
+/* Only the pool stays open between uses. */
+static culvert_status_t borrow_pooled(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+{
+    const bool was_open = mapping->pooled.pool != NULL;
+    const culvert_status_t status =
+        culvert_pool_import_borrow(&mapping->pooled, &mapping->handle, mapping->gpu);
+    const bool opened = !was_open && mapping->pooled.pool != NULL;
+    mappings->opened += opened;
+    mappings->open_now += opened;
+    mapping->address = status == CULVERT_OK ? mapping->pooled.address : 0;
+    return status;
+}
+
 /* With no GPU named, any will do. */
 static culvert_mapping_t *look_up(const culvert_mappings_t *mappings, uint64_t owner, uint64_t id,
                                   const culvert_gpu_t *gpu)
@@ -226,8 +244,10 @@ culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t
     }
     culvert_list_remove(&mapping->link);
     mapping->users++;
-    const culvert_status_t status =
-        mapping->address != 0 ? CULVERT_OK : open_mapping(mappings, mapping);
+    const culvert_status_t status = mapping->address != 0 ? CULVERT_OK
+                                    : mapping->handle.kind == CULVERT_HANDLE_POOL
+                                        ? borrow_pooled(mappings, mapping)
+                                        : open_mapping(mappings, mapping);
     if (status != CULVERT_OK) {
         culvert_mappings_release(mappings, mapping);
         return status;
@@ -241,6 +261,10 @@ void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *m
 {
     if (--mapping->users > 0) {
         return;
+    }
+    if (mapping->handle.kind == CULVERT_HANDLE_POOL) {
+        culvert_pool_import_return(&mapping->pooled, mapping->gpu);
+        mapping->address = 0;
     }
     if (mapping->revoked) {
         retire(mappings, mapping, false);

@@ -32,7 +32,8 @@ void culvert_mappings_init(culvert_mappings_t *mappings, const culvert_parameter
 void culvert_mappings_close(culvert_mappings_t *mappings);
 
 /* Maps the export, and turns `view`, of `bytes` in the owner, into a view in this process. It
- * checks that they lie inside the export, so all of it may come from the wire. */
+ * checks that they lie inside the export, so all of it may come from the wire. A mapping of pool
+ * memory must be released before the application runs again: see pool_import.h. */
 culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t owner,
                                           const culvert_handle_t *handle, const culvert_gpu_t *gpu,
                                           culvert_view_t *view, uint64_t bytes,

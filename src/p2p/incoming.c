@@ -40,10 +40,16 @@ static bool pull(culvert_transfer_t *transfer)
 {
     culvert_part_t *part = culvert_part_create(transfer, whole(transfer));
     if (part != NULL) {
-        if (culvert_part_copy_remote(part, &transfer->in.remote, on_pulled) == CULVERT_PENDING) {
+        const culvert_status_t status =
+            culvert_part_copy_remote(part, &transfer->in.remote, on_pulled);
+        if (status == CULVERT_PENDING) {
             return true;
         }
         culvert_part_free(part);
+        if (status == CULVERT_OK) {
+            land(transfer, transfer->buffer.bytes);
+            return true;
+        }
     }
     transfer->in.facts.sender.refusal = CULVERT_REASON_MAPPING_FAILED;
     return false;

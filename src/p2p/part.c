@@ -84,6 +84,22 @@ culvert_status_t culvert_part_copy_piece(culvert_part_t *part, culvert_part_done
     return culvert_part_copy(part, piece, done);
 }
 
+static culvert_status_t copy_and_unmap(culvert_part_t *part, culvert_view_t view)
+{
+    const culvert_transfer_t *transfer = part->transfer;
+    culvert_context_t *context = transfer->peer->context;
+    const culvert_buffer_t other = {
+        .view = view, .kind = CULVERT_MEMORY_POOL, .gpu = transfer->buffer.gpu};
+    culvert_buffer_t own = transfer->buffer;
+    own.view = culvert_view_at(own.view, part->range.offset);
+    const culvert_status_t status =
+        culvert_engine_copy_now(&context->engine, transfer->is_send ? &other : &own,
+                                transfer->is_send ? &own : &other, part->range.bytes);
+    culvert_mappings_release(&context->mappings, part->mapping);
+    part->mapping = NULL;
+    return status;
+}
+
 culvert_status_t culvert_part_copy_remote(culvert_part_t *part, const void *unaligned,
                                           culvert_part_done_t *done)
 {
@@ -102,9 +118,10 @@ culvert_status_t culvert_part_copy_remote(culvert_part_t *part, const void *unal
         peer->unmappable |= status == CULVERT_ERROR_CUDA && !peer->same_node;
     }
     if (status == CULVERT_OK) {
-        status = culvert_part_copy(part, other, done);
+        status = remote.handle.kind == CULVERT_HANDLE_POOL ? copy_and_unmap(part, other.view)
+                                                           : culvert_part_copy(part, other, done);
     }
-    if (status != CULVERT_PENDING) {
+    if (status != CULVERT_OK && status != CULVERT_PENDING) {
         culvert_log(&peer->context->log, CULVERT_LOG_FALLBACKS,
                     "a buffer of process %u cannot be mapped (%s). Trying the next path.",
                     culvert_name_rank(peer->name), culvert_cause());

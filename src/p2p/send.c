@@ -109,11 +109,11 @@ static bool try_at_once(culvert_peer_t *peer, const culvert_envelope_t *envelope
     culvert_context_t *context = peer->context;
     culvert_buffer_t buffer;
     void *copy = NULL;
-    if (peer->endpoint == NULL || refuse_eager(peer, true, bytes) != CULVERT_REASON_NONE ||
-        !has_room(peer, bytes) ||
+    if (peer->endpoint == NULL || !culvert_peer_has_credit(peer, bytes) || !has_room(peer, bytes) ||
         culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) !=
             CULVERT_OK ||
-        culvert_buffer_trim(&buffer, bytes) != CULVERT_OK) {
+        culvert_buffer_trim(&buffer, bytes) != CULVERT_OK ||
+        (buffer.gpu != NULL && refuse_eager(peer, true, bytes) != CULVERT_REASON_NONE)) {
         return false;
     }
     const uint64_t sent = peer->sent;
@@ -126,7 +126,9 @@ CULVERT_HOT bool culvert_send_at_once(culvert_context_t *context, uint64_t name,
                                       const culvert_envelope_t *envelope, const void *data,
                                       size_t bytes)
 {
-    if (bytes > context->parameters.eager_limit || name == context->launcher.name) {
+    if (bytes >
+            culvert_max(context->parameters.eager_limit, context->parameters.ring_eager_limit) ||
+        name == context->launcher.name) {
         return false;
     }
     culvert_context_lock(context);

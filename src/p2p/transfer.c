@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define VIRTUAL_MAPPING_COST 16
+#define DESCRIPTOR_MAPPING_COST 16
 
 culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_request_t *request)
 {
@@ -145,7 +145,7 @@ culvert_reason_t culvert_share_refusal(const culvert_peer_t *peer, const culvert
 bool culvert_share_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer)
 {
     culvert_context_t *context = peer->context;
-    const uint64_t factor = buffer->kind == CULVERT_MEMORY_VIRTUAL ? VIRTUAL_MAPPING_COST : 1;
+    const uint64_t factor = buffer->kind == CULVERT_MEMORY_DEVICE ? 1 : DESCRIPTOR_MAPPING_COST;
     return buffer->bytes <= factor * context->parameters.first_use_limit &&
            context->parameters.paths == CULVERT_ALL_PATHS &&
            culvert_share_refusal(peer, buffer) == CULVERT_REASON_NONE &&

@@ -17,7 +17,7 @@
 #define CULVERT_RING_LINE 64
 /* With the reader's line and its neighbour, a ring fills 512 KiB. */
 #define CULVERT_RING_LINES 8190
-#define CULVERT_RING_MAX_PACKET (16 * 1024 + CULVERT_WIRE_MAX_HEADER)
+#define CULVERT_RING_MAX_PACKET (32 * 1024 + CULVERT_WIRE_MAX_HEADER)
 
 /* All zeros is empty. */
 typedef struct {

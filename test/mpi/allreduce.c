@@ -222,8 +222,9 @@ static void try_kinds(memory_kind_t send_kind, memory_kind_t receive_kind, const
 static void every_kind_of_memory(void)
 {
     const char *paths[MEMORY_KIND_COUNT] = {
-        [MEMORY_HOST] = "none",  [MEMORY_PINNED] = "none",    [MEMORY_DEVICE] = "ipc",
-        [MEMORY_VMM_FD] = "ipc", [MEMORY_VMM_CHUNKS] = "ipc", [MEMORY_VMM_FABRIC] = "ipc"};
+        [MEMORY_HOST] = "none",       [MEMORY_PINNED] = "none", [MEMORY_DEVICE] = "ipc",
+        [MEMORY_SHARED_POOL] = "ipc", [MEMORY_VMM_FD] = "ipc",  [MEMORY_VMM_CHUNKS] = "ipc",
+        [MEMORY_VMM_FABRIC] = "ipc"};
     for (memory_kind_t kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         if (memory_kind_works(kind)) {
             try_kinds(kind, kind, paths[kind] != NULL ? paths[kind] : "ipc_bounce");

@@ -30,7 +30,8 @@ static void await_mappings(unsigned long long most)
 
 static void a_new_allocation_at_an_old_address(void)
 {
-    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_VMM_FD, MEMORY_VMM_CHUNKS};
+    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_VMM_FD, MEMORY_VMM_CHUNKS,
+                                   MEMORY_SHARED_POOL};
     for (size_t kind = 0; kind < CULVERT_COUNT_OF(kinds); kind++) {
         const char *last = NULL;
         int repeats = 0;
@@ -41,7 +42,7 @@ static void a_new_allocation_at_an_old_address(void)
             send_to_first(&own, LARGE, round);
             buffer_free(&own);
         }
-        CHECK(rank == 0 || repeats > 0);
+        CHECK(rank == 0 || repeats > 0 || kinds[kind] == MEMORY_SHARED_POOL);
     }
     await_mappings(0);
 }

@@ -93,10 +93,10 @@ static void each_kind_of_memory_answers_as_measured(void)
     CHECK_EQUAL(attribute(&rank, CU_POINTER_ATTRIBUTE_MEMORY_TYPE), 0);
 }
 
-static void buffer_ids_are_never_reused(void)
+static void buffer_ids_only_grow(void)
 {
+    unsigned long long last = 0;
     for (memory_kind_t kind = MEMORY_DEVICE; kind <= MEMORY_VMM_FD; kind++) {
-        unsigned long long last = 0;
         for (int i = 0; kind != MEMORY_IMPORTED && i < 3; i++) {
             allocation_t allocation = allocation_create(kind, MIB);
             const char *data = allocation.data;
@@ -247,7 +247,7 @@ static void driver_conforms(void)
 {
     each_kind_of_memory_answers_as_measured();
     SITUATION("the rest");
-    buffer_ids_are_never_reused();
+    buffer_ids_only_grow();
     each_chunk_has_its_own_identity();
     opens_of_one_handle_are_counted();
     a_stale_mapping_never_serves_its_successor();

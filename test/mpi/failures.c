@@ -122,7 +122,7 @@ static bool may_fail(const char *function)
 /* Each attempt has a new context, so that Culvert has to set everything up again. */
 static void each_driver_call_fails_in_turn(void)
 {
-    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_POOL, MEMORY_VMM_FD};
+    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_POOL, MEMORY_VMM_FD, MEMORY_SHARED_POOL};
     MPI_Datatype irregular;
     MPI_Type_create_hindexed(3, (const int[]){1, 4, 3}, (const MPI_Aint[]){7, 0, 4}, MPI_BYTE,
                              &irregular);

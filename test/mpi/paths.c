@@ -1,6 +1,8 @@
 /* Point-to-point data arrives right, by the path that it should take. All cases have two ranks. */
 #include "harness.h"
 
+#include <unistd.h>
+
 static bool is_device(memory_kind_t kind)
 {
     return kind > MEMORY_PINNED;
@@ -8,15 +10,16 @@ static bool is_device(memory_kind_t kind)
 
 static bool is_exportable(memory_kind_t kind)
 {
-    return kind == MEMORY_DEVICE || kind == MEMORY_VMM_FD || kind == MEMORY_VMM_CHUNKS ||
-           kind == MEMORY_VMM_FABRIC;
+    return kind == MEMORY_DEVICE || kind == MEMORY_SHARED_POOL || kind == MEMORY_VMM_FD ||
+           kind == MEMORY_VMM_CHUNKS || kind == MEMORY_VMM_FABRIC;
 }
 
 /* The case's arguments, if any, replace the paths of exportable pairs and of the other device
  * pairs. */
 static const char *expected_path(memory_kind_t from, memory_kind_t to, size_t bytes)
 {
-    if (bytes <= parameter("eager_limit")) {
+    if (bytes <= parameter("eager_limit") ||
+        (!is_device(from) && bytes <= parameter("ring_eager_limit"))) {
         return "eager";
     }
     if (!is_device(from) || !is_device(to)) {
@@ -198,6 +201,60 @@ static void application_handles_stay_usable(void)
     }
 }
 
+static CUmemoryPool import_pool_as_application(const buffer_t *own, CUmemPoolPtrExportData *data)
+{
+    culvert_courier_t courier = {0};
+    CUmemoryPool pool = NULL;
+    int file = -1;
+    if (rank == 1) {
+        CUDA(cuMemPoolExportToShareableHandle, &file, own->allocation.own.pool,
+             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        CUDA(cuMemPoolExportPointer, data, (uintptr_t)own->allocation.own.data);
+        CHECK_EQUAL(culvert_courier_start(&courier, pack_descriptor, &file), CULVERT_OK);
+    }
+    uint64_t name = courier.name;
+    MPI_Bcast(&name, 1, MPI_UINT64_T, 1, WORLD);
+    MPI_Bcast(data, sizeof *data, MPI_BYTE, 1, WORLD);
+    if (rank == 0) {
+        const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, cuda_device()},
+                                        CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+        file = fetch_descriptor(name);
+        CUDA(cuMemPoolImportFromShareableHandle, &pool, (void *)(intptr_t)file,
+             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        CUDA(cuMemPoolSetAccess, pool, &access, 1);
+    }
+    MPI_Barrier(WORLD);
+    culvert_courier_stop(&courier);
+    close(file);
+    return pool;
+}
+
+/* The same for pool memory, whose imports the driver does not count. */
+static void application_pool_imports_stay_usable(void)
+{
+    for (int application_first = 0; application_first < 2; application_first++) {
+        buffer_t own = buffer_create(rank == 1 ? MEMORY_SHARED_POOL : MEMORY_POOL, 4 * MIB, 104);
+        CUmemPoolPtrExportData data;
+        CUdeviceptr opened = 0;
+        CUmemoryPool pool = import_pool_as_application(&own, &data);
+        if (!application_first) {
+            transfer(&own, 1, own.bytes, false, "ipc");
+        }
+        if (rank == 0) {
+            CUDA(cuMemPoolImportPointer, &opened, pool, &data);
+        }
+        transfer(&own, 1, own.bytes, false, "ipc");
+        if (rank == 0) {
+            read_through(opened, &own, 104);
+            CUDA(cuMemFree, opened);
+            CUDA(cuMemPoolDestroy, pool);
+        }
+        MPI_Barrier(WORLD);
+        transfer(&own, 1, own.bytes, false, "ipc");
+        buffer_free(&own);
+    }
+}
+
 static void sends_to_self(void)
 {
     const memory_kind_t kinds[] = {MEMORY_HOST, MEMORY_DEVICE, MEMORY_IMPORTED, MEMORY_VMM};
@@ -278,5 +335,6 @@ static void many_transfers_share_the_pools(void)
 
 TEST_MAIN(CASE(every_pair_of_kinds, 0), CASE(unshared_kinds, 0), CASE(fabric_kinds, 0),
           CASE(every_alignment, 0), CASE(a_buffer_used_once_is_not_mapped, 0),
-          CASE(application_handles_stay_usable, 0), CASE(sends_to_self, 0),
-          CASE(receive_completes_while_sender_computes, 0), CASE(many_transfers_share_the_pools, 0))
+          CASE(application_handles_stay_usable, 0), CASE(application_pool_imports_stay_usable, 0),
+          CASE(sends_to_self, 0), CASE(receive_completes_while_sender_computes, 0),
+          CASE(many_transfers_share_the_pools, 0))

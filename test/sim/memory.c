@@ -65,10 +65,14 @@ CUresult cuMemAllocHost(void **address, size_t bytes)
     return cuMemHostAlloc(address, bytes, 0);
 }
 
-/* As on a real GPU, this first waits for all work in the context. `kinds` is a bit mask. */
+/* As on a real GPU, this first waits for all work in the context, except for pool memory. `kinds`
+ * is a bit mask. */
 static CUresult free_region(CUcontext context, uintptr_t address, unsigned kinds)
 {
-    SIM_TRY(sim_context_drain(context));
+    const sim_region_t *found = sim_region_find(address);
+    if (found == NULL || found->kind != SIM_POOL) {
+        SIM_TRY(sim_context_drain(context));
+    }
     sim_region_t *region = sim_region_find(address);
     SIM_REQUIRE(region != NULL && region->address == address && ((kinds >> region->kind) & 1),
                 CUDA_ERROR_INVALID_VALUE);
@@ -136,7 +140,7 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
     SIM_REQUIRE(sim_settings.fabric || !(properties->handleTypes & CU_MEM_HANDLE_TYPE_FABRIC),
                 CUDA_ERROR_NOT_PERMITTED);
     SIM_REQUIRE((*pool = malloc(sizeof **pool)) != NULL, CUDA_ERROR_OUT_OF_MEMORY);
-    **pool = (struct CUmemPoolHandle_st){properties->location.id, properties->handleTypes};
+    **pool = (struct CUmemPoolHandle_st){properties->location.id, properties->handleTypes, false};
     return CUDA_SUCCESS;
 }
 
@@ -177,6 +181,86 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
                 CUDA_ERROR_INVALID_VALUE);
     sim_region_remove(region);
     return CUDA_SUCCESS;
+}
+
+/* A pool's handle stands for nothing here: each allocation's ticket is enough to find it. */
+CUresult cuMemPoolExportToShareableHandle(void *shareable, CUmemoryPool pool,
+                                          CUmemAllocationHandleType type, unsigned long long flags)
+{
+    SIM_CALL;
+    SIM_REQUIRE(flags == 0 && (pool->handle_types & type) != 0, CUDA_ERROR_INVALID_VALUE);
+    pool->exported = true;
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
+        memset(shareable, 0, sizeof(CUmemFabricHandle));
+        return CUDA_SUCCESS;
+    }
+    *(int *)shareable = memfd_create("simulated-pool", MFD_CLOEXEC);
+    return *(int *)shareable >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *shareable,
+                                            CUmemAllocationHandleType type,
+                                            unsigned long long flags)
+{
+    (void)shareable, (void)type, (void)flags;
+    SIM_CALL;
+    SIM_REQUIRE((*pool = calloc(1, sizeof **pool)) != NULL, CUDA_ERROR_OUT_OF_MEMORY);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *accesses, size_t count)
+{
+    SIM_CALL;
+    SIM_REQUIRE(count == 1, CUDA_ERROR_NOT_SUPPORTED);
+    pool->device = accesses->location.id;
+    return sim_check_device(pool->device);
+}
+
+CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr address)
+{
+    SIM_CALL;
+    const sim_region_t *region = sim_region_find(address);
+    SIM_REQUIRE(region != NULL && region->pool != NULL && region->pool->exported,
+                CUDA_ERROR_INVALID_VALUE);
+    const sim_ticket_t ticket = sim_memory_ticket(region->memory);
+    *data = (CUmemPoolPtrExportData){{0}};
+    memcpy(data, &ticket, sizeof ticket);
+    return CUDA_SUCCESS;
+}
+
+/* As in the real driver, these imports are not counted: one free ends them all. */
+CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool,
+                                CUmemPoolPtrExportData *data)
+{
+    SIM_CALL;
+    sim_ticket_t ticket;
+    memcpy(&ticket, data, sizeof ticket);
+    const sim_region_t *open = sim_region_in_pool(ticket.inode);
+    if (open != NULL) {
+        *address = open->address;
+        return CUDA_SUCCESS;
+    }
+    sim_region_t region = {.kind = SIM_POOL, .pool = pool, .device = pool->device};
+    SIM_TRY(sim_memory_redeem(&ticket, &region.memory));
+    if (region.memory->gpu != sim_settings.gpus[pool->device] && !sim_settings.peer_access) {
+        sim_memory_release(region.memory);
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    }
+    /* An allocation comes back at the same address, which stays reserved. */
+    static struct {
+        uint64_t inode;
+        uintptr_t address;
+    } places[256];
+    __typeof__(&places[0]) place = &places[ticket.inode % 256];
+    if (place->inode != ticket.inode) {
+        place->inode = ticket.inode;
+        place->address = sim_addresses_reserve(region.memory->bytes);
+    }
+    region.address = *address = place->address;
+    region.bytes = region.memory->bytes;
+    region.access = 1U << region.device;
+    region.owner = ticket.process;
+    return sim_region_add(region);
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)

@@ -69,6 +69,16 @@ sim_region_t *sim_region_of_import(const sim_ticket_t *ticket, CUcontext context
     return NULL;
 }
 
+sim_region_t *sim_region_in_pool(uint64_t inode)
+{
+    for (size_t i = 0; i < region_count; i++) {
+        if (regions[i].kind == SIM_POOL && regions[i].memory->inode == inode) {
+            return &regions[i];
+        }
+    }
+    return NULL;
+}
+
 CUresult sim_region_add(sim_region_t region)
 {
     static unsigned long long last_id;
@@ -104,7 +114,8 @@ void sim_region_remove(sim_region_t *region)
     if (region->memory != NULL) {
         sim_memory_release(region->memory);
     }
-    if (region->kind != SIM_VIRTUAL && region->kind != SIM_REGISTERED) {
+    const bool pool_import = region->kind == SIM_POOL && region->owner != 0;
+    if (region->kind != SIM_VIRTUAL && region->kind != SIM_REGISTERED && !pool_import) {
         sim_addresses_free(region->address, region->bytes);
     }
     memmove(region, region + 1, (--region_count - (size_t)(region - regions)) * sizeof *region);

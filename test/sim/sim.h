@@ -73,6 +73,7 @@ typedef struct {
 struct CUmemPoolHandle_st {
     CUdevice device;
     unsigned handle_types;
+    bool exported;
 };
 
 /* What IPC and fabric handles hold. */
@@ -150,6 +151,7 @@ CUresult sim_region_add(sim_region_t region);
 sim_region_t *sim_region_find(uintptr_t address);
 /* An import that overlaps the ticket's addresses in its owner. */
 sim_region_t *sim_region_of_import(const sim_ticket_t *ticket, CUcontext context);
+sim_region_t *sim_region_in_pool(uint64_t inode);
 void sim_region_remove(sim_region_t *region);
 void sim_regions_remove_all(CUcontext context);
 /* Gives `memory` addresses of its own, and takes over the reference. */

@@ -341,6 +341,13 @@ void network_close(void)
         }
     }
     for (int rank = 0; rank < NETWORK_RANKS; rank++) {
+        /* A rank that died has sends that never left, and they hold copies. */
+        network.nodes[rank].context.closing = true;
+        CULVERT_LIST_EACH(link, &network.nodes[rank].events) {
+            if (event_of(link)->kind == DEPART) {
+                finish(&network.nodes[rank].wire, event_of(link)->sent, CULVERT_ERROR_WIRE);
+            }
+        }
         culvert_context_close(&network.nodes[rank].context);
     }
     for (int rank = 0; rank <= NETWORK_RANKS; rank++) {

@@ -31,6 +31,7 @@ static void begin(int number)
     culvert_parameters_t parameters;
     culvert_parameters_init(&parameters);
     parameters.eager_limit = EAGER_LIMIT;
+    parameters.ring_eager_limit = number % 2 ? 400 : 0;
     parameters.eager_credit = windows[number % 5];
     parameters.send_backlog = number % 3 == 0 ? 300 : 1 << 20;
     parameters.pipeline_size = number % 7 == 0 ? 64 : 8200;

@@ -127,8 +127,9 @@ static void pingpong(const trial_t *trial)
 static void pingpong_floor(const trial_t *trial)
 {
     const memory_kind_t memory = trial->row.memory;
-    const bool exportable = memory == MEMORY_DEVICE || memory == MEMORY_VMM_FD ||
-                            memory == MEMORY_VMM_CHUNKS || memory == MEMORY_VMM_FABRIC;
+    const bool exportable = memory == MEMORY_DEVICE || memory == MEMORY_SHARED_POOL ||
+                            memory == MEMORY_VMM_FD || memory == MEMORY_VMM_CHUNKS ||
+                            memory == MEMORY_VMM_FABRIC;
     const int copiers[2][4] = {{0, 1, 1, 0}, {0, 0}};
     for (int i = 0; i < (exportable ? 2 : 4); i++) {
         if (trial->rank == copiers[exportable][i]) {

@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 #include "cuda/fabric.h"
-#include "memory/courier.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -152,12 +151,24 @@ void allocation_free(allocation_t *allocation)
     *allocation = (allocation_t){0};
 }
 
-static culvert_status_t pack_descriptor(void *descriptor, uint64_t id, uint64_t index,
-                                        culvert_parcel_t *parcel)
+culvert_status_t pack_descriptor(void *descriptor, uint64_t id, uint64_t index,
+                                 culvert_parcel_t *parcel)
 {
     (void)id;
     parcel->descriptor = index == 0 ? dup(*(int *)descriptor) : -1;
     return parcel->descriptor >= 0 ? CULVERT_OK : CULVERT_ERROR_ARGUMENT;
+}
+
+int fetch_descriptor(uint64_t courier)
+{
+    int connection = -1;
+    culvert_parcel_t parcel;
+    if (culvert_courier_order(courier, 0, &connection) != CULVERT_OK ||
+        culvert_courier_receive(connection, &parcel) != CULVERT_OK) {
+        tool_abort("%s", culvert_cause());
+    }
+    close(connection);
+    return parcel.descriptor;
 }
 
 static loan_t lend(const allocation_t *lent, culvert_courier_t *courier, int *descriptor)
@@ -185,17 +196,11 @@ static allocation_t borrow(memory_kind_t kind, size_t bytes, const loan_t *loan)
     if (kind == MEMORY_IMPORTED) {
         CUDA(cuIpcOpenMemHandle, &address, loan->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     } else {
-        int connection = -1;
-        culvert_parcel_t parcel;
-        if (culvert_courier_order(loan->courier, 0, &connection) != CULVERT_OK ||
-            culvert_courier_receive(connection, &parcel) != CULVERT_OK) {
-            tool_abort("%s", culvert_cause());
-        }
+        const int descriptor = fetch_descriptor(loan->courier);
         CUmemGenericAllocationHandle memory = 0;
-        CUDA(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)parcel.descriptor,
+        CUDA(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)descriptor,
              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-        close(parcel.descriptor);
-        close(connection);
+        close(descriptor);
         CUDA(cuMemAddressReserve, &address, culvert_round_up(bytes, CHUNK_UNIT), 0, 0, 0);
         map(address, culvert_round_up(bytes, CHUNK_UNIT), memory);
     }

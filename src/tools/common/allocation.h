@@ -2,6 +2,7 @@
 #ifndef CULVERT_TOOLS_ALLOCATION_H
 #define CULVERT_TOOLS_ALLOCATION_H
 
+#include "memory/courier.h"
 #include "tools/common/cuda_api.h"
 
 #include <mpi.h>
@@ -50,6 +51,10 @@ allocation_t allocation_create(memory_kind_t kind, size_t bytes);
 void allocation_free(allocation_t *allocation);
 shared_allocation_t shared_allocation_create(memory_kind_t kind, size_t bytes, MPI_Comm comm);
 void shared_allocation_free(shared_allocation_t *allocation);
+
+/* The two ends of passing one descriptor. The courier's owner is a pointer to it. */
+culvert_pack_parcel_t pack_descriptor;
+int fetch_descriptor(uint64_t courier);
 
 /* Backs part of a reservation with a new chunk. */
 void allocation_map_chunk(char *address, size_t bytes, CUmemAllocationHandleType type);
