@@ -43,7 +43,8 @@ static void *share(void *argument)
 
 static void in_each_kind(void (*run)(buffer_t *own))
 {
-    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_POOL, MEMORY_VMM_FD, MEMORY_MANAGED};
+    /* cudaMalloc comes last, since closing its mapping would wait for unfinished work. */
+    const memory_kind_t kinds[] = {MEMORY_VMM_FD, MEMORY_POOL, MEMORY_MANAGED, MEMORY_DEVICE};
     for (size_t i = 0; i < CULVERT_COUNT_OF(kinds); i++) {
         SITUATION("%s", memory_kind_name(kinds[i]));
         buffer_t own = local_buffer(kinds[i], BYTES);

@@ -14,9 +14,17 @@ static size_t whole_units(size_t bytes)
     return (bytes + SIM_GRANULARITY - 1) / SIM_GRANULARITY * SIM_GRANULARITY;
 }
 
+/* The range freed last is kept for the next allocation of its size, as the real driver tends to. */
+static uintptr_t spare;
+static size_t spare_bytes;
+
 uintptr_t sim_addresses_reserve(size_t bytes)
 {
     bytes = whole_units(bytes);
+    if (bytes == spare_bytes) {
+        spare_bytes = 0;
+        return spare;
+    }
     char *start = mmap(NULL, bytes + SIM_GRANULARITY, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) {
@@ -32,7 +40,14 @@ uintptr_t sim_addresses_reserve(size_t bytes)
 
 void sim_addresses_free(uintptr_t address, size_t bytes)
 {
-    munmap((void *)address, whole_units(bytes));
+    if (spare_bytes > 0) {
+        munmap((void *)spare, spare_bytes);
+    }
+    spare = address;
+    spare_bytes = mmap((void *)address, whole_units(bytes), PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED
+                      ? whole_units(bytes)
+                      : 0;
 }
 
 /* The index of the first region that ends after `address`. */
