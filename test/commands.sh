@@ -160,7 +160,9 @@ on_two_nodes() {
 }
 
 test_between_nodes_data_is_staged() {
-    on_two_nodes "$build/test/mpi/paths" unshared_kinds staged staged
+    OMPI_MCA_pml_culvert_report=1 on_two_nodes "$build/test/mpi/paths" unshared_kinds staged staged
+    has out 'not by ipc: the ranks are on different nodes'
+    has out 'no fabric handles .cuMemCreate: CUDA_ERROR_NOT_PERMITTED; '
 }
 
 test_between_nodes_fabric_handles_are_used() {

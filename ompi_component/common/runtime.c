@@ -127,6 +127,9 @@ static culvert_status_t start(bool threaded)
                                          .node = node_of(host),
                                          .job_size = ompi_process_info.num_procs,
                                          .threaded = threaded,
+                                         .other_nodes =
+                                             (uint32_t)ompi_process_info.num_local_peers + 1 <
+                                             ompi_process_info.num_procs,
                                          .look_up = look_up,
                                          .idle = culvert_ompi_idle};
     culvert_wire_t *wire = NULL;

@@ -17,11 +17,13 @@ typedef struct {
     culvert_link_t regions; /* by address */
 } bounce_t;
 
-void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, culvert_gpus_t *gpus,
-                          const culvert_log_t *log)
+void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, bool other_nodes,
+                          culvert_gpus_t *gpus, const culvert_log_t *log)
 {
-    *bounces =
-        (culvert_bounces_t){.bytes = bytes - bytes % REGION_ALIGNMENT, .gpus = gpus, .log = log};
+    *bounces = (culvert_bounces_t){.bytes = bytes - bytes % REGION_ALIGNMENT,
+                                   .other_nodes = other_nodes,
+                                   .gpus = gpus,
+                                   .log = log};
     culvert_list_init(&bounces->all);
 }
 
@@ -59,12 +61,16 @@ static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bou
     if (status != CULVERT_OK) {
         return status;
     }
-    CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_FABRIC;
-    if (!culvert_fabric_works(&gpu->fabric, gpu->device)) {
-        culvert_log(bounces->log, CULVERT_LOG_FALLBACKS,
-                    "fabric handles are unavailable (%s). Using POSIX descriptors.",
-                    gpu->fabric.cause);
-        type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    /* A trial that fails shows as an error in compute-sanitizer, so one node does without. */
+    CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    if (bounces->other_nodes || gpu->fabric.tried) {
+        if (culvert_fabric_works(&gpu->fabric, gpu->device)) {
+            type = CU_MEM_HANDLE_TYPE_FABRIC;
+        } else {
+            culvert_log(bounces->log, CULVERT_LOG_FALLBACKS,
+                        "fabric handles are unavailable (%s). Using POSIX descriptors.",
+                        gpu->fabric.cause);
+        }
     }
     status = culvert_virtual_allocate(gpu->device, bounces->bytes, type, &bounce->address,
                                       &bounce->mapped);

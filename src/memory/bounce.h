@@ -12,6 +12,7 @@
 typedef struct {
     culvert_link_t all;
     uint64_t bytes;
+    bool other_nodes; /* the job has some, so fabric handles are worth a trial */
     culvert_gpus_t *gpus;
     const culvert_log_t *log;
 } culvert_bounces_t;
@@ -22,8 +23,8 @@ typedef struct {
     culvert_buffer_t buffer;
 } culvert_region_t;
 
-void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, culvert_gpus_t *gpus,
-                          const culvert_log_t *log);
+void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, bool other_nodes,
+                          culvert_gpus_t *gpus, const culvert_log_t *log);
 void culvert_bounces_close(culvert_bounces_t *bounces);
 
 /* Reserves up to `wanted` bytes: all of them if a gap is that large, else the largest gap.

@@ -97,7 +97,8 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     culvert_gpus_init(&context->gpus);
     culvert_exports_init(&context->exports, launcher->threaded, revoke_export, context);
     culvert_mappings_init(&context->mappings, &context->parameters, &context->log);
-    culvert_bounces_init(&context->bounces, parameters->bounce_size, &context->gpus, &context->log);
+    culvert_bounces_init(&context->bounces, parameters->bounce_size, launcher->other_nodes,
+                         &context->gpus, &context->log);
     culvert_pieces_init(&context->pieces, &context->parameters);
     culvert_engine_init(&context->engine, &context->parameters, &context->log);
     return CULVERT_OK;

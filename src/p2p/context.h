@@ -29,6 +29,7 @@ typedef struct {
     uint64_t node; /* equal for processes on one node */
     uint32_t job_size;
     bool threaded;
+    bool other_nodes; /* some of the job is on them */
     /* Another process's card, which the caller frees. */
     culvert_status_t (*look_up)(uint64_t name, void **card, size_t *bytes);
     /* Called while waiting. It makes progress, ours included, and yields if it should. */
