@@ -10,7 +10,8 @@
 typedef struct pml_request {
     ompi_request_t super;
     int (*begin)(struct pml_request *request);
-    volatile int32_t references; /* the user's, and one while the core request is active */
+    bool handed_over;
+    int32_t references; /* the user's, and one while the core request is active */
     ompi_datatype_t *type;
     void *attached; /* a buffered send's space in the user's attached buffer */
     culvert_request_t core;

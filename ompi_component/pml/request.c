@@ -13,20 +13,40 @@ static pml_request_t *request_of(ompi_request_t *base)
     return CULVERT_CONTAINER(base, pml_request_t, super);
 }
 
+/* Open MPI passes a request between threads with plain accesses and fences. These two say the same
+ * in the terms of C11, which ThreadSanitizer follows. */
+static void hand_over(pml_request_t *request)
+{
+    __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
+}
+
+static void take_over(const pml_request_t *request)
+{
+    (void)__atomic_load_n(&request->handed_over, __ATOMIC_ACQUIRE);
+}
+
+static int32_t add_references(pml_request_t *request, int32_t change)
+{
+    return opal_using_threads() ? __atomic_add_fetch(&request->references, change, __ATOMIC_ACQ_REL)
+                                : (request->references += change);
+}
+
 static void release(pml_request_t *request)
 {
-    if (OPAL_THREAD_ADD_FETCH32(&request->references, -1) > 0) {
+    if (add_references(request, -1) > 0) {
         return;
     }
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
     culvert_ompi_release_type(request->type);
     OMPI_REQUEST_FINI(&request->super);
+    hand_over(request);
     opal_free_list_return(&spare, &request->super.super);
     OBJ_RELEASE(comm);
 }
 
 static CULVERT_HOT int free_request(ompi_request_t **handle)
 {
+    take_over(request_of(*handle));
     release(request_of(*handle));
     *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
@@ -71,6 +91,7 @@ pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_dataty
     if (request == NULL) {
         return NULL;
     }
+    take_over(request);
     OMPI_REQUEST_INIT(&request->super, persistent);
     request->super.req_status = ompi_status_empty;
     request->super.req_mpi_object.comm = comm;
@@ -91,6 +112,7 @@ static CULVERT_HOT void on_complete(culvert_request_t *core)
     culvert_pml_set_status(&request->super.req_status, &core->match, core->cancelled);
     request->super.req_status.MPI_ERROR =
         core->status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(core->status);
+    hand_over(request);
     ompi_request_complete(&request->super, true);
     release(request);
 }
@@ -100,7 +122,7 @@ void culvert_pml_request_activate(pml_request_t *request)
     request->super.req_state = OMPI_REQUEST_ACTIVE;
     request->super.req_complete = REQUEST_PENDING;
     request->core.on_complete = on_complete;
-    OPAL_THREAD_ADD_FETCH32(&request->references, 1);
+    add_references(request, 1);
 }
 
 int culvert_pml_start(size_t count, ompi_request_t **requests)
