@@ -41,7 +41,7 @@ lint: $(TIDY_TARGETS)
 	@echo "lint: clean"
 
 tidy/%:
-	@clang-tidy --quiet $(srcdir)/$* -- -I. $(COMPONENT_CPPFLAGS) $(UCX_CPPFLAGS) -std=gnu11 \
+	@clang-tidy --quiet --config-file=$(srcdir)/.clang-tidy $(srcdir)/$* -- -I. $(COMPONENT_CPPFLAGS) $(UCX_CPPFLAGS) -std=gnu11 \
 		-DSOURCE_FOLDER='""' -fno-caret-diagnostics
 
 .PHONY: lint
