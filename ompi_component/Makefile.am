@@ -36,13 +36,16 @@ mca_coll_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 mca_coll_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
 mca_coll_culvert_la_LIBADD = libmca_common_culvert.la
 mca_coll_culvert_la_SOURCES = \
-	ompi_component/coll/allreduce.c \
+	ompi_component/coll/blocking.c \
+	ompi_component/coll/call.c \
+	ompi_component/coll/call.h \
 	ompi_component/coll/coll.h \
 	ompi_component/coll/component.c \
-	ompi_component/coll/operands.c \
-	ompi_component/coll/operands.h \
+	ompi_component/coll/describe.c \
+	ompi_component/coll/describe.h \
+	ompi_component/coll/kernels.c \
+	ompi_component/coll/request.c \
 	ompi_component/coll/slots.c \
-	ompi_component/coll/staged_request.c \
 	ompi_component/coll/staging.c \
 	ompi_component/coll/staging.h
 

@@ -23,14 +23,43 @@ libculvert_la_SOURCES = \
 	src/base/util.h \
 	src/base/view.c \
 	src/base/view.h \
-	src/coll/allreduce.c \
-	src/coll/allreduce.h \
+	src/coll/algorithms/algorithms.h \
+	src/coll/algorithms/allgather.c \
+	src/coll/algorithms/allreduce.c \
+	src/coll/algorithms/bcast.c \
+	src/coll/algorithms/exchange.c \
+	src/coll/algorithms/planner.c \
+	src/coll/algorithms/planner.h \
+	src/coll/algorithms/reduce.c \
+	src/coll/algorithms/reduce_scatter.c \
+	src/coll/algorithms/scan.c \
+	src/coll/algorithms/spread.c \
+	src/coll/collective.h \
 	src/coll/executor.c \
 	src/coll/executor.h \
-	src/coll/plan.c \
-	src/coll/plan.h \
-	src/coll/team.c \
-	src/coll/team.h \
+	src/coll/fold.c \
+	src/coll/fold.h \
+	src/coll/group.c \
+	src/coll/group.h \
+	src/coll/meeting.c \
+	src/coll/meeting.h \
+	src/coll/offer.c \
+	src/coll/offer.h \
+	src/coll/operation.c \
+	src/coll/operation.h \
+	src/coll/placement.c \
+	src/coll/placement.h \
+	src/coll/remainder.c \
+	src/coll/runner.c \
+	src/coll/runner.h \
+	src/coll/schedule.c \
+	src/coll/schedule.h \
+	src/coll/scratch.c \
+	src/coll/scratch.h \
+	src/coll/statement.c \
+	src/coll/statement.h \
+	src/coll/task.c \
+	src/coll/task.h \
 	src/cuda/driver.c \
 	src/cuda/driver.h \
 	src/cuda/fabric.c \
@@ -110,6 +139,7 @@ KERNEL_FILES = \
 	src/engine/kernels/arguments.h \
 	src/engine/kernels/block.cuh \
 	src/engine/kernels/copy.cuh \
+	src/engine/kernels/float16.cuh \
 	src/engine/kernels/float80.cuh \
 	src/engine/kernels/kernels.cu \
 	src/engine/kernels/operations.cuh \
@@ -118,8 +148,9 @@ KERNEL_FILES = \
 EXTRA_DIST += $(KERNEL_FILES)
 CLEANFILES += kernels.fatbin
 
-COMPILE_FATBIN = $(NVCC) -std=c++17 -fatbin -Xfatbin -compress-all --threads 0 -I$(srcdir)/src \
-	$(NVCC_ARCHS) $(NVCCFLAGS)
+# Without fused multiply-adds, a complex product has the same bits on the GPU as on the host.
+COMPILE_FATBIN = $(NVCC) -std=c++17 -fatbin -Xfatbin -compress-all --threads 0 --fmad=false \
+	-I$(srcdir)/src $(NVCC_ARCHS) $(NVCCFLAGS)
 kernels.fatbin: $(KERNEL_FILES) src/base/run.h
 	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/engine/kernels/kernels.cu
 # Named through a variable, since automake leaves out its own rule for a target that it sees here.
@@ -144,11 +175,12 @@ culvert_bench_LDADD = libtools.la
 culvert_bench_SOURCES = \
 	src/tools/bench/bare.c \
 	src/tools/bench/bench.h \
+	src/tools/bench/collectives.c \
 	src/tools/bench/image.S \
 	src/tools/bench/kernels.h \
 	src/tools/bench/main.c \
 	src/tools/bench/measure.c \
-	src/tools/bench/works.c
+	src/tools/bench/messages.c
 EXTRA_DIST += src/tools/bench/kernels.cu
 CLEANFILES += bench.fatbin
 

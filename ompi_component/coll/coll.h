@@ -1,21 +1,18 @@
 /*
  * The collective component. It takes every slot that touches a buffer, and keeps the module that
- * was there before: that one does the work on host memory.
+ * was there before: that one does the blocking collectives of programs with host buffers.
  */
 #ifndef CULVERT_OMPI_COLL_H
 #define CULVERT_OMPI_COLL_H
 
-#include "coll/team.h"
-#include "common/runtime.h"
+#include "coll/staging.h"
 #include "ompi/mca/coll/coll.h"
-#include "ompi/op/op.h"
 
 typedef struct {
     mca_coll_base_module_t super;
     mca_coll_base_comm_coll_t previous;
-    culvert_reason_t refusal; /* why the communicator has no team */
-    culvert_team_t team;
-    uint64_t names[CULVERT_TEAM_MAX];
+    ompi_communicator_t *comm;
+    culvert_group_t group;
 } coll_module_t;
 
 static inline coll_module_t *culvert_coll_module(mca_coll_base_module_t *base)
@@ -27,11 +24,23 @@ static inline coll_module_t *culvert_coll_module(mca_coll_base_module_t *base)
 void culvert_coll_take_slots(coll_module_t *module, const mca_coll_base_comm_coll_t *present);
 void culvert_coll_release_slots(coll_module_t *module);
 
-int culvert_coll_allreduce(const void *send, void *receive, int count, ompi_datatype_t *type,
-                           ompi_op_t *op, ompi_communicator_t *comm, mca_coll_base_module_t *base);
-/* The previous module's allreduce, on host copies where need be. With a reason, it is counted. */
-int culvert_coll_staged_allreduce(const void *send, void *receive, int count, ompi_datatype_t *type,
-                                  ompi_op_t *op, ompi_communicator_t *comm, coll_module_t *module,
-                                  culvert_reason_t reason);
+/* What a blocking call keeps while the previous module runs. */
+typedef struct {
+    int result;
+    bool excused;
+    culvert_responder_t responder;
+    staging_t staging;
+} coll_blocking_t;
+
+/* Either does all of the call and sets the result, or returns true. Then the caller runs the
+ * previous module's function on the addresses that are now in the call, and gives its result to the
+ * second. */
+bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking);
+int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result);
+
+/* For the other two forms. */
+int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **request);
+/* Before the component is unloaded. */
+void culvert_coll_stop_requests(void);
 
 #endif

@@ -1,6 +1,5 @@
 /* The collective component as Open MPI loads it. It is active whenever the PML is. */
 #include "coll/coll.h"
-#include "coll/staging.h"
 
 extern const mca_coll_base_component_2_0_0_t mca_coll_culvert_component;
 
@@ -9,38 +8,46 @@ static void construct(coll_module_t *module)
     memset((char *)module + sizeof module->super, 0, sizeof *module - sizeof module->super);
 }
 
-static OBJ_CLASS_INSTANCE(coll_module_t, mca_coll_base_module_t, construct,
-                          culvert_coll_release_slots);
-
-static void form_team(coll_module_t *module, ompi_communicator_t *comm)
+static void destruct(coll_module_t *module)
 {
-    const int size = ompi_comm_size(comm);
-    if (OMPI_COMM_IS_INTER(comm) || size > CULVERT_TEAM_MAX) {
-        module->refusal = CULVERT_REASON_COMMUNICATOR;
-        return;
+    culvert_coll_release_slots(module);
+    culvert_group_close(&module->group);
+}
+
+static OBJ_CLASS_INSTANCE(coll_module_t, mca_coll_base_module_t, construct, destruct);
+
+static uint64_t name_of(const culvert_group_t *group, int peer)
+{
+    const ompi_communicator_t *comm = CULVERT_CONTAINER(group, coll_module_t, group)->comm;
+    return peer < group->size ? culvert_ompi_member(comm->c_local_group, peer)
+                              : culvert_ompi_member(comm->c_remote_group, peer - group->size);
+}
+
+/* Every rank must find the same, and Open MPI does not always know where another job's are. */
+static bool is_on_one_node(ompi_group_t *ranks)
+{
+    bool together = !ompi_group_have_remote_peers(ranks);
+    for (int rank = 1; together && rank < ompi_group_size(ranks); rank++) {
+        together = culvert_name_job(culvert_ompi_member(ranks, rank)) ==
+                   culvert_name_job(culvert_ompi_member(ranks, 0));
     }
-    if (ompi_group_have_remote_peers(comm->c_local_group)) {
-        module->refusal = CULVERT_REASON_SEVERAL_NODES;
-        return;
-    }
-    for (int rank = 0; rank < size; rank++) {
-        module->names[rank] = culvert_ompi_peer(comm, rank);
-        /* Open MPI does not always know where another job's processes are. */
-        if (culvert_name_job(module->names[rank]) != culvert_name_job(module->names[0])) {
-            module->refusal = CULVERT_REASON_COMMUNICATOR;
-        }
-    }
-    module->team = (culvert_team_t){.context = &culvert_ompi_context,
-                                    .id = comm->c_contextid,
-                                    .rank = ompi_comm_rank(comm),
-                                    .size = size,
-                                    .names = module->names};
+    return together;
 }
 
 static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     coll_module_t *module = culvert_coll_module(base);
-    form_team(module, comm);
+    module->comm = comm;
+    module->group = (culvert_group_t){.context = &culvert_ompi_context,
+                                      .id = comm->c_contextid,
+                                      .rank = ompi_comm_rank(comm),
+                                      .size = ompi_comm_size(comm),
+                                      .remote_size = ompi_comm_remote_size(comm),
+                                      .one_node = is_on_one_node(comm->c_local_group),
+                                      .request_flags = culvert_ompi_request_flags(comm),
+                                      .name_of = name_of,
+                                      .node_of = culvert_ompi_node_of};
+    culvert_group_open(&module->group);
     culvert_coll_take_slots(module, comm->c_coll);
     return OMPI_SUCCESS;
 }
@@ -65,7 +72,7 @@ static int query(bool progress_threads, bool mpi_threads)
 
 static int close_component(void)
 {
-    culvert_staging_stop();
+    culvert_coll_stop_requests();
     return OMPI_SUCCESS;
 }
 

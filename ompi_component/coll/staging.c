@@ -6,70 +6,65 @@
 /* A larger shadow may be mostly gaps, so it reserves no swap. */
 #define MALLOC_LIMIT (UINT64_C(1) << 30)
 
-static culvert_status_t block_of(const staging_operand_t *operand, int index,
-                                 staging_block_t *block)
+/* In place, a reduce_scatter's receive buffer holds all of the input. */
+static coll_operand_t whole_receive(const coll_call_t *call)
 {
-    const size_t count = operand->counts != NULL ? (size_t)operand->counts[index] : operand->count;
-    *block = (staging_block_t){0};
-    if (count == 0) {
-        return CULVERT_OK;
+    coll_operand_t operand = call->receive;
+    if (call->kind == CULVERT_COLLECTIVE_REDUCE_SCATTER && call->send.address == MPI_IN_PLACE) {
+        operand.count = call->send.count;
     }
-    block->type = operand->types != NULL ? operand->types[index] : operand->type;
-    MPI_Aint offset = 0;
-    if (operand->wide_displacements != NULL) {
-        offset = operand->wide_displacements[index];
-    } else if (operand->displacements != NULL) {
-        offset = operand->displacements[index] *
-                 (operand->types != NULL ? 1 : block->type->super.ub - block->type->super.lb);
-    }
-    return culvert_ompi_view((const void *)((uintptr_t)operand->address + (uintptr_t)offset), count,
-                             block->type, &block->view, &block->bytes);
+    return operand;
 }
 
-static culvert_status_t is_on_device(const staging_operand_t *operand, bool *on_device)
+static bool is_on_device(const coll_operand_t *operand)
 {
     culvert_context_t *context = &culvert_ompi_context;
-    culvert_status_t status = CULVERT_OK;
-    *on_device = false;
-    for (int i = 0; status == CULVERT_OK && !*on_device && i < operand->blocks; i++) {
-        staging_block_t block;
-        if ((status = block_of(operand, i, &block)) != CULVERT_OK || block.bytes == 0) {
-            continue;
-        }
+    for (int i = 0; operand->address != MPI_IN_PLACE && i < operand->blocks; i++) {
+        culvert_block_t block;
         culvert_buffer_t buffer;
-        culvert_context_lock(context);
-        status = culvert_buffer_classify(&context->gpus, block.view, block.bytes, &buffer);
-        culvert_context_unlock(context);
-        *on_device = buffer.gpu != NULL;
-        /* Only from MPI_BOTTOM may the blocks be in different variables. */
-        if (operand->address != MPI_BOTTOM) {
-            break;
+        ompi_datatype_t *type = NULL;
+        if (culvert_operand_block(operand, i, &block, &type) != CULVERT_OK) {
+            return true;
+        }
+        if (block.bytes > 0) {
+            culvert_context_lock(context);
+            const culvert_status_t status =
+                culvert_buffer_classify(&context->gpus, block.view, block.bytes, &buffer);
+            culvert_context_unlock(context);
+            return status != CULVERT_OK || buffer.gpu != NULL;
         }
     }
-    return status;
+    return false;
 }
 
-static culvert_status_t list_blocks(const staging_operand_t *operand, staging_shadow_t *shadow,
-                                    uintptr_t *low, uintptr_t *high)
+bool culvert_staging_is_needed(const coll_call_t *call, staging_t *staging)
+{
+    staging->shadows[0].needed = false;
+    staging->shadows[1].needed = false;
+    if (culvert_driver.loaded) {
+        const coll_operand_t receive = whole_receive(call);
+        staging->shadows[0].needed = is_on_device(&call->send);
+        staging->shadows[1].needed = is_on_device(&receive);
+    }
+    return staging->shadows[0].needed || staging->shadows[1].needed;
+}
+
+static culvert_status_t find_span(const coll_operand_t *operand, uintptr_t *low, uintptr_t *high)
 {
     for (int i = 0; i < operand->blocks; i++) {
-        staging_block_t block;
-        const culvert_status_t status = block_of(operand, i, &block);
-        if (status != CULVERT_OK) {
-            return status;
-        }
+        culvert_block_t block;
+        ompi_datatype_t *type = NULL;
+        const culvert_status_t status = culvert_operand_block(operand, i, &block, &type);
         uintptr_t from = 0;
         uintptr_t to = 0;
-        if (block.bytes == 0) {
-            continue;
+        if (status != CULVERT_OK) {
+            return status;
         }
         if (!culvert_view_span(block.view, block.bytes, &from, &to)) {
             return CULVERT_FAIL(CULVERT_ERROR_BUFFER, "a buffer leaves the address space");
         }
-        *low = culvert_min(*low, from);
-        *high = culvert_max(*high, to);
-        culvert_ompi_retain_type(block.type);
-        shadow->blocks[shadow->block_count++] = block;
+        *low = block.bytes > 0 ? culvert_min(*low, from) : *low;
+        *high = block.bytes > 0 ? culvert_max(*high, to) : *high;
     }
     return CULVERT_OK;
 }
@@ -87,23 +82,31 @@ static culvert_status_t allocate(staging_shadow_t *shadow, size_t bytes)
     return shadow->memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("staging");
 }
 
-static culvert_status_t open_shadow(staging_operand_t *operand, staging_shadow_t *shadow)
+/* Adds the operand's bytes to `total`. */
+static culvert_status_t copy(const staging_shadow_t *shadow, bool in, uint64_t *total)
 {
-    bool on_device = false;
-    culvert_status_t status = operand->address != MPI_IN_PLACE && operand->blocks > 0
-                                  ? is_on_device(operand, &on_device)
-                                  : CULVERT_OK;
-    if (status != CULVERT_OK || !on_device) {
-        return status;
+    culvert_status_t status = CULVERT_OK;
+    for (int i = 0; status == CULVERT_OK && i < shadow->operand.blocks; i++) {
+        culvert_block_t block;
+        ompi_datatype_t *type = NULL;
+        status = culvert_operand_block(&shadow->operand, i, &block, &type);
+        culvert_view_t host = block.view;
+        host.base += shadow->shift;
+        *total += block.bytes;
+        if (status == CULVERT_OK && (in ? shadow->operand.read : shadow->operand.written)) {
+            status = culvert_copy(&culvert_ompi_context, in ? host : block.view,
+                                  in ? block.view : host, block.bytes);
+        }
     }
-    *shadow = (staging_shadow_t){.read = operand->read, .written = operand->written};
-    shadow->blocks = calloc((size_t)operand->blocks, sizeof *shadow->blocks);
-    if (shadow->blocks == NULL) {
-        return CULVERT_OUT_OF_MEMORY("staging");
-    }
+    return status;
+}
+
+static culvert_status_t open_shadow(coll_operand_t *operand, staging_shadow_t *shadow)
+{
     uintptr_t low = UINTPTR_MAX;
     uintptr_t high = 0;
-    status = list_blocks(operand, shadow, &low, &high);
+    uint64_t bytes = 0;
+    culvert_status_t status = find_span(&shadow->operand, &low, &high);
     if (status != CULVERT_OK ||
         (status = allocate(shadow, high - low + SHADOW_ALIGNMENT)) != CULVERT_OK) {
         return status;
@@ -112,106 +115,75 @@ static culvert_status_t open_shadow(staging_operand_t *operand, staging_shadow_t
     shadow->shift = (uintptr_t)shadow->memory - low;
     shadow->shift += -(address + shadow->shift) % SHADOW_ALIGNMENT;
     operand->address = (void *)(address + shadow->shift);
-    return CULVERT_OK;
+    return copy(shadow, true, &bytes);
 }
 
-int culvert_staging_open(staging_t *staging)
-{
-    staging->shadows[0].blocks = NULL;
-    staging->shadows[1].blocks = NULL;
-    if (!culvert_driver.loaded) {
-        return OMPI_SUCCESS;
-    }
-    culvert_status_t status = open_shadow(&staging->send, &staging->shadows[0]);
-    if (status == CULVERT_OK &&
-        (status = open_shadow(&staging->receive, &staging->shadows[1])) == CULVERT_OK) {
-        return OMPI_SUCCESS;
-    }
-    culvert_staging_close(staging);
-    return culvert_ompi_fail(staging->call, status);
-}
-
-void culvert_staging_close(staging_t *staging)
+static void close_shadows(staging_t *staging)
 {
     for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {
-        staging_shadow_t *shadow = &staging->shadows[i];
-        if (shadow->blocks == NULL) {
-            continue;
-        }
-        for (int block = 0; block < shadow->block_count; block++) {
-            culvert_ompi_release_type(shadow->blocks[block].type);
-        }
-        if (shadow->mapped_bytes > 0) {
-            munmap(shadow->memory, shadow->mapped_bytes);
+        if (staging->shadows[i].mapped_bytes > 0) {
+            munmap(staging->shadows[i].memory, staging->shadows[i].mapped_bytes);
         } else {
-            free(shadow->memory);
+            free(staging->shadows[i].memory);
         }
-        free(shadow->blocks);
-        shadow->blocks = NULL;
     }
 }
 
-static int copy(const staging_t *staging, bool in, uint64_t *largest)
+/* Blocks that follow each other are copied as one. */
+static coll_operand_t joined(coll_operand_t operand)
 {
-    for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {
-        const staging_shadow_t *shadow = &staging->shadows[i];
-        uint64_t bytes = 0;
-        for (int index = 0; shadow->blocks != NULL && index < shadow->block_count; index++) {
-            const staging_block_t *block = &shadow->blocks[index];
-            culvert_view_t host = block->view;
-            host.base += shadow->shift;
-            bytes += block->bytes;
-            if (!(in ? shadow->read : shadow->written)) {
-                continue;
-            }
-            const culvert_status_t status =
-                culvert_copy(&culvert_ompi_context, in ? host : block->view,
-                             in ? block->view : host, block->bytes);
-            if (status != CULVERT_OK) {
-                return culvert_ompi_fail(staging->call, status);
-            }
-        }
-        *largest = culvert_max(*largest, bytes);
+    if (operand.counts == NULL) {
+        operand.count *= operand.blocks;
+        operand.blocks = 1;
     }
-    return OMPI_SUCCESS;
+    return operand;
 }
 
-int culvert_staging_copy_in(const staging_t *staging)
+CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
+                                        culvert_reason_t reason)
 {
-    uint64_t bytes = 0;
-    return copy(staging, true, &bytes);
+    staging_shadow_t *send = &staging->shadows[0];
+    staging_shadow_t *receive = &staging->shadows[1];
+    *send = (staging_shadow_t){.needed = send->needed, .operand = joined(call->send)};
+    *receive =
+        (staging_shadow_t){.needed = receive->needed, .operand = joined(whole_receive(call))};
+    staging->name = call->name;
+    staging->reason = reason;
+    culvert_status_t status = send->needed ? open_shadow(&call->send, send) : CULVERT_OK;
+    if (status == CULVERT_OK && receive->needed) {
+        status = open_shadow(&call->receive, receive);
+    }
+    if (status != CULVERT_OK) {
+        close_shadows(staging);
+    }
+    return culvert_ompi_fail(call->name, status);
 }
 
-int culvert_staging_copy_out(const staging_t *staging)
+static CULVERT_APART int copy_out(const staging_t *staging)
 {
     culvert_context_t *context = &culvert_ompi_context;
-    uint64_t bytes = 0;
-    const int result = copy(staging, false, &bytes);
-    if (result == OMPI_SUCCESS && staging->reason != CULVERT_REASON_NONE) {
-        const culvert_route_t route = {.path = CULVERT_PATH_STAGED,
-                                       .refused = {[CULVERT_PATH_IPC] = staging->reason}};
-        culvert_context_lock(context);
-        culvert_context_tally(context, CULVERT_TRAFFIC_COLLECTIVES, &route, bytes);
-        culvert_context_unlock(context);
+    uint64_t bytes[] = {0, 0};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {
+        const culvert_status_t status =
+            staging->shadows[i].needed ? copy(&staging->shadows[i], false, &bytes[i]) : CULVERT_OK;
+        if (status != CULVERT_OK) {
+            return culvert_ompi_fail(staging->name, status);
+        }
     }
-    return result;
-}
-
-int culvert_staging_begin(staging_t *staging)
-{
-    int result = culvert_staging_open(staging);
-    if (result == OMPI_SUCCESS && culvert_staging_is_needed(staging) &&
-        (result = culvert_staging_copy_in(staging)) != OMPI_SUCCESS) {
-        culvert_staging_close(staging);
-    }
-    return result;
+    const culvert_route_t route = {.path = CULVERT_PATH_STAGED,
+                                   .refused = {[CULVERT_PATH_IPC] = staging->reason}};
+    culvert_context_lock(context);
+    culvert_context_tally_collective(context, CULVERT_ALGORITHM_OPEN_MPI, &route,
+                                     culvert_max(bytes[0], bytes[1]));
+    culvert_context_unlock(context);
+    return OMPI_SUCCESS;
 }
 
 int culvert_staging_end(staging_t *staging, int result)
 {
-    if (culvert_staging_is_needed(staging)) {
-        result = result != OMPI_SUCCESS ? result : culvert_staging_copy_out(staging);
-        culvert_staging_close(staging);
+    if (staging->shadows[0].needed || staging->shadows[1].needed) {
+        result = result != OMPI_SUCCESS ? result : copy_out(staging);
+        close_shadows(staging);
     }
     return result;
 }

@@ -86,6 +86,20 @@ static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
     return CULVERT_OK;
 }
 
+culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node)
+{
+    void *card = NULL;
+    size_t bytes = 0;
+    *node = culvert_ompi_context.launcher.node;
+    const culvert_status_t status =
+        name != culvert_ompi_context.launcher.name ? look_up(name, &card, &bytes) : CULVERT_OK;
+    if (bytes >= sizeof(culvert_card_t)) {
+        *node = ((const culvert_card_t *)card)->node;
+    }
+    free(card);
+    return status;
+}
+
 static culvert_status_t publish(void)
 {
     void *card = NULL;

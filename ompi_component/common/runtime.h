@@ -39,6 +39,9 @@ culvert_status_t culvert_ompi_check_layouts(void);
 /* Called by every rank as MPI_Finalize begins. */
 void culvert_ompi_report(void);
 
+/* The name of the node that a process is on. */
+culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node);
+
 int culvert_ompi_error(culvert_status_t status);
 /* For a failure that no lower layer has logged. */
 int culvert_ompi_fail(const char *call, culvert_status_t status);
@@ -48,20 +51,30 @@ static inline uint64_t culvert_ompi_name(opal_process_name_t name)
     return (uint64_t)name.jobid << 32 | name.vpid;
 }
 
-static inline uint64_t culvert_ompi_peer(ompi_communicator_t *comm, int rank)
+static inline uint64_t culvert_ompi_member(ompi_group_t *group, int rank)
 {
-    if (rank == MPI_ANY_SOURCE) {
-        return CULVERT_ANY_PEER;
-    }
 #if OMPI_GROUP_SPARSE
-    return culvert_ompi_name(ompi_group_get_proc_name(comm->c_remote_group, rank));
+    return culvert_ompi_name(ompi_group_get_proc_name(group, rank));
 #else
     /* The same, without a call. */
-    ompi_proc_t *process = comm->c_remote_group->grp_proc_pointers[rank];
+    ompi_proc_t *process = group->grp_proc_pointers[rank];
     return culvert_ompi_name(ompi_proc_is_sentinel(process)
                                  ? ompi_proc_sentinel_to_name((uintptr_t)process)
                                  : process->super.proc_name);
 #endif
+}
+
+static inline uint64_t culvert_ompi_peer(const ompi_communicator_t *comm, int rank)
+{
+    return rank == MPI_ANY_SOURCE ? CULVERT_ANY_PEER
+                                  : culvert_ompi_member(comm->c_remote_group, rank);
+}
+
+/* MPI_Comm_disconnect waits for the other side without making progress. */
+static inline unsigned culvert_ompi_request_flags(const ompi_communicator_t *comm)
+{
+    return OMPI_COMM_IS_DYNAMIC(comm) || comm->c_pml_comm != NULL ? CULVERT_REQUEST_SELF_CONTAINED
+                                                                  : 0;
 }
 
 #endif

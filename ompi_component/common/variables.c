@@ -30,22 +30,40 @@ static void register_counter(const mca_base_component_t *component, const char *
         NULL, NULL, NULL, value);
 }
 
+typedef struct {
+    char text[48];
+} name_t;
+
+static name_t counter_name(const char *stem, const char *ending)
+{
+    name_t name;
+    snprintf(name.text, sizeof name.text, "%s_%s", stem, ending);
+    for (char *dash = name.text; (dash = strchr(dash, '-')) != NULL;) {
+        *dash = '_';
+    }
+    return name;
+}
+
 static void register_paths(const mca_base_component_t *component, culvert_traffic_t traffic)
 {
     for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
         culvert_totals_t *totals = &culvert_ompi_context.tally.totals[traffic][path];
-        char stem[32];
-        char name[48];
-        snprintf(stem, sizeof stem, "%s", culvert_path_name(path));
-        for (char *dash = stem; (dash = strchr(dash, '-')) != NULL;) {
-            *dash = '_';
-        }
-        snprintf(name, sizeof name, "%s_operations", stem);
-        register_counter(component, name, "Receives, or device collectives, that took this path",
+        register_counter(component, counter_name(culvert_path_name(path), "operations").text,
+                         "Receives, or device collectives, that took this path",
                          MCA_BASE_PVAR_CLASS_COUNTER, &totals->operations);
-        snprintf(name, sizeof name, "%s_bytes", stem);
-        register_counter(component, name, "The bytes of the operations that took this path",
+        register_counter(component, counter_name(culvert_path_name(path), "bytes").text,
+                         "The bytes of the operations that took this path",
                          MCA_BASE_PVAR_CLASS_AGGREGATE, &totals->bytes);
+    }
+}
+
+static void register_coll_counters(const mca_base_component_t *component)
+{
+    register_paths(component, CULVERT_TRAFFIC_COLLECTIVES);
+    for (culvert_algorithm_t algorithm = 0; algorithm < CULVERT_ALGORITHM_COUNT; algorithm++) {
+        register_counter(component, counter_name(culvert_algorithm_name(algorithm), "calls").text,
+                         "Device collectives done by this algorithm", MCA_BASE_PVAR_CLASS_COUNTER,
+                         &culvert_ompi_context.counters.collectives[algorithm]);
     }
 }
 
@@ -78,7 +96,7 @@ int culvert_ompi_register(const mca_base_component_t *component)
     if (strcmp(component->mca_type_name, "pml") == 0) {
         register_pml_counters(component);
     } else {
-        register_paths(component, CULVERT_TRAFFIC_COLLECTIVES);
+        register_coll_counters(component);
     }
     return OMPI_SUCCESS;
 }

@@ -32,9 +32,7 @@ static inline culvert_status_t culvert_pml_describe(culvert_request_t *core, con
                                                     size_t count, ompi_datatype_t *type,
                                                     ompi_communicator_t *comm)
 {
-    /* MPI_Comm_disconnect waits for the other side without making progress. */
-    core->flags =
-        OMPI_COMM_IS_DYNAMIC(comm) || comm->c_pml_comm != NULL ? CULVERT_REQUEST_SELF_CONTAINED : 0;
+    core->flags = culvert_ompi_request_flags(comm);
     core->envelope.context = comm->c_contextid;
     core->on_complete = NULL;
     return culvert_ompi_view(address, count, type, &core->view, &core->bytes);

@@ -43,6 +43,18 @@ static inline void culvert_list_remove(culvert_link_t *link)
     culvert_list_init(link);
 }
 
+/* Moves all members of `from` to the end of `list`. */
+static inline void culvert_list_splice(culvert_link_t *list, culvert_link_t *from)
+{
+    if (!culvert_list_is_empty(from)) {
+        from->next->previous = list->previous;
+        from->previous->next = list;
+        list->previous->next = from->next;
+        list->previous = from->previous;
+        culvert_list_init(from);
+    }
+}
+
 /* Removes the first member; NULL if there is none. */
 static inline culvert_link_t *culvert_list_pop(culvert_link_t *list)
 {

@@ -47,6 +47,20 @@ static bool parse_switch(const char *text, uint64_t *value)
     return false;
 }
 
+static bool parse_choice(const char *words, const char *text, uint64_t *value)
+{
+    for (*value = 0; *words != '\0'; ++*value) {
+        char word[32];
+        const size_t length = strcspn(words, ",");
+        snprintf(word, sizeof word, "%.*s", (int)length, words);
+        if (is_word(text, strlen(text), word)) {
+            return true;
+        }
+        words += length + strspn(words + length, ", ");
+    }
+    return false;
+}
+
 static uint64_t paths_named(const char *text, size_t length)
 {
     for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
@@ -94,6 +108,8 @@ static bool parse_value(const culvert_parameter_t *parameter, const char *text, 
     switch (parameter->unit) {
     case CULVERT_UNIT_SWITCH:
         return parse_switch(text, value);
+    case CULVERT_UNIT_CHOICE:
+        return parse_choice(parameter->minimum, text, value);
     case CULVERT_UNIT_PATHS:
         return parse_paths(text, value);
     default:
@@ -108,6 +124,8 @@ void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text,
                                         [CULVERT_UNIT_SECONDS] = "seconds"};
     if (parameter->unit == CULVERT_UNIT_SWITCH) {
         snprintf(text, capacity, "0 or 1");
+    } else if (parameter->unit == CULVERT_UNIT_CHOICE) {
+        snprintf(text, capacity, "%s", parameter->minimum);
     } else if (parameter->unit == CULVERT_UNIT_PATHS) {
         snprintf(text, capacity, "all");
         for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {

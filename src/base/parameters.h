@@ -10,7 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* X(framework, name, unit, default, minimum, maximum, help) */
+/* X(framework, name, unit, default, minimum, maximum, help). A CHOICE has its words as its minimum.
+ */
 #define CULVERT_PARAMETERS(X)                                                                      \
     X(pml, paths, PATHS, "all", "", "",                                                            \
       "The paths that device data may take: a list to allow, such as ipc,eager, or after ^ a "     \
@@ -57,15 +58,35 @@
       "How long MPI_Finalize waits for the last messages of a silent peer")                        \
     X(coll, priority, NUMBER, "95", "1", "100",                                                    \
       "The collective component's priority. It must be the highest, or another component gets "    \
-      "device pointers")
+      "device pointers")                                                                           \
+    X(coll, algorithm, CHOICE, "auto", "auto, tree, ring", "",                                     \
+      "How teams work together: along trees, or round rings and chains. With auto, the size "      \
+      "decides")                                                                                   \
+    X(coll, tree_limit, BYTES, "256k", "0", "1t",                                                  \
+      "The largest size for which auto chooses a tree")                                            \
+    X(coll, segment_size, BYTES, "4m", "256", "1g",                                                \
+      "The most data that a team sends in one message of a pipeline")                              \
+    X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \
+      "Up to this size of block, most collectives pass through the host, which spares programs "   \
+      "with host buffers the time for the ranks to agree")                                         \
+    X(coll, team_size, NUMBER, "64", "1", "64",                                                    \
+      "The most ranks of a node that form a team. Further ranks form others, as on another node")
 
 typedef enum {
     CULVERT_UNIT_BYTES,
     CULVERT_UNIT_NUMBER,
     CULVERT_UNIT_SECONDS,
     CULVERT_UNIT_SWITCH,
-    CULVERT_UNIT_PATHS /* a bit for each culvert_path_t */
+    CULVERT_UNIT_CHOICE, /* the index of a word */
+    CULVERT_UNIT_PATHS   /* a bit for each culvert_path_t */
 } culvert_unit_t;
+
+/* The words of coll_culvert_algorithm. */
+enum {
+    CULVERT_SHAPE_AUTO,
+    CULVERT_SHAPE_TREE,
+    CULVERT_SHAPE_RING
+};
 
 typedef struct {
 #define CULVERT_PARAMETER_FIELD(framework, name, ...) uint64_t name;

@@ -13,6 +13,16 @@ const char *culvert_path_name(culvert_path_t path)
     return names[path];
 }
 
+const char *culvert_algorithm_name(culvert_algorithm_t algorithm)
+{
+    static const char *const names[CULVERT_ALGORITHM_COUNT] = {
+        [CULVERT_ALGORITHM_EXECUTOR] = "executor", [CULVERT_ALGORITHM_DIRECT] = "direct",
+        [CULVERT_ALGORITHM_TREE] = "tree",         [CULVERT_ALGORITHM_RING] = "ring",
+        [CULVERT_ALGORITHM_OPEN_MPI] = "open-mpi",
+    };
+    return names[algorithm];
+}
+
 const char *culvert_reason_text(culvert_reason_t reason)
 {
 #define REASON_TEXT(name, text) text,

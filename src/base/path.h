@@ -35,21 +35,31 @@ typedef enum {
     X(EXPORT_FAILED, "the driver failed to export a buffer")                                       \
     X(MAPPING_FAILED, "the driver failed to map or copy the other rank's buffer")                  \
     X(NO_BOUNCE_BUFFER, "no bounce buffer could be allocated")                                     \
-    X(BOUNCE_BUSY, "the bounce buffer stayed full")                                                \
+    X(BOUNCE_BUSY, "the bounce buffer had no room")                                                \
     X(SMALL, "up to pml_culvert_eager_limit, the host is quicker than a bounce")                   \
     X(NO_KERNEL, "no kernel exists for this operation and datatype")                               \
     X(KERNEL_FAILED, "the driver failed to load or launch the kernel")                             \
     X(MISALIGNED, "a buffer is not aligned to its element")                                        \
     X(TWO_GPUS, "the send and receive buffers of a rank are in different contexts")                \
-    X(SEVERAL_NODES, "the communicator spans nodes")                                               \
-    X(COMMUNICATOR, "the communicator joins two groups or jobs, or has over 64 ranks")             \
-    X(HOST_ALGORITHM, "this collective runs on the host")
+    X(HOST_ALGORITHM, "up to coll_culvert_staging_limit, the ranks do not stop to compare "        \
+                      "buffers")
 
 typedef enum {
 #define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,
     CULVERT_REASONS(CULVERT_REASON_ENUMERATOR) CULVERT_REASON_COUNT
 } culvert_reason_t;
 
+/* How a collective was done. */
+typedef enum {
+    CULVERT_ALGORITHM_EXECUTOR, /* by one launch on each GPU */
+    CULVERT_ALGORITHM_DIRECT,   /* by messages straight between the ranks */
+    CULVERT_ALGORITHM_TREE,     /* between teams, by a binomial tree or recursive doubling */
+    CULVERT_ALGORITHM_RING,     /* between teams, by a ring or a chain */
+    CULVERT_ALGORITHM_OPEN_MPI, /* by Open MPI's own, on host copies */
+    CULVERT_ALGORITHM_COUNT
+} culvert_algorithm_t;
+
+const char *culvert_algorithm_name(culvert_algorithm_t algorithm);
 const char *culvert_path_name(culvert_path_t path);
 const char *culvert_reason_text(culvert_reason_t reason);
 

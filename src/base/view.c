@@ -93,18 +93,34 @@ void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes)
     enter_block(cursor);
 }
 
+static void measure_block(culvert_pairing_t *pairing)
+{
+    pairing->length = culvert_min(pairing->left, culvert_min(pairing->to.left, pairing->from.left));
+}
+
+void culvert_pairing_init(culvert_pairing_t *pairing, culvert_view_t target, culvert_view_t source,
+                          uint64_t bytes)
+{
+    culvert_cursor_init(&pairing->to, target);
+    culvert_cursor_init(&pairing->from, source);
+    pairing->left = bytes;
+    measure_block(pairing);
+}
+
+void culvert_pairing_advance(culvert_pairing_t *pairing)
+{
+    culvert_cursor_advance(&pairing->to, pairing->length);
+    culvert_cursor_advance(&pairing->from, pairing->length);
+    pairing->left -= pairing->length;
+    measure_block(pairing);
+}
+
 static CULVERT_APART void copy_blocks(culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
-    culvert_cursor_t to;
-    culvert_cursor_t from;
-    culvert_cursor_init(&to, target);
-    culvert_cursor_init(&from, source);
-    while (bytes > 0) {
-        const uint64_t length = culvert_min(bytes, culvert_min(to.left, from.left));
-        memcpy((void *)to.address, (const void *)from.address, length);
-        culvert_cursor_advance(&to, length);
-        culvert_cursor_advance(&from, length);
-        bytes -= length;
+    culvert_pairing_t pairing;
+    for (culvert_pairing_init(&pairing, target, source, bytes); pairing.length > 0;
+         culvert_pairing_advance(&pairing)) {
+        memcpy((void *)pairing.to.address, (const void *)pairing.from.address, pairing.length);
     }
 }
 

@@ -20,6 +20,14 @@ typedef struct {
     uint64_t left;     /* and how many remain in it */
 } culvert_cursor_t;
 
+/* Walks two views together, by the blocks that are contiguous in both. */
+typedef struct {
+    culvert_cursor_t to;
+    culvert_cursor_t from;
+    uint64_t length; /* of the current block; 0 at the end */
+    uint64_t left;
+} culvert_pairing_t;
+
 static inline culvert_view_t culvert_view_of(const void *address)
 {
     return (culvert_view_t){.base = (uintptr_t)address};
@@ -56,5 +64,9 @@ void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t by
 void culvert_cursor_init(culvert_cursor_t *cursor, culvert_view_t view);
 /* `bytes` is at most cursor->left. */
 void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes);
+
+void culvert_pairing_init(culvert_pairing_t *pairing, culvert_view_t target, culvert_view_t source,
+                          uint64_t bytes);
+void culvert_pairing_advance(culvert_pairing_t *pairing);
 
 #endif

@@ -1,100 +1,177 @@
 #include "coll/executor.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 typedef struct {
+    culvert_executor_t *executor;
+    culvert_task_t *task;
     const culvert_team_t *team;
     const culvert_gpu_t *gpu;
-    culvert_slice_t slice;
-    uint64_t element_bytes;
-    culvert_mapping_t *mappings[2 * CULVERT_TEAM_MAX];
-    int mapping_count;
-    culvert_job_t job;
+    const culvert_agreement_t *agreement;
+    uint64_t addresses[CULVERT_TEAM_MAX][CULVERT_SIDES]; /* here; 0 until mapped */
     culvert_status_t status;
 } execution_t;
 
-/* Turns the start of a rank's buffer into the address of the slice here. */
-static culvert_status_t locate(execution_t *execution, int rank, const culvert_handle_t *handle,
-                               uint64_t *address)
+static culvert_status_t map_side(execution_t *execution, int member, int side)
 {
-    const culvert_team_t *team = execution->team;
-    culvert_view_t view = {.base = *address + execution->slice.offset};
-    if (view.base % execution->element_bytes != 0) {
-        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's buffer is misaligned");
-    }
-    if (rank != team->rank) {
+    const culvert_statement_t *statement = execution->agreement->of[member];
+    culvert_executor_t *executor = execution->executor;
+    culvert_view_t view = {.base = statement->side[side].address};
+    if (member != execution->team->own) {
+        const culvert_group_t *group = execution->task->group;
         const culvert_status_t status = culvert_mappings_acquire(
-            &team->context->mappings, team->names[rank], handle, execution->gpu, &view,
-            execution->slice.bytes, &execution->mappings[execution->mapping_count]);
+            &execution->task->context->mappings,
+            group->name_of(group, culvert_team_rank(execution->team, member)),
+            &statement->side[side].handle, execution->gpu, &view, statement->side[side].bytes,
+            &executor->mappings[executor->held]);
         if (status != CULVERT_OK) {
             return status;
         }
-        execution->mapping_count++;
+        executor->held++;
+        executor->borrows |= statement->side[side].handle.kind == CULVERT_HANDLE_POOL;
     }
-    *address = view.base;
+    execution->addresses[member][side] = view.base;
     return CULVERT_OK;
 }
 
-static culvert_status_t locate_all(execution_t *execution, const culvert_statement_t *statements,
-                                   culvert_reduce_arguments_t *arguments)
+/* Where a part of a member's buffer is here. */
+static uint64_t locate(execution_t *execution, int member, int side, culvert_extent_t part)
 {
-    culvert_status_t status = CULVERT_OK;
-    for (int rank = 0; status == CULVERT_OK && rank < execution->team->size; rank++) {
-        const culvert_statement_t *statement = &statements[rank];
-        arguments->operand[rank].input = statement->input;
-        arguments->operand[rank].output = statement->output;
-        status = locate(execution, rank, &statement->input_handle, &arguments->operand[rank].input);
-        if (status == CULVERT_OK) {
-            status = locate(execution, rank, &statement->output_handle,
-                            &arguments->operand[rank].output);
+    const uint64_t bytes = execution->agreement->of[member]->side[side].bytes;
+    if (execution->status == CULVERT_OK &&
+        (part.offset > bytes || part.bytes > bytes - part.offset)) {
+        execution->status =
+            CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's block lies outside its buffer");
+    }
+    if (execution->status == CULVERT_OK && execution->addresses[member][side] == 0) {
+        execution->status = map_side(execution, member, side);
+    }
+    return execution->addresses[member][side] + part.offset;
+}
+
+static uint64_t locate_elements(execution_t *execution, int member, int side,
+                                culvert_elements_t elements)
+{
+    const culvert_reduction_t *reduction = &execution->task->call->reduction;
+    const uint64_t address =
+        locate(execution, member, side,
+               (culvert_extent_t){elements.first * reduction->extent,
+                                  culvert_reduction_reach(reduction, elements.count).high});
+    if (execution->status == CULVERT_OK &&
+        address % culvert_element_alignment(reduction->element) != 0) {
+        execution->status = CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's buffer is misaligned");
+    }
+    return address;
+}
+
+static culvert_reason_t reduce(execution_t *execution, culvert_fold_t fold)
+{
+    const culvert_agreement_t *agreement = execution->agreement;
+    const culvert_reduction_t *reduction = &execution->task->call->reduction;
+    const culvert_elements_t slice = culvert_slice_of(agreement, execution->team->own);
+    if (slice.count == 0) {
+        return CULVERT_REASON_NONE;
+    }
+    culvert_reduce_arguments_t arguments = {.bytes = slice.count * reduction->extent,
+                                            .op = reduction->op,
+                                            .fold = fold,
+                                            .operands = (uint32_t)agreement->members};
+    culvert_elements_t output = {0};
+    for (int member = 0; member < agreement->members; member++) {
+        output.first += fold == CULVERT_FOLD_SCATTER ? output.count : 0;
+        output.count = agreement->of[member]->kept;
+        const culvert_elements_t part = culvert_overlap(slice, output);
+        const uint64_t end =
+            culvert_overlap(slice, (culvert_elements_t){0, output.first + output.count}).count;
+        arguments.operand[member].input =
+            locate_elements(execution, member, CULVERT_SOURCES, slice);
+        arguments.operand[member].end = end * reduction->extent;
+        if (part.count > 0) {
+            arguments.operand[member].output =
+                locate_elements(execution, member, CULVERT_TARGETS,
+                                (culvert_elements_t){part.first - output.first, part.count}) -
+                (part.first - slice.first) * reduction->extent;
         }
     }
-    return status;
+    if (execution->status != CULVERT_OK) {
+        return CULVERT_REASON_MAPPING_FAILED;
+    }
+    culvert_job_t *job = culvert_launch_begin(&execution->executor->launch, execution->task);
+    return culvert_engine_reduce(&execution->task->context->engine, execution->gpu,
+                                 reduction->element, &arguments, job) == CULVERT_OK
+               ? CULVERT_REASON_NONE
+               : CULVERT_REASON_KERNEL_FAILED;
 }
 
-static void on_reduced(culvert_completion_t *completion, culvert_status_t status)
+static culvert_reason_t copy(execution_t *execution)
 {
-    execution_t *execution = CULVERT_CONTAINER(completion, execution_t, job.completion);
-    execution->status = status;
-    if (status != CULVERT_OK) {
-        culvert_log(&execution->team->context->log, CULVERT_LOG_ALWAYS,
-                    "a reduction kernel failed: %s.", culvert_cause());
+    const culvert_agreement_t *agreement = execution->agreement;
+    culvert_copy_t *copies = malloc(sizeof *copies * agreement->members * agreement->members);
+    if (copies == NULL) {
+        culvert_record_cause("out of host memory for a list of copies");
+        return CULVERT_REASON_KERNEL_FAILED;
     }
+    size_t count = 0;
+    for (int from = 0; from < agreement->members; from++) {
+        for (int to = 0; to < agreement->members; to++) {
+            if (culvert_executor_for(agreement, from, to) == execution->team->own) {
+                const culvert_extent_t source = agreement->of[from]->blocks[to][CULVERT_SOURCES];
+                const culvert_extent_t target = agreement->of[to]->blocks[from][CULVERT_TARGETS];
+                copies[count++] = (culvert_copy_t){locate(execution, to, CULVERT_TARGETS, target),
+                                                   locate(execution, from, CULVERT_SOURCES, source),
+                                                   source.bytes};
+            }
+        }
+    }
+    culvert_reason_t refusal =
+        execution->status == CULVERT_OK ? CULVERT_REASON_NONE : CULVERT_REASON_MAPPING_FAILED;
+    if (refusal == CULVERT_REASON_NONE && count > 0 &&
+        culvert_engine_copy_batch(
+            &execution->task->context->engine, execution->gpu, copies, count,
+            culvert_launch_begin(&execution->executor->launch, execution->task)) != CULVERT_OK) {
+        refusal = CULVERT_REASON_KERNEL_FAILED;
+    }
+    free(copies);
+    return refusal;
 }
 
-culvert_verdict_t culvert_execute(const culvert_team_t *team, const culvert_gpu_t *gpu,
-                                  const culvert_statement_t *statements, culvert_slice_t slice,
-                                  culvert_element_t element, culvert_op_t op)
+culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_task_t *task,
+                                        const culvert_team_t *team, const culvert_gpu_t *gpu,
+                                        const culvert_agreement_t *agreement, culvert_fold_t fold)
 {
-    culvert_context_t *context = team->context;
-    execution_t execution = {.team = team,
-                             .gpu = gpu,
-                             .slice = slice,
-                             .element_bytes = culvert_element_bytes(element),
-                             .job.completion.done = on_reduced,
-                             .status = CULVERT_PENDING};
-    culvert_reduce_arguments_t arguments = {
-        .bytes = slice.bytes, .op = op, .operands = (uint32_t)team->size};
-    culvert_verdict_t verdict = {0};
-    culvert_context_lock(context);
-    if (locate_all(&execution, statements, &arguments) != CULVERT_OK) {
-        verdict.refusal = CULVERT_REASON_MAPPING_FAILED;
-    } else if (culvert_engine_reduce(&context->engine, gpu, element, &arguments, &execution.job) !=
-               CULVERT_OK) {
-        verdict.refusal = CULVERT_REASON_KERNEL_FAILED;
+    /* The last job's are given back afterwards, so that none of them is closed and opened again. */
+    culvert_mapping_t *earlier[CULVERT_COUNT_OF(executor->mappings)];
+    const int earlier_count = executor->held;
+    memcpy(earlier, executor->mappings, earlier_count * sizeof(culvert_mapping_t *));
+    executor->held = 0;
+    executor->launch.status = CULVERT_OK;
+
+    execution_t execution = {
+        .executor = executor, .task = task, .team = team, .gpu = gpu, .agreement = agreement};
+    const culvert_reason_t refusal = agreement->folds ? reduce(&execution, fold) : copy(&execution);
+    if (refusal != CULVERT_REASON_NONE) {
+        executor->launch.status = CULVERT_OK;
+        culvert_log(&task->context->log, CULVERT_LOG_FALLBACKS,
+                    "%s cannot be done in one launch (%s). Using messages.", task->call->name,
+                    culvert_cause());
     }
-    if (verdict.refusal != CULVERT_REASON_NONE) {
-        culvert_log(&context->log, CULVERT_LOG_FALLBACKS,
-                    "a reduction cannot run here (%s). Trying the next path.", culvert_cause());
-        execution.status = CULVERT_OK;
+    for (int i = 0; i < earlier_count; i++) {
+        culvert_mappings_release(&task->context->mappings, earlier[i]);
     }
-    while (execution.status == CULVERT_PENDING) {
-        culvert_context_unlock(context);
-        context->launcher.idle();
-        culvert_context_lock(context);
+    if (executor->borrows) {
+        while (culvert_launch_status(&executor->launch) == CULVERT_PENDING) {
+            culvert_engine_progress(&task->context->engine);
+        }
+        culvert_executor_release(executor, task->context);
     }
-    verdict.failed = execution.status != CULVERT_OK;
-    while (execution.mapping_count > 0) {
-        culvert_mappings_release(&context->mappings, execution.mappings[--execution.mapping_count]);
+    return refusal;
+}
+
+void culvert_executor_release(culvert_executor_t *executor, culvert_context_t *context)
+{
+    while (executor->held > 0) {
+        culvert_mappings_release(&context->mappings, executor->mappings[--executor->held]);
     }
-    culvert_context_unlock(context);
-    return verdict;
+    executor->borrows = false;
 }

@@ -1,18 +1,24 @@
-/* An executor's job: map every rank's buffers, and reduce its slice into all of them in one launch.
- */
+/* An executor's job at a meeting: map the members' buffers, and do its share in one launch. Private
+ * to coll. The caller holds the context lock. */
 #ifndef CULVERT_COLL_EXECUTOR_H
 #define CULVERT_COLL_EXECUTOR_H
 
-#include "coll/plan.h"
+#include "coll/statement.h"
+#include "coll/task.h"
 
+/* Start from all zeros. */
 typedef struct {
-    uint8_t refusal; /* why the slice is untouched */
-    uint8_t failed;  /* the kernel faulted, and the slice is undefined */
-} culvert_verdict_t;
+    culvert_launch_t launch;
+    bool borrows; /* from another process's pool, which must be given back within this MPI call */
+    int held;
+    culvert_mapping_t *mappings[CULVERT_TEAM_MAX * CULVERT_SIDES];
+} culvert_executor_t;
 
-/* Returns when the slice is done. It takes the context lock itself. */
-culvert_verdict_t culvert_execute(const culvert_team_t *team, const culvert_gpu_t *gpu,
-                                  const culvert_statement_t *statements, culvert_slice_t slice,
-                                  culvert_element_t element, culvert_op_t op);
+/* Returns why it has touched nothing, if so; otherwise the launch tells when it is done. It gives
+ * back the mappings of its last job. */
+culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_task_t *task,
+                                        const culvert_team_t *team, const culvert_gpu_t *gpu,
+                                        const culvert_agreement_t *agreement, culvert_fold_t fold);
+void culvert_executor_release(culvert_executor_t *executor, culvert_context_t *context);
 
 #endif

@@ -34,22 +34,16 @@ static culvert_status_t upload_by_copy_engine(const culvert_lane_t *lane, culver
 static culvert_status_t copy_blocks(const culvert_lane_t *lane, culvert_view_t target,
                                     culvert_view_t source, uint64_t bytes)
 {
-    culvert_cursor_t to;
-    culvert_cursor_t from;
-    culvert_cursor_init(&to, target);
-    culvert_cursor_init(&from, source);
-    while (bytes > 0) {
-        const uint64_t length = culvert_min(bytes, culvert_min(to.left, from.left));
-        const culvert_status_t status =
-            CULVERT_CUDA(cuMemcpyAsync, to.address, from.address, length, lane->stream);
+    culvert_pairing_t pairing;
+    for (culvert_pairing_init(&pairing, target, source, bytes); pairing.length > 0;
+         culvert_pairing_advance(&pairing)) {
+        const culvert_status_t status = CULVERT_CUDA(
+            cuMemcpyAsync, pairing.to.address, pairing.from.address, pairing.length, lane->stream);
         if (status != CULVERT_OK) {
             /* Earlier blocks may be in flight. If this fails too, they are not. */
             culvert_driver.cuStreamSynchronize(lane->stream);
             return status;
         }
-        culvert_cursor_advance(&to, length);
-        culvert_cursor_advance(&from, length);
-        bytes -= length;
     }
     return CULVERT_OK;
 }
@@ -67,6 +61,12 @@ static bool suits_kernel(culvert_station_t *station, culvert_place_t target, cul
            culvert_kernels_are_at_hand(station);
 }
 
+static void log_failed_kernel(const culvert_station_t *station)
+{
+    culvert_log(station->engine->log, CULVERT_LOG_FALLBACKS,
+                "a copy kernel failed (%s). Using the driver's copies.", culvert_cause());
+}
+
 culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t *lane,
                                       culvert_place_t target, culvert_place_t source,
                                       uint64_t bytes, uint64_t *ticket)
@@ -77,8 +77,7 @@ culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t
             CULVERT_OK) {
             return CULVERT_OK;
         }
-        culvert_log(engine->log, CULVERT_LOG_FALLBACKS,
-                    "a copy kernel failed (%s). Using the driver's copies.", culvert_cause());
+        log_failed_kernel(station);
     }
     *ticket = 0;
     if (source.space == CULVERT_SPACE_PINNED && target.view.layout == NULL && bytes > 1 &&
@@ -87,4 +86,26 @@ culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t
         return CULVERT_OK;
     }
     return copy_blocks(lane, target.view, source.view, bytes);
+}
+
+culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
+                                            const culvert_copy_t *copies, size_t count,
+                                            uint64_t *ticket)
+{
+    size_t done = 0;
+    while (done < count && culvert_kernels_are_at_hand(station)) {
+        const size_t now = culvert_min(count - done, CULVERT_BATCH_MAX_COPIES);
+        if (culvert_kernels_copy_batch(station, lane, copies + done, now, ticket) != CULVERT_OK) {
+            log_failed_kernel(station);
+            break;
+        }
+        done += now;
+    }
+    culvert_status_t status = CULVERT_OK;
+    for (; status == CULVERT_OK && done < count; done++) {
+        *ticket = 0;
+        status = copy_blocks(lane, (culvert_view_t){.base = copies[done].target},
+                             (culvert_view_t){.base = copies[done].source}, copies[done].bytes);
+    }
+    return status;
 }

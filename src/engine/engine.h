@@ -55,7 +55,13 @@ unsigned culvert_engine_progress(culvert_engine_t *engine);
 culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu_t *gpu,
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job);
-/* The engine fills in the arguments' `signal` and `congruent`. */
+/* Contiguous copies within what the GPU reaches, none of them empty, in one launch for every 64.
+ * Neighbours with the same source read it once. */
+culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+                                           const culvert_copy_t *copies, size_t count,
+                                           culvert_job_t *job);
+
+/* The engine fills in the arguments' `signal`, `congruent` and `anchor`. */
 culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_gpu_t *gpu,
                                        culvert_element_t element,
                                        culvert_reduce_arguments_t *arguments, culvert_job_t *job);
@@ -65,5 +71,6 @@ culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert
                                          const culvert_buffer_t *source, uint64_t bytes);
 
 uint64_t culvert_element_bytes(culvert_element_t element);
+uint64_t culvert_element_alignment(culvert_element_t element);
 
 #endif

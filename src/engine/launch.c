@@ -4,7 +4,6 @@
 #define RETRY_INTERVAL CULVERT_SECOND
 #define IDLE_CHECK_INTERVAL (10 * CULVERT_MILLISECOND)
 #define MAX_BLOCKS (UINT64_C(1) << 30)
-#define TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
 
 /* In device memory, one for each lane. */
 typedef struct {
@@ -14,15 +13,21 @@ typedef struct {
 
 extern const char culvert_kernels_image[];
 
-#define ELEMENT_ROW(name, kernel, bytes, type) {#kernel, bytes},
+#define ELEMENT_ROW(name, kernel, bytes, alignment, type) {#kernel, bytes, alignment},
 static const struct {
     const char *kernel;
     uint64_t bytes;
+    uint64_t alignment;
 } elements[] = {CULVERT_ELEMENTS(ELEMENT_ROW)};
 
 uint64_t culvert_element_bytes(culvert_element_t element)
 {
     return elements[element].bytes;
+}
+
+uint64_t culvert_element_alignment(culvert_element_t element)
+{
+    return elements[element].alignment;
 }
 
 void culvert_kernels_close(culvert_kernels_t *kernels)
@@ -59,6 +64,9 @@ static culvert_status_t load(culvert_station_t *station)
     }
     if (status == CULVERT_OK) {
         status = CULVERT_CUDA(cuModuleGetFunction, &kernels->scatter, module, "culvert_scatter");
+    }
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->batch, module, "culvert_copy_batch");
     }
     /* Each lookup may load code, which waits for the context's work, so all are done together. */
     for (int i = 0; status == CULVERT_OK && i < CULVERT_ELEMENT_COUNT; i++) {
@@ -165,11 +173,40 @@ culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t
     if (target.layout != NULL || source.layout != NULL) {
         return scatter(station, lane, target, source, bytes, ticket);
     }
-    culvert_copy_arguments_t arguments = {.target = (uintptr_t)culvert_view_pointer(target),
-                                          .source = (uintptr_t)culvert_view_pointer(source),
-                                          .bytes = bytes};
+    culvert_copy_arguments_t arguments = {.copy = {(uintptr_t)culvert_view_pointer(target),
+                                                   (uintptr_t)culvert_view_pointer(source), bytes}};
     return launch(station, lane, station->kernels.copy, &arguments.signal,
-                  culvert_divide_up(bytes, TILE_BYTES * CULVERT_COPY_VECTORS_PER_THREAD), ticket);
+                  culvert_divide_up(bytes, CULVERT_COPY_TILE_BYTES), ticket);
+}
+
+static bool shares_its_read(const culvert_copy_t *copy, const culvert_copy_t *earlier)
+{
+    return copy->source == earlier->source && copy->bytes == earlier->bytes &&
+           (copy->target - earlier->target) % CULVERT_VECTOR_BYTES == 0;
+}
+
+culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
+                                            const culvert_copy_t *copies, size_t count,
+                                            uint64_t *ticket)
+{
+    const culvert_status_t status = prepare(station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    culvert_batch_arguments_t arguments = {0};
+    uint32_t blocks = 0;
+    for (size_t i = 0, reader = 0; i < CULVERT_BATCH_MAX_COPIES; i++) {
+        if (i < count) {
+            if (i == 0 || !shares_its_read(&copies[i], &copies[reader])) {
+                reader = i;
+                blocks += (uint32_t)culvert_divide_up(copies[i].bytes, CULVERT_COPY_TILE_BYTES);
+            }
+            arguments.entry[i].copy = copies[i];
+            arguments.entry[reader].targets++;
+        }
+        arguments.entry[i].end_block = blocks;
+    }
+    return launch(station, lane, station->kernels.batch, &arguments.signal, blocks, ticket);
 }
 
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
@@ -180,12 +217,23 @@ culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane
     if (status != CULVERT_OK) {
         return status;
     }
+    const bool scatters = arguments->fold == CULVERT_FOLD_SCATTER;
+    uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_REDUCE_TILE_BYTES);
     uint64_t differences = 0;
     for (uint32_t i = 0; i < arguments->operands; i++) {
-        differences |= (arguments->operand[i].input ^ arguments->operand[0].output) |
-                       (arguments->operand[i].output ^ arguments->operand[0].output);
+        const uint64_t output = arguments->operand[i].output;
+        differences |= arguments->operand[i].input ^ arguments->operand[0].input;
+        if (output != 0) {
+            differences |= output ^ arguments->operand[0].input;
+            arguments->anchor = output;
+        }
+        if (scatters) {
+            const uint64_t begin = i > 0 ? arguments->operand[i - 1].end : 0;
+            blocks +=
+                culvert_divide_up(arguments->operand[i].end - begin, CULVERT_REDUCE_TILE_BYTES);
+        }
     }
     arguments->congruent = differences % CULVERT_VECTOR_BYTES == 0;
-    return launch(station, lane, station->kernels.reduce[element], &arguments->signal,
-                  culvert_divide_up(arguments->bytes, TILE_BYTES), ticket);
+    return launch(station, lane, station->kernels.reduce[element], &arguments->signal, blocks,
+                  ticket);
 }

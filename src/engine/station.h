@@ -21,6 +21,7 @@ typedef struct {
     CUmodule module;
     CUdeviceptr signals; /* device memory for each lane's completion signal */
     CUfunction copy;
+    CUfunction batch;
     CUfunction scatter;
     CUfunction reduce[CULVERT_ELEMENT_COUNT];
     uint64_t retry_time;
@@ -48,11 +49,19 @@ culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t
                                       culvert_place_t target, culvert_place_t source,
                                       uint64_t bytes, uint64_t *ticket);
 
+culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
+                                            const culvert_copy_t *copies, size_t count,
+                                            uint64_t *ticket);
+
 /* Whether a kernel can be launched without waiting for the application's work. */
 bool culvert_kernels_are_at_hand(culvert_station_t *station);
 culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
                                       culvert_view_t target, culvert_view_t source, uint64_t bytes,
                                       uint64_t *ticket);
+/* At most CULVERT_BATCH_MAX_COPIES. */
+culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
+                                            const culvert_copy_t *copies, size_t count,
+                                            uint64_t *ticket);
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
                                         culvert_element_t element,
                                         culvert_reduce_arguments_t *arguments, uint64_t *ticket);

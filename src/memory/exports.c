@@ -294,7 +294,7 @@ culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t ho
     return CULVERT_OK;
 }
 
-static void sweep(culvert_exports_t *exports, size_t most_chunks)
+static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_only)
 {
     pthread_mutex_lock(&exports->list_lock);
     size_t checked = 0;
@@ -303,7 +303,7 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks)
            exports->all.next != first_kept) {
         culvert_link_t *link = culvert_list_pop(&exports->all);
         culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
-        const bool skip = most_chunks == SIZE_MAX && export->handle.kind != CULVERT_HANDLE_LEGACY;
+        const bool skip = legacy_only && export->handle.kind != CULVERT_HANDLE_LEGACY;
         /* Only live exports count, so that the sweep keeps up with any rate of freeing. */
         if (skip || condition_of(export, 0) != REPLACED) {
             checked += export->chunk_count;
@@ -334,7 +334,7 @@ CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
     const uint64_t now = note_visit(exports);
     if (now >= exports->next_sweep) {
         exports->next_sweep = now + SWEEP_INTERVAL;
-        sweep(exports, SWEEP_CHUNKS);
+        sweep(exports, SWEEP_CHUNKS, false);
     }
 }
 
@@ -342,7 +342,7 @@ CULVERT_APART void culvert_exports_sweep_reused(culvert_exports_t *exports)
 {
     note_visit(exports);
     if (exports->may_be_reused) {
-        sweep(exports, SIZE_MAX);
+        sweep(exports, SIZE_MAX, true);
         exports->may_be_reused = false;
         exports->last_visit = culvert_now();
     }

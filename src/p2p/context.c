@@ -176,6 +176,14 @@ void culvert_context_tally(culvert_context_t *context, culvert_traffic_t traffic
     }
 }
 
+void culvert_context_tally_collective(culvert_context_t *context, culvert_algorithm_t algorithm,
+                                      const culvert_route_t *route, uint64_t bytes)
+{
+    culvert_context_tally(context, CULVERT_TRAFFIC_COLLECTIVES, route, bytes);
+    context->tally.totals[CULVERT_TRAFFIC_COLLECTIVES][route->path].by_algorithm[algorithm]++;
+    context->counters.collectives[algorithm]++;
+}
+
 void culvert_context_run_callbacks(culvert_context_t *context)
 {
     /* Each callback may start or free requests, so the list is taken afresh every time. */

@@ -41,6 +41,7 @@ typedef struct {
     unsigned long long held_bytes;       /* payload of eager messages that wait for a receive */
     unsigned long long held_bytes_peak;
     unsigned long long backlog_bytes;
+    unsigned long long collectives[CULVERT_ALGORITHM_COUNT];
 } culvert_counters_t;
 
 typedef struct {
@@ -94,6 +95,9 @@ unsigned culvert_context_progress(culvert_context_t *context);
 /* Counts an operation's route, and warns once if it is one that the user excluded. */
 void culvert_context_tally(culvert_context_t *context, culvert_traffic_t traffic,
                            const culvert_route_t *route, uint64_t bytes);
+
+void culvert_context_tally_collective(culvert_context_t *context, culvert_algorithm_t algorithm,
+                                      const culvert_route_t *route, uint64_t bytes);
 
 void culvert_context_run_callbacks(culvert_context_t *context);
 

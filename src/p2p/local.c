@@ -36,6 +36,8 @@ CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_req
                      ? culvert_engine_copy_now(&context->engine, target, source, target->bytes)
                      : copy_staged(&context->engine, target, source);
         culvert_context_tally(context, culvert_traffic_of(body->tag), &route, target->bytes);
+        receive->path = route.path;
+        receive->ipc_refusal = route.refused[CULVERT_PATH_LOCAL];
     }
     culvert_request_complete(receive, status);
     if (send != NULL) {
@@ -68,27 +70,24 @@ static culvert_status_t keep(culvert_matcher_t *matcher, culvert_request_t *send
     return buffered ? CULVERT_OK : CULVERT_PENDING;
 }
 
-CULVERT_APART void culvert_local_send(culvert_request_t *send)
+CULVERT_APART culvert_status_t culvert_local_send(culvert_request_t *send)
 {
     const culvert_message_body_t body = {.source = send->envelope.source,
                                          .tag = send->envelope.tag,
                                          .flags =
                                              send->buffer.gpu != NULL ? CULVERT_READY_DEVICE : 0,
                                          .bytes = send->bytes};
+    send->path = CULVERT_PATH_LOCAL;
     culvert_matcher_t *matcher = culvert_channel_find(send->context, send->envelope.context);
     if (matcher == NULL) {
-        culvert_request_complete(send, CULVERT_ERROR_NO_MEMORY);
-        return;
+        return CULVERT_ERROR_NO_MEMORY;
     }
     culvert_request_t *receive = culvert_channel_take_receive(matcher, body.source, body.tag);
     if (receive != NULL) {
         culvert_local_deliver(receive, send, &body, &send->buffer);
-        return;
+        return CULVERT_PENDING;
     }
-    const culvert_status_t status = keep(matcher, send, &body);
-    if (status != CULVERT_PENDING) {
-        culvert_request_complete(send, status);
-    }
+    return keep(matcher, send, &body);
 }
 
 static culvert_status_t classify(culvert_context_t *context, culvert_view_t view, uint64_t bytes,

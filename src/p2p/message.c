@@ -23,8 +23,9 @@ uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
 
 static culvert_header_t finish_for(const culvert_arrival_t *arrival)
 {
-    return (culvert_header_t){.kind = CULVERT_KIND_FINISH,
-                              .transfer = {.to = arrival->header.message.id}};
+    return (culvert_header_t){
+        .kind = CULVERT_KIND_FINISH,
+        .transfer = {.to = arrival->header.message.id, .path = CULVERT_PATH_EAGER}};
 }
 
 culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t source, int32_t tag,

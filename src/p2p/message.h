@@ -40,7 +40,8 @@ void culvert_messages_abandon(culvert_peer_t *peer);
 culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t source, int32_t tag,
                                         uint64_t bytes);
 
-void culvert_local_send(culvert_request_t *send);
+/* CULVERT_PENDING if it has completed the request, or a receive will. */
+culvert_status_t culvert_local_send(culvert_request_t *send);
 /* Completes both; `send` is NULL if `source` is a copy of its data. */
 void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
                            const culvert_message_body_t *body, const culvert_buffer_t *source);

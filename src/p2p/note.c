@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SOURCE_BITS 24
-#define STEP_BITS 16
+#define SOURCE_BITS 8
+#define STEP_BITS 32
 
 typedef struct {
     culvert_entry_t entry;
@@ -16,7 +16,7 @@ typedef struct {
 
 static uint64_t key_of(culvert_envelope_t envelope)
 {
-    return ((uint64_t)envelope.context << STEP_BITS | (uint16_t)envelope.tag) << SOURCE_BITS |
+    return ((uint64_t)envelope.context << STEP_BITS | (uint32_t)envelope.tag) << SOURCE_BITS |
            ((uint32_t)envelope.source & ((1U << SOURCE_BITS) - 1));
 }
 
@@ -26,10 +26,8 @@ static culvert_status_t send_to(culvert_peer_t *peer, const culvert_note_t *note
     const culvert_header_t header = {
         .kind = CULVERT_KIND_NOTE,
         .context = note->envelope.context,
-        .message = {.source = note->envelope.source, .tag = note->envelope.tag},
-        .attachment = note->data,
-        .attachment_bytes = note->bytes};
-    return culvert_peer_send(peer, &header, NULL, 0, false, completion);
+        .message = {.source = note->envelope.source, .tag = note->envelope.tag}};
+    return culvert_peer_send(peer, &header, note->data, note->bytes, false, completion);
 }
 
 static void on_sent(culvert_completion_t *completion, culvert_status_t status)
@@ -110,13 +108,15 @@ CULVERT_APART culvert_status_t culvert_note_arrived(const culvert_arrival_t *arr
             return CULVERT_OK;
         }
     }
-    kept_note_t *kept = malloc(sizeof *kept + header->attachment_bytes);
+    kept_note_t *kept = malloc(sizeof *kept + arrival->payload.bytes);
     if (kept == NULL) {
         return CULVERT_OUT_OF_MEMORY("a collective's note");
     }
     kept->peer = arrival->peer;
-    kept->bytes = header->attachment_bytes;
-    memcpy(kept->data, header->attachment, kept->bytes);
+    kept->bytes = arrival->payload.bytes;
+    if (kept->bytes > 0) {
+        memcpy(kept->data, arrival->payload.data, kept->bytes);
+    }
     culvert_table_append(&context->notes_by_key, &kept->entry, key);
     culvert_list_append(&context->notes, &kept->link);
     return CULVERT_OK;

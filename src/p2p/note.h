@@ -8,11 +8,11 @@
 
 #include "p2p/peer.h"
 
-/* In a note's envelope the source is below 2^24, and the tag is the step, below 2^16. */
+/* In a note's envelope the source is below 256, and the tag names the step. */
 typedef struct {
     culvert_envelope_t envelope;
-    const void *data;
-    size_t bytes; /* at most CULVERT_MAX_ATTACHMENT */
+    const void *data; /* borrowed until the note has left */
+    size_t bytes;     /* at most CULVERT_MAX_NOTE */
 } culvert_note_t;
 
 /* Counts the notes that have not left yet. Start from all zeros. */

@@ -115,15 +115,23 @@ CULVERT_APART culvert_status_t culvert_outgoing_start(culvert_peer_t *peer,
     }
     if (status != CULVERT_OK ||
         (status = announce(transfer, eager_refusal, first_use)) != CULVERT_OK) {
-        culvert_transfer_finish(transfer, status);
-        culvert_transfer_settle(transfer);
-        return CULVERT_PENDING;
+        culvert_transfer_cancel(transfer);
+        return status;
     }
     if (backlog) {
         transfer->request = NULL;
         peer->context->counters.backlog_bytes += request->bytes;
     }
     return backlog ? CULVERT_OK : CULVERT_PENDING;
+}
+
+static void note_path(const culvert_transfer_t *transfer, culvert_path_t path,
+                      culvert_reason_t ipc_refusal)
+{
+    if (transfer->request != NULL) {
+        transfer->request->path = path;
+        transfer->request->ipc_refusal = ipc_refusal;
+    }
 }
 
 static void on_pushed(culvert_part_t *part, culvert_status_t status)
@@ -133,6 +141,7 @@ static void on_pushed(culvert_part_t *part, culvert_status_t status)
     if (status == CULVERT_OK) {
         transfer->owes_header = true;
         transfer->last_kind = CULVERT_KIND_PUSHED;
+        note_path(transfer, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
         culvert_transfer_finish(transfer, CULVERT_OK);
         return;
     }
@@ -161,6 +170,7 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
 {
     const culvert_transfer_body_t *body = &header->transfer;
     if (header->kind == CULVERT_KIND_FINISH) {
+        note_path(transfer, body->path, body->reason);
         culvert_transfer_finish(transfer, CULVERT_OK);
         return CULVERT_OK;
     }

@@ -46,6 +46,8 @@ typedef struct culvert_request {
     culvert_status_t status;
     bool cancelled;
     bool complete;
+    uint8_t path;        /* that the data took */
+    uint8_t ipc_refusal; /* after a slower one than ipc: why */
     culvert_match_t match;
 
     /* Private. */
@@ -59,12 +61,13 @@ typedef struct culvert_request {
     void *copy;
 } culvert_request_t;
 
-void culvert_send(culvert_context_t *context, culvert_request_t *request);
+/* These two also return a failure if it came before anything was sent or posted. */
+culvert_status_t culvert_send(culvert_context_t *context, culvert_request_t *request);
+culvert_status_t culvert_receive(culvert_context_t *context, culvert_request_t *request);
 /* A standard send that needs no request: false, with nothing done, unless it is eager and
  * can leave now. */
 bool culvert_send_at_once(culvert_context_t *context, uint64_t peer,
                           const culvert_envelope_t *envelope, const void *data, size_t bytes);
-void culvert_receive(culvert_context_t *context, culvert_request_t *request);
 /* It takes effect on a receive that is not yet matched. */
 void culvert_cancel(culvert_context_t *context, culvert_request_t *request);
 

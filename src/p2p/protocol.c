@@ -106,9 +106,8 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
     if (header->kind < CULVERT_KIND_NOTE) {
         return is_valid_transfer(header, payload);
     }
-    return payload->bytes == 0 && payload->offer == NULL &&
-           header->attachment_bytes <=
-               (header->kind == CULVERT_KIND_NOTE ? CULVERT_MAX_ATTACHMENT : 0);
+    return header->attachment_bytes == 0 && payload->offer == NULL &&
+           payload->bytes <= (header->kind == CULVERT_KIND_NOTE ? CULVERT_MAX_NOTE : 0);
 }
 
 culvert_status_t culvert_header_decode(const void *encoded, size_t bytes,

@@ -11,9 +11,10 @@
 #include "base/path.h"
 #include "wire/wire.h"
 
-#define CULVERT_PROTOCOL_VERSION 1
+#define CULVERT_PROTOCOL_VERSION 2
 #define CULVERT_MAX_CONTEXT ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
+#define CULVERT_MAX_NOTE 4096
 #define CULVERT_MAX_EAGER_HEADER 24
 #define CULVERT_ANY (-1) /* source or tag */
 
@@ -25,7 +26,7 @@ typedef enum {
     CULVERT_KIND_PUSH,    /* copy into the attached culvert_remote_t */
     CULVERT_KIND_STREAM,  /* send it in parts, by `path` */
     CULVERT_KIND_RELEASE, /* a bounced part was copied, or with a `reason`, was not */
-    CULVERT_KIND_FINISH,
+    CULVERT_KIND_FINISH,  /* it took `path`, and not ipc for `reason` */
     /* From a transfer's sender. */
     CULVERT_KIND_PUSHED, /* done, or with a `reason`, not done */
     CULVERT_KIND_DATA,

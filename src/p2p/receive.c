@@ -32,7 +32,7 @@ static culvert_status_t post(culvert_context_t *context, culvert_request_t *requ
     return status;
 }
 
-CULVERT_HOT void culvert_receive(culvert_context_t *context, culvert_request_t *request)
+CULVERT_HOT culvert_status_t culvert_receive(culvert_context_t *context, culvert_request_t *request)
 {
     culvert_context_lock(context);
     culvert_status_t status = culvert_request_begin(context, request, false);
@@ -40,6 +40,7 @@ CULVERT_HOT void culvert_receive(culvert_context_t *context, culvert_request_t *
         culvert_request_complete(request, status);
     }
     culvert_context_unlock(context);
+    return status;
 }
 
 void culvert_receive_claimed(culvert_context_t *context, culvert_request_t *request,

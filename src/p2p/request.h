@@ -10,6 +10,7 @@ static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
     request->status = CULVERT_OK;
     request->cancelled = false;
     request->complete = false;
+    request->path = CULVERT_PATH_EAGER;
     request->match = (culvert_match_t){request->envelope.source, request->envelope.tag,
                                        is_send ? request->bytes : 0};
     request->is_send = is_send;

@@ -59,8 +59,7 @@ static culvert_reason_t refuse_eager(const culvert_peer_t *peer, bool device, ui
 static culvert_status_t start(culvert_context_t *context, culvert_request_t *request)
 {
     if (request->peer == context->launcher.name) {
-        culvert_local_send(request);
-        return CULVERT_PENDING;
+        return culvert_local_send(request);
     }
     culvert_peer_t *peer = culvert_peer_find(context, request->peer);
     if (peer == NULL) {
@@ -83,7 +82,7 @@ static culvert_status_t start(culvert_context_t *context, culvert_request_t *req
                : culvert_outgoing_start(peer, request, refusal);
 }
 
-CULVERT_HOT void culvert_send(culvert_context_t *context, culvert_request_t *request)
+CULVERT_HOT culvert_status_t culvert_send(culvert_context_t *context, culvert_request_t *request)
 {
     culvert_context_lock(context);
     culvert_status_t status = culvert_request_begin(context, request, true);
@@ -94,6 +93,7 @@ CULVERT_HOT void culvert_send(culvert_context_t *context, culvert_request_t *req
         culvert_request_complete(request, status);
     }
     culvert_context_unlock(context);
+    return status == CULVERT_PENDING ? CULVERT_OK : status;
 }
 
 static bool has_room(const culvert_peer_t *peer, size_t bytes)

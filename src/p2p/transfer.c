@@ -49,6 +49,11 @@ static void destroy(culvert_transfer_t *transfer)
     free(transfer);
 }
 
+void culvert_transfer_cancel(culvert_transfer_t *transfer)
+{
+    destroy(transfer);
+}
+
 void culvert_transfer_settle(culvert_transfer_t *transfer)
 {
     if (!transfer->finished) {
@@ -64,8 +69,14 @@ void culvert_transfer_settle(culvert_transfer_t *transfer)
     if (transfer->part_count > 0) {
         return;
     }
-    const culvert_header_t last =
+    culvert_header_t last =
         culvert_transfer_header(transfer, transfer->last_kind, (culvert_range_t){0});
+    if (!transfer->is_send) {
+        transfer->request->path = transfer->in.route.path;
+        transfer->request->ipc_refusal = transfer->in.route.refused[CULVERT_PATH_IPC];
+        last.transfer.path = transfer->request->path;
+        last.transfer.reason = transfer->request->ipc_refusal;
+    }
     if (transfer->request != NULL && transfer->owes_header) {
         culvert_request_complete_telling(transfer->request, transfer->peer, &last);
     } else if (transfer->request != NULL) {

@@ -74,6 +74,8 @@ culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_reques
 /* The first call decides the result. */
 void culvert_transfer_finish(culvert_transfer_t *transfer, culvert_status_t status);
 void culvert_transfer_settle(culvert_transfer_t *transfer);
+/* Frees one that has no part and has sent nothing, and leaves its request as it is. */
+void culvert_transfer_cancel(culvert_transfer_t *transfer);
 culvert_header_t culvert_transfer_header(const culvert_transfer_t *transfer, culvert_kind_t kind,
                                          culvert_range_t range);
 culvert_status_t culvert_transfer_arrived(const culvert_arrival_t *arrival);

@@ -9,7 +9,7 @@
 
 typedef enum {
     CULVERT_TRAFFIC_MESSAGES,
-    CULVERT_TRAFFIC_INTERNAL, /* Open MPI's own messages, mostly within host collectives */
+    CULVERT_TRAFFIC_INTERNAL, /* the messages within collectives, and Open MPI's own */
     CULVERT_TRAFFIC_COLLECTIVES,
     CULVERT_TRAFFIC_COUNT
 } culvert_traffic_t;
@@ -17,6 +17,7 @@ typedef enum {
 typedef struct {
     unsigned long long operations;
     unsigned long long bytes;
+    unsigned long long by_algorithm[CULVERT_ALGORITHM_COUNT]; /* of collectives */
     unsigned long long refused[CULVERT_PATH_COUNT][CULVERT_REASON_COUNT];
 } culvert_totals_t;
 

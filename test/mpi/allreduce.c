@@ -1,7 +1,6 @@
 /* MPI_Allreduce on device memory, against the same arithmetic done here on the host. */
 #include "harness.h"
 
-#include <complex.h>
 #include <float.h>
 #include <math.h>
 
@@ -199,6 +198,9 @@ static void every_small_count_and_offset(void)
     buffer_free(&send);
 }
 
+/* In place of a path: the data of some ranks is staged. */
+#define PARTLY_STAGED "partly_staged"
+
 /* Sums of integers come out the same by every algorithm. */
 static void try_kinds(memory_kind_t send_kind, memory_kind_t receive_kind, const char *large_path)
 {
@@ -210,7 +212,11 @@ static void try_kinds(memory_kind_t send_kind, memory_kind_t receive_kind, const
         SITUATION("%zu from %s to %s", counts[i], memory_kind_name(send_kind),
                   memory_kind_name(receive_kind));
         reduce(&send, &receive, &elements[0], SUM, counts[i], WORLD);
-        if (i > 0 && large_path != NULL) {
+        if (i > 0 && large_path != NULL && strcmp(large_path, PARTLY_STAGED) == 0) {
+            int staged = strcmp(path_taken("coll"), "staged") == 0;
+            MPI_Allreduce(MPI_IN_PLACE, &staged, 1, MPI_INT, MPI_LOR, WORLD);
+            CHECK(staged);
+        } else if (i > 0 && large_path != NULL) {
             CHECK_PATH("coll", large_path);
         }
         reduce(NULL, &receive, &elements[0], SUM, counts[i], WORLD);
@@ -239,7 +245,7 @@ static void ranks_mix_kinds(void)
               last ? "none" : "staged");
     try_kinds(last ? MEMORY_DEVICE : MEMORY_HOST, last ? MEMORY_DEVICE : MEMORY_HOST,
               last ? "staged" : "none");
-    try_kinds(last ? MEMORY_HOST : MEMORY_DEVICE, MEMORY_DEVICE, "staged");
+    try_kinds(last ? MEMORY_HOST : MEMORY_DEVICE, MEMORY_DEVICE, PARTLY_STAGED);
     try_kinds(MEMORY_DEVICE, MEMORY_POOL, "ipc_bounce");
     uint64_t seed = rank;
     for (int round = 0; round < 6; round++) {
@@ -280,24 +286,10 @@ static void on_other_communicators(void)
     buffer_free(&buffer);
 }
 
-static void what_has_no_kernel_is_staged(void)
+static void a_misaligned_buffer_is_staged(void)
 {
-    buffer_t buffer = buffer_create(MEMORY_DEVICE, 64, 104);
-    const double complex own = rank + 2.0 * I;
-    const double complex sum = ranks * (ranks - 1) / 2.0 + 2.0 * ranks * I;
-    buffer_write(&buffer, &own, sizeof own);
-    path_taken("coll");
-    MPI_Allreduce(MPI_IN_PLACE, buffer.data, 1, MPI_C_DOUBLE_COMPLEX, MPI_SUM, WORLD);
-    buffer_expect(&buffer, &sum, sizeof sum);
-
-    const int pair[] = {rank == 1 ? 50 : rank, rank};
-    buffer_write(&buffer, pair, sizeof pair);
-    MPI_Allreduce(MPI_IN_PLACE, buffer.data, 1, MPI_2INT, MPI_MAXLOC, WORLD);
-    buffer_expect(&buffer, (const int[]){50, 1}, sizeof pair);
-
-    const buffer_t misaligned = shifted(buffer, 1);
-    CHECK_PATH("coll", "staged");
-    reduce(NULL, &misaligned, &elements[0], SUM, 5, WORLD);
+    buffer_t buffer = buffer_create(MEMORY_DEVICE, 64 * KIB, 105);
+    reduce(NULL, &buffer, &elements[0], SUM, 15000, WORLD);
     CHECK_PATH("coll", "staged");
     buffer_free(&buffer);
 }
@@ -347,5 +339,5 @@ static void long_double_edges_equal_the_hosts(void)
 TEST_MAIN(CASE(every_op_on_every_type, 0), CASE(every_small_count_and_offset, 0),
           CASE(every_kind_of_memory, 0), CASE(ranks_mix_kinds, 0),
           CASE(one_imported_rank_needs_no_bounce, 0), CASE(falls_back, 0),
-          CASE(on_other_communicators, 0), CASE(what_has_no_kernel_is_staged, 0),
+          CASE(on_other_communicators, 0), CASE(a_misaligned_buffer_is_staged, 0),
           CASE(long_double_edges_equal_the_hosts, 0))

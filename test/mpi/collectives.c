@@ -1,241 +1,384 @@
-/* Every collective, in every form, gives on device memory the bytes that it gives on the host. */
-#include "harness.h"
+/* Every collective, in every form and on every mix of memory, against the reference in calls.c. */
+#include "calls.h"
 
-#include <mpi-ext.h>
+#include <pthread.h>
+#include <unistd.h>
 
-#define MOST_RANKS 16
-#define BUFFER_BYTES (64 * KIB)
+/* With the settings of +small, this many words pass the eager limit and make several segments. */
+#define LARGE 2500
+#define SMALL 5
 
 typedef enum {
-    BLOCKING,
-    NON_BLOCKING,
-    PERSISTENT,
-    FORM_COUNT
-} form_t;
+    ALL_DEVICE,
+    ALL_IMPORTED,
+    ALL_HOST,
+    MIXED,
+    MIX_COUNT
+} mix_t;
 
-typedef struct {
-    form_t form;
-    MPI_Comm comm;
-    bool inter;
-    int root;
-    bool in_place;
-    const void *send;
-    void *receive;
-    int count;
-    MPI_Datatype type; /* with gaps */
-    int counts[MOST_RANKS];
-    int places[MOST_RANKS];
-    int even_counts[MOST_RANKS];
-    int byte_places[MOST_RANKS];
-    MPI_Aint wide_places[MOST_RANKS];
-    MPI_Datatype types[MOST_RANKS];
-    int own_count;
-    MPI_Request request;
-} call_t;
-
-#define DEFINE(name, blocking, non_blocking, ...)                                                  \
-    static void name(call_t *c)                                                                    \
-    {                                                                                              \
-        if (c->form == BLOCKING) {                                                                 \
-            MPI_##blocking(__VA_ARGS__, c->comm);                                                  \
-        } else if (c->form == NON_BLOCKING) {                                                      \
-            MPI_##non_blocking(__VA_ARGS__, c->comm, &c->request);                                 \
-        } else {                                                                                   \
-            MPIX_##blocking##_init(__VA_ARGS__, c->comm, MPI_INFO_NULL, &c->request);              \
-        }                                                                                          \
-    }
-
-static bool is_root(const call_t *c)
+static buffer_t buffer_for(mix_t mix, int side, size_t bytes)
 {
-    int own = 0;
-    MPI_Comm_rank(c->comm, &own);
-    return own == c->root;
-}
-
-#define SEND (c->in_place ? MPI_IN_PLACE : c->send)
-#define ROOT_SEND (c->in_place && is_root(c) ? MPI_IN_PLACE : c->send)
-#define ROOT_RECEIVE (c->in_place && is_root(c) ? MPI_IN_PLACE : c->receive)
-#define PLAIN c->count, c->type
-#define REDUCTION c->receive, c->count, MPI_INT, MPI_BXOR
-
-DEFINE(allgather, Allgather, Iallgather, SEND, PLAIN, c->receive, PLAIN)
-DEFINE(allgatherv, Allgatherv, Iallgatherv, SEND, c->own_count, c->type, c->receive, c->counts,
-       c->places, c->type)
-DEFINE(allreduce, Allreduce, Iallreduce, SEND, REDUCTION)
-DEFINE(alltoall, Alltoall, Ialltoall, SEND, PLAIN, c->receive, PLAIN)
-DEFINE(alltoallv, Alltoallv, Ialltoallv, SEND, c->even_counts, c->places, c->type, c->receive,
-       c->even_counts, c->places, c->type)
-DEFINE(alltoallw, Alltoallw, Ialltoallw, SEND, c->even_counts, c->byte_places, c->types, c->receive,
-       c->even_counts, c->byte_places, c->types)
-DEFINE(bcast, Bcast, Ibcast, c->receive, PLAIN, c->root)
-DEFINE(gather, Gather, Igather, ROOT_SEND, PLAIN, c->receive, PLAIN, c->root)
-DEFINE(gatherv, Gatherv, Igatherv, ROOT_SEND, c->own_count, c->type, c->receive, c->counts,
-       c->places, c->type, c->root)
-DEFINE(reduce, Reduce, Ireduce, ROOT_SEND, REDUCTION, c->root)
-DEFINE(scatter, Scatter, Iscatter, c->send, PLAIN, ROOT_RECEIVE, PLAIN, c->root)
-DEFINE(scatterv, Scatterv, Iscatterv, c->send, c->counts, c->places, c->type, ROOT_RECEIVE,
-       c->own_count, c->type, c->root)
-DEFINE(reduce_scatter, Reduce_scatter, Ireduce_scatter, SEND, c->receive, c->counts, MPI_INT,
-       MPI_BXOR)
-DEFINE(reduce_scatter_block, Reduce_scatter_block, Ireduce_scatter_block, SEND, REDUCTION)
-DEFINE(scan, Scan, Iscan, SEND, REDUCTION)
-DEFINE(exscan, Exscan, Iexscan, SEND, REDUCTION)
-DEFINE(neighbor_allgather, Neighbor_allgather, Ineighbor_allgather, c->send, PLAIN, c->receive,
-       PLAIN)
-DEFINE(neighbor_allgatherv, Neighbor_allgatherv, Ineighbor_allgatherv, c->send, PLAIN, c->receive,
-       c->even_counts, c->places, c->type)
-DEFINE(neighbor_alltoall, Neighbor_alltoall, Ineighbor_alltoall, c->send, PLAIN, c->receive, PLAIN)
-DEFINE(neighbor_alltoallv, Neighbor_alltoallv, Ineighbor_alltoallv, c->send, c->even_counts,
-       c->places, c->type, c->receive, c->even_counts, c->places, c->type)
-DEFINE(neighbor_alltoallw, Neighbor_alltoallw, Ineighbor_alltoallw, c->send, c->even_counts,
-       c->wide_places, c->types, c->receive, c->even_counts, c->wide_places, c->types)
-
-#define ROW(name)                                                                                  \
-    {                                                                                              \
-#name, name                                                                                \
-    }
-static const struct {
-    const char *name;
-    void (*start)(call_t *call);
-} collectives[] = {ROW(allgather),
-                   ROW(allgatherv),
-                   ROW(allreduce),
-                   ROW(alltoall),
-                   ROW(alltoallv),
-                   ROW(alltoallw),
-                   ROW(bcast),
-                   ROW(gather),
-                   ROW(gatherv),
-                   ROW(reduce),
-                   ROW(scatter),
-                   ROW(scatterv),
-                   ROW(reduce_scatter),
-                   ROW(reduce_scatter_block),
-                   ROW(scan),
-                   ROW(exscan),
-                   ROW(neighbor_allgather),
-                   ROW(neighbor_allgatherv),
-                   ROW(neighbor_alltoall),
-                   ROW(neighbor_alltoallv),
-                   ROW(neighbor_alltoallw)};
-/* The first 14 work between groups too, and the last 5 need a topology. */
-#define INTER_COLLECTIVES 14
-#define PLAIN_COLLECTIVES 16
-
-static call_t describe(MPI_Comm comm, int root, int count)
-{
-    call_t call = {.comm = comm, .root = root, .count = count};
-    int own = 0;
-    MPI_Comm_rank(comm, &own);
-    MPI_Type_vector(2, 1, 2, MPI_INT, &call.type);
-    MPI_Type_commit(&call.type);
-    for (int i = 0; i < MOST_RANKS; i++) {
-        call.counts[i] = i == 1 ? 0 : count - i;
-        call.even_counts[i] = count;
-        call.places[i] = (MOST_RANKS - 1 - i) * (count + 1);
-        call.byte_places[i] = call.places[i] * 3 * (int)sizeof(int);
-        call.wide_places[i] = call.byte_places[i];
-        call.types[i] = call.type;
-    }
-    call.own_count = call.counts[own];
-    return call;
-}
-
-static void run(call_t call, size_t which, const buffer_t *send, const buffer_t *receive)
-{
-    call.send = send->data;
-    call.receive = receive->data;
-    /* A persistent request runs twice, and must read its input at each start. */
-    for (int round = call.form == PERSISTENT ? 0 : 1; round < 2; round++) {
-        buffer_fill(send, BUFFER_BYTES, rank * 4 + round);
-        buffer_fill(receive, BUFFER_BYTES, rank * 4 + 2 + round);
-        if (call.form != PERSISTENT || round == 0) {
-            collectives[which].start(&call);
-        }
-        if (call.form == PERSISTENT) {
-            MPI_Start(&call.request);
-        }
-        if (call.form != BLOCKING) {
-            MPI_Wait(&call.request, MPI_STATUS_IGNORE);
-        }
-    }
-    if (call.form == PERSISTENT) {
-        MPI_Request_free(&call.request);
-    }
-}
-
-static void compare(call_t call, size_t first, size_t end)
-{
-    static const memory_kind_t mixes[][2] = {{MEMORY_DEVICE, MEMORY_DEVICE},
+    static const memory_kind_t mixed[][2] = {{MEMORY_DEVICE, MEMORY_VMM_FD},
+                                             {MEMORY_HOST, MEMORY_HOST},
                                              {MEMORY_HOST, MEMORY_POOL},
-                                             {MEMORY_VMM, MEMORY_HOST},
-                                             {MEMORY_HOST, MEMORY_HOST}};
-    buffer_t host[] = {local_buffer(MEMORY_HOST, BUFFER_BYTES),
-                       local_buffer(MEMORY_HOST, BUFFER_BYTES)};
-    const bool can_be_in_place = !call.inter && first < PLAIN_COLLECTIVES;
-    for (int mixed = 0; mixed < 2; mixed++) {
-        const memory_kind_t *kinds = mixes[mixed * (1 + rank % 3)];
-        buffer_t send = local_buffer(kinds[0], BUFFER_BYTES);
-        buffer_t receive = local_buffer(kinds[1], BUFFER_BYTES);
-        for (size_t variant = 0; variant < (end - first) * FORM_COUNT * (1 + can_be_in_place);
-             variant++) {
-            const size_t which = first + variant % (end - first);
-            call.form = variant / (end - first) % FORM_COUNT;
-            call.in_place = variant / (end - first) / FORM_COUNT;
-            SITUATION("%s, form %d, in place %d, mixed %d", collectives[which].name, call.form,
-                      call.in_place, mixed);
-            run(call, which, &host[0], &host[1]);
-            run(call, which, &send, &receive);
-            buffer_expect(&send, host[0].data, BUFFER_BYTES);
-            buffer_expect(&receive, host[1].data, BUFFER_BYTES);
-        }
-        buffer_free(&receive);
-        buffer_free(&send);
+                                             {MEMORY_IMPORTED, MEMORY_PINNED},
+                                             {MEMORY_SHARED_POOL, MEMORY_MANAGED}};
+    static const memory_kind_t alike[] = {MEMORY_DEVICE, MEMORY_IMPORTED, MEMORY_HOST};
+    return buffer_create(mix == MIXED ? mixed[(rank + ranks) % CULVERT_COUNT_OF(mixed)][side]
+                                      : alike[mix],
+                         bytes, 104 + 4 * side * (rank % 3));
+}
+
+static void run(call_t call)
+{
+    for (int round = call.form == PERSISTENT ? 0 : 1; round < 2; round++) {
+        call_start(&call);
+        call_check(&call);
     }
-    buffer_free(&host[1]);
-    buffer_free(&host[0]);
-    MPI_Type_free(&call.type);
+    call_free(&call);
+}
+
+static void try_all_on(MPI_Comm comm, int roots, mix_t mix)
+{
+    buffer_t send = buffer_for(mix, 0, call_bytes(LARGE, true, ranks));
+    buffer_t receive = buffer_for(mix, 1, call_bytes(LARGE, true, ranks));
+    for (size_t variant = 0; variant < collective_count * FORM_COUNT * 2 * 3; variant++) {
+        const size_t rest = variant / collective_count;
+        const int data = (int)(rest / FORM_COUNT / 2);
+        const call_t call = {.collective = &collectives[variant % collective_count],
+                             .form = rest % FORM_COUNT,
+                             .comm = comm,
+                             .root = (int)(rest + mix) % roots,
+                             .in_place = rest / FORM_COUNT % 2,
+                             .gaps = data == 2,
+                             .count = data == 0 ? SMALL : LARGE / data,
+                             .seed = 2 * variant,
+                             .send = &send,
+                             .receive = &receive};
+        if (!call_is_possible(&call)) {
+            continue;
+        }
+        SITUATION("%s, form %d, in place %d, data %d, mix %d, root %d", call.collective->name,
+                  call.form, call.in_place, data, mix, call.root);
+        const unsigned long long staged = counter("coll_culvert_staged_operations");
+        run(call);
+        if (data == 1 && mix < ALL_HOST && test_arguments[2] == NULL) {
+            CHECK_EQUAL(counter("coll_culvert_staged_operations"), staged);
+        }
+    }
+    buffer_free(&receive);
+    buffer_free(&send);
+}
+
+/* Large contiguous device data must stay on the GPU, unless there is an argument. */
+static void try_all(MPI_Comm comm, int roots)
+{
+    for (mix_t mix = 0; mix < MIX_COUNT; mix++) {
+        if (mix != ALL_IMPORTED || ranks > 1) {
+            try_all_on(comm, roots, mix);
+        }
+    }
 }
 
 static void within_a_group(void)
 {
-    compare(describe(WORLD, ranks - 1, 300), 0, PLAIN_COLLECTIVES);
+    try_all(WORLD, ranks);
 }
 
-/* The two groups have the same size, which reduce_scatter needs. */
 static void between_groups(void)
 {
-    MPI_Comm half;
+    const bool first = rank < ranks / 2;
+    MPI_Comm part;
     MPI_Comm inter;
-    MPI_Comm_split(WORLD, rank % 2, 0, &half);
-    MPI_Intercomm_create(half, 0, WORLD, 1 - rank % 2, 0, &inter);
-    call_t call = describe(inter, rank % 2 ? 0 : rank == 0 ? MPI_ROOT : MPI_PROC_NULL, 300);
-    call.inter = true;
-    compare(call, 0, INTER_COLLECTIVES);
+    MPI_Comm_split(WORLD, first, 0, &part);
+    MPI_Intercomm_create(part, 0, WORLD, first ? ranks / 2 : 0, 0, &inter);
+    try_all(inter, ranks / 2);
     MPI_Comm_free(&inter);
-    MPI_Comm_free(&half);
+    MPI_Comm_free(&part);
 }
 
-/* A line, so that the ranks at its ends have a neighbour that is MPI_PROC_NULL. */
+/* The ends of a line have MPI_PROC_NULL for a neighbour, and in a ring of two, both are one rank.
+ */
 static void among_neighbours(void)
 {
-    MPI_Comm line;
-    MPI_Cart_create(WORLD, 1, &ranks, (const int[]){0}, 0, &line);
-    compare(describe(line, 0, 300), PLAIN_COLLECTIVES, CULVERT_COUNT_OF(collectives));
-    MPI_Comm_free(&line);
+    for (int periodic = 0; periodic < 2; periodic++) {
+        MPI_Comm line;
+        MPI_Cart_create(WORLD, 1, &ranks, &periodic, 0, &line);
+        try_all(line, 1);
+        MPI_Comm_free(&line);
+    }
+}
+
+/* Each rank hears twice from the one before it, and once from itself. */
+static void on_graphs(void)
+{
+    const int before = (rank + ranks - 1) % ranks;
+    const int next = (rank + 1) % ranks;
+    int index[MOST_RANKS];
+    int edges[2 * MOST_RANKS];
+    for (int i = 0; i < ranks; i++) {
+        index[i] = 2 * i + 2;
+        edges[2 * i] = (i + 1) % ranks;
+        edges[2 * i + 1] = (i + ranks - 1) % ranks;
+    }
+    MPI_Comm graphs[2];
+    MPI_Dist_graph_create_adjacent(WORLD, 3, (const int[]){before, rank, before},
+                                   (const int[]){1, 1, 1}, 3, (const int[]){next, next, rank},
+                                   (const int[]){1, 1, 1}, MPI_INFO_NULL, 0, &graphs[0]);
+    MPI_Graph_create(WORLD, ranks, index, edges, 0, &graphs[1]);
+    const int expected[][3] = {{10 * before, 10 * rank + 2, 10 * before + 1},
+                               {10 * next + 1, 10 * before, -1}};
+    buffer_t send = local_buffer(MEMORY_DEVICE, 12);
+    buffer_t receive = local_buffer(MEMORY_DEVICE, 12);
+    for (int i = 0; i < 2; i++) {
+        buffer_write(&send, (const int[]){10 * rank, 10 * rank + 1, 10 * rank + 2}, 12);
+        buffer_write(&receive, (const int[]){-1, -1, -1}, 12);
+        MPI_Neighbor_alltoall(send.data, 1, MPI_INT, receive.data, 1, MPI_INT, graphs[i]);
+        buffer_expect(&receive, expected[i], 12);
+        MPI_Comm_free(&graphs[i]);
+    }
+    buffer_free(&receive);
+    buffer_free(&send);
+}
+
+#define OUTSTANDING 16
+
+typedef struct {
+    MPI_Comm comms[2];
+    buffer_t buffers[OUTSTANDING][2];
+    uint64_t seed;
+} worker_t;
+
+/* Persistent requests are started, and all are awaited, in another order on each rank. */
+static void *keep_many_outstanding(void *argument)
+{
+    worker_t *worker = argument;
+    CHECK(cuda_start(rank));
+    for (int round = 0; round < 3; round++) {
+        call_t calls[OUTSTANDING];
+        for (int i = 0; i < OUTSTANDING; i++) {
+            const uint64_t random = next_random(&worker->seed);
+            calls[i] = (call_t){.collective = &collectives[(i + round) % 16],
+                                .form = random % FORM_COUNT,
+                                .comm = worker->comms[(random >> 8) % 2],
+                                .root = (int)((random >> 16) % ranks),
+                                .count = (random >> 24) % 3 ? LARGE : SMALL,
+                                .seed = random >> 32,
+                                .send = &worker->buffers[i][0],
+                                .receive = &worker->buffers[i][1]};
+            call_start(&calls[i]);
+        }
+        for (int i = 0; i < OUTSTANDING; i++) {
+            call_check(&calls[(i + 5 * rank) % OUTSTANDING]);
+        }
+        for (int pass = 0; pass < 2 * OUTSTANDING; pass++) {
+            call_t *call = &calls[(pass + 7 * rank) % OUTSTANDING];
+            if (call->form == PERSISTENT && pass < OUTSTANDING) {
+                call_start(call);
+            } else if (call->form == PERSISTENT) {
+                call_check(call);
+                call_free(call);
+            }
+        }
+    }
+    return NULL;
+}
+
+static void many_from_several_threads(void)
+{
+    worker_t workers[2];
+    pthread_t threads[2];
+    for (int thread = 0; thread < 2; thread++) {
+        workers[thread].seed = thread;
+        for (int side = 0; side < 2; side++) {
+            MPI_Comm_dup(WORLD, &workers[thread].comms[side]);
+            for (int i = 0; i < OUTSTANDING; i++) {
+                workers[thread].buffers[i][side] =
+                    buffer_for((i + thread) % MIX_COUNT, side, call_bytes(LARGE, false, ranks));
+            }
+        }
+    }
+    for (int thread = 0; thread < 2; thread++) {
+        CHECK_EQUAL(pthread_create(&threads[thread], NULL, keep_many_outstanding, &workers[thread]),
+                    0);
+    }
+    for (int thread = 0; thread < 2; thread++) {
+        pthread_join(threads[thread], NULL);
+    }
+    for (int i = 0; i < 2 * 2 * OUTSTANDING; i++) {
+        buffer_free(&workers[i % 2].buffers[i / 4][i / 2 % 2]);
+    }
+}
+
+static void each_gpu_launches_once(void)
+{
+    int gpus = 0;
+    CUDA(cuDeviceGetCount, &gpus);
+    buffer_t send = buffer_for(ALL_DEVICE, 0, call_bytes(LARGE, false, ranks));
+    buffer_t receive = buffer_for(ALL_DEVICE, 1, call_bytes(LARGE, false, ranks));
+    for (size_t variant = 0; variant < collective_count * FORM_COUNT; variant++) {
+        call_t call = {.collective = &collectives[variant / FORM_COUNT],
+                       .form = variant % FORM_COUNT,
+                       .comm = WORLD,
+                       .count = LARGE,
+                       .send = &send,
+                       .receive = &receive};
+        if (call_is_possible(&call)) {
+            SITUATION("%s, form %d", call.collective->name, call.form);
+            const unsigned long launches = sim_calls("cuLaunchKernel");
+            const unsigned long long calls = counter("coll_culvert_executor_calls");
+            call_start(&call);
+            call_check(&call);
+            call_free(&call);
+            int all = (int)(sim_calls("cuLaunchKernel") - launches);
+            MPI_Allreduce(MPI_IN_PLACE, &all, 1, MPI_INT, MPI_SUM, WORLD);
+            CHECK(all >= 1 && all <= gpus);
+            CHECK(rank > 0 || counter("coll_culvert_executor_calls") == calls + 1);
+        }
+    }
+    buffer_free(&receive);
+    buffer_free(&send);
+}
+
+/* The cache has room for one mapping. */
+static void a_persistent_request_keeps_its_mappings(void)
+{
+    buffer_t send = buffer_for(ALL_DEVICE, 0, call_bytes(LARGE, false, ranks));
+    buffer_t receive = buffer_for(ALL_DEVICE, 1, call_bytes(LARGE, false, ranks));
+    call_t call = {.collective = collectives,
+                   .form = PERSISTENT,
+                   .comm = WORLD,
+                   .count = LARGE,
+                   .send = &send,
+                   .receive = &receive};
+    counter("pml_culvert_mappings_opened");
+    for (int round = 0; round < 4; round++) {
+        call_start(&call);
+        call_check(&call);
+        CHECK_EQUAL(counter("pml_culvert_mappings_opened"), rank == 0 ? 2 * (ranks - 1) : 0);
+    }
+    call_free(&call);
+    buffer_free(&receive);
+    buffer_free(&send);
+}
+
+/* The argument is the algorithm that the run's settings choose. */
+static void sums_have_the_same_bits_everywhere_and_every_time(void)
+{
+    char name[64];
+    snprintf(name, sizeof name, "coll_culvert_%s_calls", test_arguments[2]);
+    counter(name);
+    float input[LARGE];
+    float first[LARGE];
+    uint64_t seed = rank;
+    for (int i = 0; i < LARGE; i++) {
+        input[i] = (float)(int64_t)next_random(&seed) / (float)(1 + next_random(&seed) % 1000);
+    }
+    for (int round = 0; round < 2 * ranks; round++) {
+        buffer_t own = buffer_create(rank == round    ? MEMORY_IMPORTED
+                                     : round % 3 == 2 ? MEMORY_POOL
+                                                      : MEMORY_DEVICE,
+                                     sizeof input, 104);
+        buffer_write(&own, input, sizeof input);
+        usleep(1000 * ((rank + round) % ranks));
+        MPI_Request request = MPI_REQUEST_NULL;
+        if (round % 2) {
+            MPI_Iallreduce(MPI_IN_PLACE, own.data, LARGE, MPI_FLOAT, MPI_SUM, WORLD, &request);
+        } else {
+            MPI_Allreduce(MPI_IN_PLACE, own.data, LARGE, MPI_FLOAT, MPI_SUM, WORLD);
+        }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (round == 0) {
+            memory_copy(first, own.data, sizeof first, own.kind);
+            MPI_Bcast(first, LARGE, MPI_FLOAT, 0, WORLD);
+            CHECK_EQUAL(counter(name), 1);
+        }
+        buffer_expect(&own, first, sizeof first);
+        buffer_free(&own);
+    }
+}
+
+/* Rank 1's buffer ends too soon. Whoever needs its data gets an error, and the next call works. */
+static void one_bad_buffer_hangs_nobody(void)
+{
+    const int count = 256 * KIB;
+    buffer_t send = local_buffer(MEMORY_DEVICE, call_bytes(count, false, ranks));
+    buffer_t receive = local_buffer(MEMORY_DEVICE, call_bytes(count, false, ranks));
+    allocation_t small = allocation_create(MEMORY_DEVICE, 64);
+    const void *input = rank == 1 ? small.data : send.data;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Request request;
+    CHECK(MPI_Allgather(input, count, MPI_INT, receive.data, count, MPI_INT, WORLD) != MPI_SUCCESS);
+    CHECK_EQUAL(MPI_Iallreduce(input, receive.data, count, MPI_INT, MPI_SUM, WORLD, &request),
+                MPI_SUCCESS);
+    CHECK_EQUAL(error_class(MPI_Wait(&request, MPI_STATUS_IGNORE)),
+                rank == 1 ? MPI_ERR_BUFFER : MPI_ERR_OTHER);
+    const int result = MPI_Scan(input, receive.data, count, MPI_INT, MPI_SUM, WORLD);
+    CHECK(rank == 0 || result != MPI_SUCCESS);
+    allocation_t half = allocation_create(MEMORY_DEVICE, count * sizeof(int));
+    const int whole = MPI_Alltoall(rank == 1 ? half.data : send.data, count, MPI_INT, receive.data,
+                                   count, MPI_INT, WORLD);
+    CHECK_EQUAL(error_class(whole), rank == 1 ? MPI_ERR_BUFFER : MPI_ERR_OTHER);
+    allocation_free(&half);
+    CHECK(MPI_Bcast((void *)input, count, MPI_INT, 1, WORLD) != MPI_SUCCESS);
+    run((call_t){.collective = collectives,
+                 .comm = WORLD,
+                 .count = count,
+                 .send = &send,
+                 .receive = &receive});
+    allocation_free(&small);
+    buffer_free(&receive);
+    buffer_free(&send);
+}
+
+/* Its ends and the part beyond 4 GiB are checked. */
+static void over_4_gib(void)
+{
+    const int count = (1 << 29) + 1000;
+    const size_t places[] = {0, (size_t)1 << 28, ((size_t)1 << 29) - 1, (size_t)1 << 29,
+                             (size_t)count - 1};
+    allocation_t data =
+        allocation_create(strcmp(test_arguments[2], "pool") == 0 ? MEMORY_POOL : MEMORY_DEVICE,
+                          count * sizeof(int64_t));
+    int64_t *words = (int64_t *)(void *)data.data;
+    for (int reduces = 0; reduces < 2; reduces++) {
+        for (size_t i = 0; i < CULVERT_COUNT_OF(places); i++) {
+            memory_copy(words + places[i], &(int64_t){(int64_t)places[i] + rank}, sizeof *words,
+                        data.kind);
+        }
+        if (reduces) {
+            MPI_Allreduce(MPI_IN_PLACE, words, count, MPI_INT64_T, MPI_SUM, WORLD);
+        } else {
+            MPI_Bcast(words, count, MPI_INT64_T, 1, WORLD);
+        }
+        for (size_t i = 0; i < CULVERT_COUNT_OF(places); i++) {
+            int64_t word = 0;
+            memory_copy(&word, words + places[i], sizeof word, data.kind);
+            CHECK_EQUAL(word,
+                        reduces ? ranks * places[i] + ranks * (ranks - 1) / 2 : places[i] + 1);
+        }
+    }
+    allocation_free(&data);
 }
 
 static void reduce_local(void)
 {
-    buffer_t in = local_buffer(MEMORY_DEVICE, 12);
-    buffer_t out = local_buffer(MEMORY_POOL, 12);
-    buffer_write(&in, (const int[]){1, 2, 3}, 12);
-    buffer_write(&out, (const int[]){10, 20, 30}, 12);
-    MPI_Reduce_local(in.data, out.data, 3, MPI_INT, MPI_SUM);
-    buffer_expect(&out, (const int[]){11, 22, 33}, 12);
-    buffer_free(&out);
-    buffer_free(&in);
+    for (memory_kind_t kind = MEMORY_HOST; kind <= MEMORY_DEVICE; kind++) {
+        buffer_t in = local_buffer(kind, 12);
+        buffer_t out = local_buffer(MEMORY_POOL, 12);
+        buffer_write(&in, (const int[]){1, 2, 3}, 12);
+        buffer_write(&out, (const int[]){10, 20, 30}, 12);
+        path_taken("coll");
+        MPI_Reduce_local(in.data, out.data, 3, MPI_INT, MPI_SUM);
+        CHECK_PATH("coll", kind == MEMORY_DEVICE ? "local" : "staged");
+        buffer_expect(&out, (const int[]){11, 22, 33}, 12);
+        buffer_free(&out);
+        buffer_free(&in);
+    }
 }
 
 TEST_MAIN(CASE(within_a_group, 0), CASE(between_groups, 0), CASE(among_neighbours, 0),
-          CASE(reduce_local, 0))
+          CASE(on_graphs, 0), CASE(many_from_several_threads, THREADS),
+          CASE(each_gpu_launches_once, 0), CASE(a_persistent_request_keeps_its_mappings, 0),
+          CASE(sums_have_the_same_bits_everywhere_and_every_time, 0),
+          CASE(one_bad_buffer_hangs_nobody, 0), CASE(over_4_gib, 0), CASE(reduce_local, 0))

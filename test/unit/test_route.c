@@ -1,4 +1,4 @@
-#include "coll/plan.h"
+#include "route/route.h"
 #include "unit.h"
 
 #define WITHOUT(path) (CULVERT_ALL_PATHS & ~(UINT64_C(1) << CULVERT_PATH_##path))
@@ -71,40 +71,7 @@ TEST(the_list_of_paths_governs_device_data_only)
                      CULVERT_REASON_NO_CREDIT);
 }
 
-TEST(one_rank_of_each_gpu_executes)
-{
-    culvert_statement_t ranks[5] = {
-        {.gpu = {{7}}}, {.gpu = {{7}}}, {.gpu = {{7}}}, {.gpu = {{9}}}, {.gpu = {{9}}}};
-    assert_int_equal(culvert_plan(ranks, 3).executors, 0x1);
-    assert_int_equal(culvert_plan(ranks, 5).executors, 0x9);
-    ranks[2].refusal = CULVERT_REASON_IMPORTED;
-    assert_int_equal(culvert_plan(ranks, 3).executors, 0x4);
-    assert_int_equal(culvert_plan(ranks, 3).route.path, CULVERT_PATH_IPC);
-    /* The other GPU's executor has to reach it too. */
-    assert_int_equal(culvert_plan(ranks, 5).route.path, CULVERT_PATH_IPC_BOUNCE);
-    assert_int_equal(culvert_plan(ranks, 5).bouncers, 0x4);
-    ranks[4].veto = UINT8_MAX;
-    assert_int_equal(culvert_plan(ranks, 5).route.path, CULVERT_PATH_STAGED);
-    assert_true(culvert_plan(ranks, 5).route.refused[CULVERT_PATH_IPC] < CULVERT_REASON_COUNT);
-}
-
-TEST(slices_tile_the_buffer_in_whole_elements)
-{
-    const culvert_plan_t plan = {.executors = UINT64_C(0x8000000000000105)};
-    for (uint64_t bytes = 16; bytes < UINT64_C(1) << 40; bytes = bytes * 3 + 16) {
-        uint64_t next = 0;
-        for (uint64_t left = plan.executors; left != 0; left &= left - 1) {
-            const culvert_slice_t slice = culvert_plan_slice(&plan, __builtin_ctzll(left), bytes);
-            assert_int_equal(slice.offset, next);
-            assert_int_equal(slice.bytes % 16, 0);
-            next += slice.bytes;
-        }
-        assert_int_equal(next, bytes);
-    }
-}
-
 UNIT_MAIN(RUN(whichever_side_can_export_is_mapped),
           RUN(a_pull_is_preferred_unless_the_executor_is_waiting),
           RUN(each_refusal_falls_to_the_next_path_with_its_reason),
-          RUN(the_list_of_paths_governs_device_data_only), RUN(one_rank_of_each_gpu_executes),
-          RUN(slices_tile_the_buffer_in_whole_elements))
+          RUN(the_list_of_paths_governs_device_data_only))

@@ -13,6 +13,9 @@
 #define CULVERT_VECTOR_BYTES 16
 #define CULVERT_COPY_VECTORS_PER_THREAD 4
 #define CULVERT_REDUCE_MAX_OPERANDS 64
+#define CULVERT_BATCH_MAX_COPIES 64
+#define CULVERT_REDUCE_TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
+#define CULVERT_COPY_TILE_BYTES (CULVERT_REDUCE_TILE_BYTES * CULVERT_COPY_VECTORS_PER_THREAD)
 
 typedef enum {
     CULVERT_OP_SUM,
@@ -24,25 +27,47 @@ typedef enum {
     CULVERT_OP_LXOR,
     CULVERT_OP_BAND,
     CULVERT_OP_BOR,
-    CULVERT_OP_BXOR
+    CULVERT_OP_BXOR,
+    CULVERT_OP_MINLOC,
+    CULVERT_OP_MAXLOC
 } culvert_op_t;
 
-/* X(enumerator, kernel name, bytes, type inside the kernel) */
+/* What a reduction gives each output. Inputs are always combined from left to right. */
+typedef enum {
+    CULVERT_FOLD_TOTAL,   /* all inputs */
+    CULVERT_FOLD_SCATTER, /* its own part of that; the parts follow each other */
+    CULVERT_FOLD_SCAN,    /* the inputs up to its own */
+    CULVERT_FOLD_EXSCAN   /* those before its own */
+} culvert_fold_t;
+
+/* X(enumerator, kernel name, extent, alignment, type inside the kernel) */
 #define CULVERT_ELEMENTS(X)                                                                        \
-    X(INT8, culvert_reduce_int8, 1, int8_t)                                                        \
-    X(INT16, culvert_reduce_int16, 2, int16_t)                                                     \
-    X(INT32, culvert_reduce_int32, 4, int32_t)                                                     \
-    X(INT64, culvert_reduce_int64, 8, int64_t)                                                     \
-    X(UINT8, culvert_reduce_uint8, 1, uint8_t)                                                     \
-    X(UINT16, culvert_reduce_uint16, 2, uint16_t)                                                  \
-    X(UINT32, culvert_reduce_uint32, 4, uint32_t)                                                  \
-    X(UINT64, culvert_reduce_uint64, 8, uint64_t)                                                  \
-    X(FLOAT32, culvert_reduce_float32, 4, float)                                                   \
-    X(FLOAT64, culvert_reduce_float64, 8, double)                                                  \
-    X(FLOAT80, culvert_reduce_float80, 16, float80)
+    X(INT8, culvert_reduce_int8, 1, 1, int8_t)                                                     \
+    X(INT16, culvert_reduce_int16, 2, 2, int16_t)                                                  \
+    X(INT32, culvert_reduce_int32, 4, 4, int32_t)                                                  \
+    X(INT64, culvert_reduce_int64, 8, 8, int64_t)                                                  \
+    X(UINT8, culvert_reduce_uint8, 1, 1, uint8_t)                                                  \
+    X(UINT16, culvert_reduce_uint16, 2, 2, uint16_t)                                               \
+    X(UINT32, culvert_reduce_uint32, 4, 4, uint32_t)                                               \
+    X(UINT64, culvert_reduce_uint64, 8, 8, uint64_t)                                               \
+    X(FLOAT16, culvert_reduce_float16, 2, 2, float16)                                              \
+    X(FLOAT32, culvert_reduce_float32, 4, 4, float)                                                \
+    X(FLOAT64, culvert_reduce_float64, 8, 8, double)                                               \
+    X(FLOAT80, culvert_reduce_float80, 16, 16, float80)                                            \
+    X(COMPLEX32, culvert_reduce_complex32, 8, 4, complex_of<float>)                                \
+    X(COMPLEX64, culvert_reduce_complex64, 16, 8, complex_of<double>)                              \
+    X(COMPLEX80, culvert_reduce_complex80, 32, 16, complex_of<float80>)                            \
+    X(INT16_INT, culvert_reduce_int16_int, 8, 4, located<int16_t>)                                 \
+    X(INT32_INT, culvert_reduce_int32_int, 8, 4, located<int32_t>)                                 \
+    X(INT64_INT, culvert_reduce_int64_int, 16, 8, located<int64_t>)                                \
+    X(FLOAT32_INT, culvert_reduce_float32_int, 8, 4, located<float>)                               \
+    X(FLOAT64_INT, culvert_reduce_float64_int, 16, 8, located<double>)                             \
+    X(FLOAT80_INT, culvert_reduce_float80_int, 32, 16, located<float80>)                           \
+    X(FLOAT32_PAIR, culvert_reduce_float32_pair, 8, 4, located_alike<float>)                       \
+    X(FLOAT64_PAIR, culvert_reduce_float64_pair, 16, 8, located_alike<double>)
 
 typedef enum {
-#define CULVERT_ELEMENT_ENUMERATOR(name, kernel, bytes, type) CULVERT_ELEMENT_##name,
+#define CULVERT_ELEMENT_ENUMERATOR(name, ...) CULVERT_ELEMENT_##name,
     CULVERT_ELEMENTS(CULVERT_ELEMENT_ENUMERATOR) CULVERT_ELEMENT_COUNT
 } culvert_element_t;
 
@@ -55,11 +80,27 @@ typedef struct {
 } culvert_kernel_signal_t;
 
 typedef struct {
-    culvert_kernel_signal_t signal;
     uint64_t target;
     uint64_t source;
     uint64_t bytes;
+} culvert_copy_t;
+
+typedef struct {
+    culvert_kernel_signal_t signal;
+    culvert_copy_t copy;
 } culvert_copy_arguments_t;
+
+/* Several contiguous copies in one launch. No target overlaps another, or any source. */
+typedef struct {
+    culvert_kernel_signal_t signal;
+    struct {
+        culvert_copy_t copy;
+        uint32_t end_block; /* the blocks before this one belong to the entries up to here */
+        /* This entry and so many less one after it read the same bytes, and their targets are
+         * equal modulo 16. The others of them have no blocks of their own. */
+        uint32_t targets;
+    } entry[CULVERT_BATCH_MAX_COPIES];
+} culvert_batch_arguments_t;
 
 /* One end of a copy between layouts. */
 typedef struct {
@@ -80,17 +121,19 @@ typedef struct {
     uint64_t width; /* a power of two, at most 16, that divides every address and length */
 } culvert_scatter_arguments_t;
 
-/* Every output receives input[0] op input[1] op ..., combined from left to right.
- * An output may be one of the inputs. */
+/* An output of 0 is left out. An output may be any input at the same address. */
 typedef struct {
     culvert_kernel_signal_t signal;
-    uint64_t bytes;
+    uint64_t bytes; /* the count times the extent */
     uint32_t op;
+    uint32_t fold;
     uint32_t operands;
     uint32_t congruent; /* all addresses are equal modulo 16 */
+    uint64_t anchor;    /* one of the outputs */
     struct {
         uint64_t input;
-        uint64_t output;
+        uint64_t output; /* when scattering, where offset 0 would be */
+        uint64_t end;    /* and the offset at which its part ends */
     } operand[CULVERT_REDUCE_MAX_OPERANDS];
 } culvert_reduce_arguments_t;
 

@@ -1,48 +1,69 @@
-/* A contiguous copy with 16-byte accesses, whatever the alignment of its two ends. */
+/* Contiguous copies with 16-byte accesses, whatever the alignment of their two ends. */
 #ifndef CULVERT_ENGINE_KERNELS_COPY_CUH
 #define CULVERT_ENGINE_KERNELS_COPY_CUH
 
 #include "engine/kernels/block.cuh"
 
-template <bool ALIGNED>
-CULVERT_INLINE void copy_body(const culvert_copy_arguments_t &job, const vector_split &split,
-                              uint32_t thread)
+/* One tile of a copy. `target(i)` gives each of the places that the bytes go to. */
+template <bool ALIGNED, typename Target>
+CULVERT_INLINE void copy_tile(const culvert_copy_t &copy, uint64_t tile, uint32_t thread,
+                              uint32_t targets, Target target)
 {
-    const uint64_t tile = CULVERT_BLOCK_THREADS * CULVERT_COPY_VECTORS_PER_THREAD;
-    for (uint64_t first = blockIdx.x * tile + thread; first < split.vectors;
-         first += gridDim.x * tile) {
-        /* All loads come before the first store, so that they are in flight together. */
-        uint4 values[CULVERT_COPY_VECTORS_PER_THREAD] = {};
+    const vector_split split(copy.target, copy.bytes);
+    if (tile == 0 && thread < split.edge_bytes) {
+        const uint64_t offset = split.edge_offset(thread);
+        const uint8_t byte = CULVERT_AT(const uint8_t, copy.source + offset);
+        for (uint32_t each = 0; each < targets; each++) {
+            CULVERT_AT(uint8_t, target(each) + offset) = byte;
+        }
+    }
+    /* All loads come before the first store, so that they are in flight together. */
+    const uint64_t first = tile * CULVERT_BLOCK_THREADS * CULVERT_COPY_VECTORS_PER_THREAD + thread;
+    uint4 values[CULVERT_COPY_VECTORS_PER_THREAD] = {};
+    for (uint64_t i = 0; i < CULVERT_COPY_VECTORS_PER_THREAD; i++) {
+        const uint64_t index = first + i * CULVERT_BLOCK_THREADS;
+        if (index < split.vectors) {
+            values[i] = vector_load<ALIGNED>(copy.source + split.vector_offset(index));
+        }
+    }
+    for (uint32_t each = 0; each < targets; each++) {
         for (uint64_t i = 0; i < CULVERT_COPY_VECTORS_PER_THREAD; i++) {
             const uint64_t index = first + i * CULVERT_BLOCK_THREADS;
             if (index < split.vectors) {
-                values[i] = vector_load<ALIGNED>(job.source + split.vector_offset(index));
+                stream_out(target(each) + split.vector_offset(index), values[i]);
             }
         }
-        for (uint64_t i = 0; i < CULVERT_COPY_VECTORS_PER_THREAD; i++) {
-            const uint64_t index = first + i * CULVERT_BLOCK_THREADS;
-            if (index < split.vectors) {
-                stream_out(job.target + split.vector_offset(index), values[i]);
-            }
+    }
+}
+
+template <typename Target>
+CULVERT_INLINE void copy_block(const culvert_copy_t &copy, uint64_t tile, uint32_t targets,
+                               Target target)
+{
+    CULVERT_EACH_THREAD(thread) {
+        if ((copy.source - copy.target) % CULVERT_VECTOR_BYTES == 0) {
+            copy_tile<true>(copy, tile, thread, targets, target);
+        } else {
+            copy_tile<false>(copy, tile, thread, targets, target);
         }
     }
 }
 
 CULVERT_KERNEL culvert_copy(const __grid_constant__ culvert_copy_arguments_t job)
 {
-    const vector_split split(job.target, job.bytes);
-    CULVERT_EACH_THREAD(thread) {
-        if (blockIdx.x == 0 && thread < split.edge_bytes) {
-            const uint64_t offset = split.edge_offset(thread);
-            CULVERT_AT(uint8_t, job.target + offset) =
-                CULVERT_AT(const uint8_t, job.source + offset);
-        }
-        if ((job.source - job.target) % CULVERT_VECTOR_BYTES == 0) {
-            copy_body<true>(job, split, thread);
-        } else {
-            copy_body<false>(job, split, thread);
-        }
+    copy_block(job.copy, blockIdx.x, 1, [&](uint32_t) { return job.copy.target; });
+    signal_completion(job.signal);
+}
+
+CULVERT_KERNEL culvert_copy_batch(const __grid_constant__ culvert_batch_arguments_t job)
+{
+    uint32_t own = 0;
+    for (uint32_t step = CULVERT_BATCH_MAX_COPIES / 2; step > 0; step /= 2) {
+        own += job.entry[own + step - 1].end_block <= blockIdx.x ? step : 0;
     }
+    const uint32_t first_block = own > 0 ? job.entry[own - 1].end_block : 0;
+    copy_block(job.entry[own].copy, blockIdx.x - first_block, job.entry[own].targets,
+               [&](uint32_t each) { return job.entry[own + each].copy.target; });
     signal_completion(job.signal);
 }
 

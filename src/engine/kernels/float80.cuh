@@ -110,6 +110,17 @@ CULVERT_INLINE float80 operator*(float80 a, float80 b)
                          uint128(a.mantissa) * b.mantissa);
 }
 
+CULVERT_INLINE float80 operator-(float80 a, float80 b)
+{
+    return a + float80{b.mantissa, b.top ^ 1 << 15};
+}
+
+CULVERT_INLINE bool operator==(float80 a, float80 b)
+{
+    return !a.nan() && ((a.zero() && b.zero()) ||
+                        (a.negative() == b.negative() && a.magnitude() == b.magnitude()));
+}
+
 CULVERT_INLINE bool operator<(float80 a, float80 b)
 {
     if (a.nan() || b.nan() || (a.zero() && b.zero())) {

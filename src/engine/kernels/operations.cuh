@@ -2,6 +2,7 @@
 #ifndef CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
 #define CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
 
+#include "engine/kernels/float16.cuh"
 #include "engine/kernels/float80.cuh"
 
 #include <string.h>
@@ -84,6 +85,70 @@ template <typename T, typename V> CULVERT_INLINE V combine(uint32_t op, V a, V b
         return apply_lanes<CULVERT_OP_MIN, T>(a, b);
     default:
         return apply_lanes<CULVERT_OP_MAX, T>(a, b);
+    }
+}
+
+/* The elements below have two members. They are reached a member at a time, because they may be
+ * aligned to one member only, and their padding is not ours to touch. */
+template <typename First, typename Second> struct two_members {
+    First first;
+    Second second;
+};
+
+/* Only for products: a sum is that of twice as many real numbers. */
+template <typename T> struct complex_of : two_members<T, T> {
+    static __device__ complex_of combine(uint32_t, complex_of a, complex_of b)
+    {
+        return {{a.first * b.first - a.second * b.second, a.first * b.second + a.second * b.first}};
+    }
+};
+
+template <typename T, typename Index = int32_t> struct located : two_members<T, Index> {
+    static __device__ located combine(uint32_t op, located a, located b)
+    {
+        if (a.first == b.first) {
+            return {{b.first, a.second < b.second ? a.second : b.second}};
+        }
+        return (op == CULVERT_OP_MINLOC ? a.first < b.first : b.first < a.first) ? a : b;
+    }
+};
+
+template <typename T> using located_alike = located<T, T>;
+
+template <typename T, typename = void> constexpr bool is_compound = false;
+template <typename T> constexpr bool is_compound<T, std::void_t<decltype(T::second)>> = true;
+
+/* Where the second member lies, as in C. */
+template <typename T>
+constexpr size_t second_offset = sizeof(T::first) > sizeof(T::second) ? sizeof(T::first)
+                                                                      : sizeof(T::second);
+
+template <typename T> CULVERT_INLINE T load_element(uint64_t address)
+{
+    if constexpr (is_compound<T>) {
+        return {{CULVERT_AT(const decltype(T::first), address),
+                 CULVERT_AT(const decltype(T::second), address + second_offset<T>)}};
+    } else {
+        return CULVERT_AT(const T, address);
+    }
+}
+
+template <typename T> CULVERT_INLINE void store_element(uint64_t address, T value)
+{
+    if constexpr (is_compound<T>) {
+        CULVERT_AT(decltype(T::first), address) = value.first;
+        CULVERT_AT(decltype(T::second), address + second_offset<T>) = value.second;
+    } else {
+        CULVERT_AT(T, address) = value;
+    }
+}
+
+template <typename T> CULVERT_INLINE T combine_elements(uint32_t op, T a, T b)
+{
+    if constexpr (is_compound<T>) {
+        return T::combine(op, a, b);
+    } else {
+        return combine<T>(op, a, b);
     }
 }
 

@@ -1,30 +1,71 @@
 /*
- * Reduces the ranks' inputs and stores the result in every rank's output, reading and writing each
- * byte once. A block stores only the bytes that it has reduced itself, which makes it safe in
- * place.
+ * Reduces the ranks' inputs into their outputs, reading and writing each byte once. A block takes
+ * one tile, and stores a byte of it only after it has read all inputs that may lie there, which
+ * makes it safe in place.
  */
 #ifndef CULVERT_ENGINE_KERNELS_REDUCE_CUH
 #define CULVERT_ENGINE_KERNELS_REDUCE_CUH
 
 #include "engine/kernels/operations.cuh"
 
-template <typename T>
-CULVERT_INLINE void reduce_element(const culvert_reduce_arguments_t &job, uint64_t offset)
-{
-    T value = CULVERT_AT(const T, job.operand[0].input + offset);
-    for (uint32_t i = 1; i < job.operands; i++) {
-        value = combine<T>(job.op, value, CULVERT_AT(const T, job.operand[i].input + offset));
+/* A range of the inputs whose result goes to the same outputs, and this block's tile in it. */
+struct reduce_part {
+    uint64_t begin = 0;
+    uint64_t bytes;
+    uint64_t anchor;
+    uint32_t tile;
+    uint32_t first_output = 0;
+    uint32_t end_output;
+
+    __device__ explicit reduce_part(const culvert_reduce_arguments_t &job)
+        : bytes(job.bytes), anchor(job.anchor), tile(blockIdx.x), end_output(job.operands)
+    {
+        for (; job.fold == CULVERT_FOLD_SCATTER; begin += bytes, first_output++) {
+            bytes = job.operand[first_output].end - begin;
+            const uint32_t tiles =
+                (bytes + CULVERT_REDUCE_TILE_BYTES - 1) / CULVERT_REDUCE_TILE_BYTES;
+            if (tile < tiles) {
+                anchor = job.operand[first_output].output + begin;
+                end_output = first_output + 1;
+                return;
+            }
+            tile -= tiles;
+        }
     }
+};
+
+CULVERT_INLINE bool is_scan(const culvert_reduce_arguments_t &job)
+{
+    return job.fold >= CULVERT_FOLD_SCAN;
+}
+
+template <typename T>
+CULVERT_INLINE void reduce_element(const culvert_reduce_arguments_t &job, const reduce_part &part,
+                                   uint64_t offset)
+{
+    T total = {};
     for (uint32_t i = 0; i < job.operands; i++) {
-        CULVERT_AT(T, job.operand[i].output + offset) = value;
+        const T before = total;
+        const T value = load_element<T>(job.operand[i].input + offset);
+        total = i == 0 ? value : combine_elements(job.op, total, value);
+        if (is_scan(job) && job.operand[i].output != 0) {
+            store_element(job.operand[i].output + offset,
+                          job.fold == CULVERT_FOLD_SCAN ? total : before);
+        }
+    }
+    for (uint32_t i = part.first_output; !is_scan(job) && i < part.end_output; i++) {
+        if (job.operand[i].output != 0) {
+            store_element(job.operand[i].output + offset, total);
+        }
     }
 }
 
+/* With ALIGNED it also stores the results of a scan. */
 template <typename T, bool ALIGNED>
 CULVERT_INLINE uint4 reduce_vector(const culvert_reduce_arguments_t &job, uint64_t offset)
 {
     constexpr uint32_t IN_FLIGHT = 4;
-    uint4 result = {};
+    uint4 total = {};
     for (uint32_t first = 0; first < job.operands; first += IN_FLIGHT) {
         uint4 values[IN_FLIGHT] = {};
 #pragma unroll
@@ -36,87 +77,143 @@ CULVERT_INLINE uint4 reduce_vector(const culvert_reduce_arguments_t &job, uint64
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++) {
             if (first + i < job.operands) {
-                result = first + i == 0 ? values[0] : combine<T>(job.op, result, values[i]);
+                const uint4 before = total;
+                total = first + i == 0 ? values[0] : combine<T>(job.op, total, values[i]);
+                if (ALIGNED && is_scan(job) && job.operand[first + i].output != 0) {
+                    stream_out(job.operand[first + i].output + offset,
+                               job.fold == CULVERT_FOLD_SCAN ? total : before);
+                }
             }
         }
     }
-    return result;
+    return total;
 }
 
 template <typename T>
-CULVERT_INLINE void reduce_congruent_tile(const culvert_reduce_arguments_t &job, uint64_t start,
-                                          uint32_t vectors)
+CULVERT_INLINE void reduce_congruent_tile(const culvert_reduce_arguments_t &job,
+                                          const reduce_part &part, uint64_t start, uint32_t vectors)
 {
     CULVERT_EACH_THREAD(thread) {
         if (thread < vectors) {
             const uint64_t offset = start + thread * CULVERT_VECTOR_BYTES;
-            const uint4 result = reduce_vector<T, true>(job, offset);
-            for (uint32_t i = 0; i < job.operands; i++) {
-                stream_out(job.operand[i].output + offset, result);
+            const uint4 total = reduce_vector<T, true>(job, offset);
+            for (uint32_t i = part.first_output; !is_scan(job) && i < part.end_output; i++) {
+                if (job.operand[i].output != 0) {
+                    stream_out(job.operand[i].output + offset, total);
+                }
             }
         }
     }
 }
 
-/* Stores a tile at any address: aligned vectors, and the 16 bytes left at its ends one by one. */
-CULVERT_INLINE void store_tile(uint64_t target, const uint4 *tile, uint32_t vectors,
-                               uint32_t thread)
+/* Stores a tile in some outputs, at any address: aligned vectors, and the 16 bytes left at its ends
+ * one by one. */
+CULVERT_INLINE void store_tile(const culvert_reduce_arguments_t &job, uint32_t first, uint32_t end,
+                               uint64_t start, const uint4 *tile, uint32_t vectors)
 {
-    const uint32_t lead = (-target) % CULVERT_VECTOR_BYTES;
-    const uint32_t whole = lead == 0 ? vectors : vectors - 1;
-    if (thread < whole) {
-        stream_out(target + lead + thread * CULVERT_VECTOR_BYTES,
-                   vector_window(tile[thread], tile[lead == 0 ? thread : thread + 1], lead));
+    __syncthreads();
+    CULVERT_EACH_THREAD(thread) {
+        for (uint32_t i = first; i < end; i++) {
+            if (job.operand[i].output == 0) {
+                continue;
+            }
+            const uint64_t target = job.operand[i].output + start;
+            const uint32_t lead = (-target) % CULVERT_VECTOR_BYTES;
+            const uint32_t whole = lead == 0 ? vectors : vectors - 1;
+            if (thread < whole) {
+                stream_out(
+                    target + lead + thread * CULVERT_VECTOR_BYTES,
+                    vector_window(tile[thread], tile[lead == 0 ? thread : thread + 1], lead));
+            }
+            if (lead != 0 && thread < CULVERT_VECTOR_BYTES) {
+                const uint32_t byte =
+                    thread < lead ? thread : thread + whole * CULVERT_VECTOR_BYTES;
+                CULVERT_AT(uint8_t, target + byte) = reinterpret_cast<const uint8_t *>(tile)[byte];
+            }
+        }
     }
-    if (lead != 0 && thread < CULVERT_VECTOR_BYTES) {
-        const uint32_t byte = thread < lead ? thread : thread + whole * CULVERT_VECTOR_BYTES;
-        CULVERT_AT(uint8_t, target + byte) = reinterpret_cast<const uint8_t *>(tile)[byte];
+    __syncthreads();
+}
+
+/* Where the buffers differ in alignment, a result passes through shared memory, from which each
+ * output takes it in vectors aligned to itself. */
+template <typename T>
+CULVERT_INLINE void reduce_skewed_tile(const culvert_reduce_arguments_t &job,
+                                       const reduce_part &part, uint64_t start, uint32_t vectors)
+{
+    __shared__ uint4 totals[2][CULVERT_BLOCK_THREADS];
+    if (!is_scan(job)) {
+        CULVERT_EACH_THREAD(thread) {
+            if (thread < vectors) {
+                totals[0][thread] =
+                    reduce_vector<T, false>(job, start + thread * CULVERT_VECTOR_BYTES);
+            }
+        }
+        store_tile(job, part.first_output, part.end_output, start, totals[0], vectors);
+        return;
+    }
+    for (uint32_t i = 0; i < job.operands; i++) {
+        uint4 *total = totals[i % 2];
+        const uint4 *before = totals[1 - i % 2];
+        CULVERT_EACH_THREAD(thread) {
+            if (thread < vectors) {
+                const uint4 value = vector_load<false>(job.operand[i].input + start +
+                                                       thread * CULVERT_VECTOR_BYTES);
+                total[thread] = i == 0 ? value : combine<T>(job.op, before[thread], value);
+            }
+        }
+        store_tile(job, i, i + 1, start, job.fold == CULVERT_FOLD_SCAN ? total : before, vectors);
     }
 }
 
-/* Where the buffers differ in alignment, the result passes through shared memory, from which each
- * output takes it in vectors aligned to itself. */
 template <typename T>
-CULVERT_INLINE void reduce_skewed_tile(const culvert_reduce_arguments_t &job, uint64_t start,
-                                       uint32_t vectors)
+CULVERT_INLINE void reduce_by_vectors(const culvert_reduce_arguments_t &job,
+                                      const reduce_part &part)
 {
-    __shared__ uint4 tile[CULVERT_BLOCK_THREADS];
+    const vector_split split(part.anchor, part.bytes);
     CULVERT_EACH_THREAD(thread) {
-        if (thread < vectors) {
-            tile[thread] = reduce_vector<T, false>(job, start + thread * CULVERT_VECTOR_BYTES);
+        if (part.tile == 0 && thread * sizeof(T) < split.edge_bytes) {
+            reduce_element<T>(job, part, part.begin + split.edge_offset(thread * sizeof(T)));
         }
     }
-    __syncthreads();
-    CULVERT_EACH_THREAD(thread) {
-        for (uint32_t i = 0; i < job.operands; i++) {
-            store_tile(job.operand[i].output + start, tile, vectors, thread);
+    const uint64_t first = uint64_t(part.tile) * CULVERT_BLOCK_THREADS;
+    if (first < split.vectors) {
+        const uint64_t left = split.vectors - first;
+        const uint32_t vectors = left < CULVERT_BLOCK_THREADS ? left : CULVERT_BLOCK_THREADS;
+        if (job.congruent) {
+            reduce_congruent_tile<T>(job, part, part.begin + split.vector_offset(first), vectors);
+        } else {
+            reduce_skewed_tile<T>(job, part, part.begin + split.vector_offset(first), vectors);
         }
     }
-    __syncthreads();
+}
+
+template <typename T>
+CULVERT_INLINE void reduce_by_elements(const culvert_reduce_arguments_t &job,
+                                       const reduce_part &part)
+{
+    const uint64_t start = part.tile * CULVERT_REDUCE_TILE_BYTES;
+    CULVERT_EACH_THREAD(thread) {
+        for (uint64_t offset = start + thread * sizeof(T);
+             offset < part.bytes && offset < start + CULVERT_REDUCE_TILE_BYTES;
+             offset += CULVERT_BLOCK_THREADS * sizeof(T)) {
+            reduce_element<T>(job, part, part.begin + offset);
+        }
+    }
 }
 
 template <typename T> CULVERT_INLINE void reduce(const culvert_reduce_arguments_t &job)
 {
-    const vector_split split(job.operand[0].output, job.bytes);
-    CULVERT_EACH_THREAD(thread) {
-        if (blockIdx.x == 0 && thread * sizeof(T) < split.edge_bytes) {
-            reduce_element<T>(job, split.edge_offset(thread * sizeof(T)));
-        }
-    }
-    const uint64_t tile = CULVERT_BLOCK_THREADS;
-    for (uint64_t first = blockIdx.x * tile; first < split.vectors; first += gridDim.x * tile) {
-        const uint64_t left = split.vectors - first;
-        const uint32_t vectors = left < tile ? left : tile;
-        if (job.congruent) {
-            reduce_congruent_tile<T>(job, split.vector_offset(first), vectors);
-        } else {
-            reduce_skewed_tile<T>(job, split.vector_offset(first), vectors);
-        }
+    if constexpr (is_compound<T>) {
+        reduce_by_elements<T>(job, reduce_part(job));
+    } else {
+        reduce_by_vectors<T>(job, reduce_part(job));
     }
     signal_completion(job.signal);
 }
 
-#define CULVERT_REDUCE_KERNEL(name, kernel, bytes, type)                                           \
+#define CULVERT_REDUCE_KERNEL(name, kernel, bytes, alignment, type)                                \
+    static_assert(sizeof(type) == bytes && alignof(type) == alignment);                            \
     CULVERT_KERNEL kernel(const __grid_constant__ culvert_reduce_arguments_t job)                  \
     {                                                                                              \
         reduce<type>(job);                                                                         \

@@ -11,10 +11,17 @@
 
 typedef struct work work_t;
 
+typedef enum {
+    FORM_BLOCKING,
+    FORM_NON_BLOCKING,
+    FORM_PERSISTENT
+} form_t;
+
 typedef struct {
     const work_t *work;
     size_t bytes;
     memory_kind_t memory;
+    form_t form; /* of a collective */
 } row_t;
 
 typedef struct {
@@ -27,7 +34,8 @@ typedef struct {
     float *receive;
     size_t count; /* floats in each of the two */
     MPI_Datatype type;
-    char *bare; /* aligned device memory for the floor and the step */
+    MPI_Request *request; /* a persistent one is made by the first run */
+    char *bare;           /* aligned device memory for the floor and the step */
 } trial_t;
 
 struct work {
@@ -42,11 +50,22 @@ struct work {
     float (*expected)(const trial_t *trial, size_t index);
 };
 
-extern const work_t works[];
-extern const size_t work_count;
+/* Each ends with a work that has no name. */
+extern const work_t collective_works[];
+extern const work_t message_works[];
 
 #define UNTOUCHED (-1.0F)
-float initial_value(int rank, size_t index);
+
+static inline float initial_value(int rank, size_t index)
+{
+    return (float)(index % 1021 + (size_t)rank * 1024);
+}
+
+static inline int floats(const trial_t *trial)
+{
+    return (int)(trial->row.bytes / sizeof(float));
+}
+
 void trial_prepare_type(trial_t *trial);
 
 typedef struct {

@@ -14,6 +14,7 @@
 
 typedef struct {
     memory_kind_t memory; /* MEMORY_KIND_COUNT: each row's own */
+    form_t form;
     uint64_t offset;
     uint64_t milliseconds;
     bool csv;
@@ -29,11 +30,20 @@ static const struct {
                      {"step:8,16m", MEMORY_DEVICE},
                      {"alltoall:16m", MEMORY_DEVICE},
                      {"bcast:16m", MEMORY_DEVICE},
+                     {"allgather:16m", MEMORY_DEVICE},
+                     {"reduce:16m", MEMORY_DEVICE},
+                     {"reduce_scatter:16m", MEMORY_DEVICE},
+                     {"scan:16m", MEMORY_DEVICE},
                      {"pingpong:8,64k,1m,64m", MEMORY_DEVICE},
                      {"pingpong:64m", MEMORY_IMPORTED},
                      {"pingpong:64m", MEMORY_POOL},
                      {"pingpong:64m", MEMORY_VMM_FD},
                      {"halo:32k", MEMORY_DEVICE}};
+
+static const work_t *const tables[] = {collective_works, message_works};
+#define EACH_WORK(work)                                                                            \
+    for (size_t table = 0; table < CULVERT_COUNT_OF(tables); table++)                              \
+        for (const work_t *work = tables[table]; work->name != NULL; work++)
 
 static void print_help(void)
 {
@@ -42,13 +52,14 @@ static void print_help(void)
         "Times MPI calls, checks their results, and times the floor: a bare kernel that moves the\n"
         "same data. With no WORK it runs the standard rows; with no SIZE, that work's.\n\n"
         "  --memory KIND   the kind of every buffer (default: device)\n"
+        "  --form FORM     of collectives: blocking (the default), non-blocking or persistent\n"
         "  --offset BYTES  where buffers start in their allocation (default: 104)\n"
         "  --time MS       how long to time each row (default: 200)\n"
         "  --context       create a CUDA context even if all buffers are host memory\n"
         "  --csv           print CSV\n"
         "  --help, --version\n\nWorks:");
-    for (size_t i = 0; i < work_count; i++) {
-        printf("  %-14s  %s%s\n", works[i].name, works[i].help, works[i].pair ? " (2 ranks)" : "");
+    EACH_WORK(work) {
+        printf("  %-14s  %s%s\n", work->name, work->help, work->pair ? " (2 ranks)" : "");
     }
     puts("\nKinds of memory:");
 #define PRINT_KIND(enumerator, name, description) printf("  %-14s  %s\n", name, description);
@@ -69,9 +80,9 @@ __attribute__((noreturn)) static void refuse(const char *what, const char *text)
 static const work_t *work_named(const char *text)
 {
     const size_t length = strcspn(text, ":");
-    for (size_t i = 0; i < work_count; i++) {
-        if (strlen(works[i].name) == length && strncasecmp(works[i].name, text, length) == 0) {
-            return &works[i];
+    EACH_WORK(work) {
+        if (strlen(work->name) == length && strncasecmp(work->name, text, length) == 0) {
+            return work;
         }
     }
     refuse("a work", text);
@@ -93,7 +104,8 @@ static void add_rows(options_t *options, const char *text, memory_kind_t memory)
             refuse("among the first 512 rows", text);
         }
         options->rows[options->row_count++] =
-            (row_t){work, bytes, options->memory != MEMORY_KIND_COUNT ? options->memory : memory};
+            (row_t){work, bytes, options->memory != MEMORY_KIND_COUNT ? options->memory : memory,
+                    options->form};
     }
 }
 
@@ -125,11 +137,25 @@ static memory_kind_t memory_named(const char *text)
     refuse("a kind of memory", text);
 }
 
+static form_t form_named(const char *text)
+{
+    static const char *const names[] = {"blocking", "non-blocking", "persistent"};
+    for (form_t form = 0; form < CULVERT_COUNT_OF(names); form++) {
+        if (strcasecmp(names[form], text) == 0) {
+            return form;
+        }
+    }
+    refuse("a form", text);
+}
+
 static void take_option(options_t *options, int option, const char *argument)
 {
     switch (option) {
     case 'm':
         options->memory = memory_named(optarg);
+        break;
+    case 'f':
+        options->form = form_named(optarg);
         break;
     case 'o':
         if (!culvert_parse_bytes(optarg, &options->offset) ||
@@ -161,11 +187,15 @@ static void take_option(options_t *options, int option, const char *argument)
 
 static void parse(options_t *options, int count, char **arguments)
 {
-    static const struct option known[] = {
-        {"memory", required_argument, NULL, 'm'}, {"offset", required_argument, NULL, 'o'},
-        {"time", required_argument, NULL, 't'},   {"context", no_argument, NULL, 'x'},
-        {"csv", no_argument, NULL, 'c'},          {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},      {0}};
+    static const struct option known[] = {{"memory", required_argument, NULL, 'm'},
+                                          {"offset", required_argument, NULL, 'o'},
+                                          {"time", required_argument, NULL, 't'},
+                                          {"context", no_argument, NULL, 'x'},
+                                          {"csv", no_argument, NULL, 'c'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'v'},
+                                          {"form", required_argument, NULL, 'f'},
+                                          {0}};
     opterr = 0;
     for (int option; (option = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
         take_option(options, option, arguments[optind - 1]);
@@ -213,7 +243,7 @@ static void print_row(const options_t *options, const row_t *row, const result_t
                memory_kind_name(row->memory), result->ranks, result->microseconds, floor, verdict,
                gpu);
     } else {
-        printf("%-10s %9s  %-12s %5d %12.3f %10s  %s\n", row->work->name,
+        printf("%-14s %9s  %-12s %5d %12.3f %10s  %s\n", row->work->name,
                culvert_format_bytes(row->bytes).text, memory_kind_name(row->memory), result->ranks,
                result->microseconds, floor, verdict);
     }
@@ -237,7 +267,7 @@ int main(int count, char **arguments)
         puts("work,bytes,memory,ranks,microseconds,floor,result,gpu");
     } else if (rank == 0) {
         printf(
-            "GPU: %s. Median of the slowest rank, in microseconds.\n%-10s %9s  %-12s %5s %12s %10s"
+            "GPU: %s. Median of the slowest rank, in microseconds.\n%-14s %9s  %-12s %5s %12s %10s"
             "  result\n",
             gpu, "work", "size", "memory", "ranks", "time", "floor");
     }

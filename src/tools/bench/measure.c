@@ -82,6 +82,8 @@ static result_t run_trial(trial_t *trial, double seconds)
     trial->receive = (float *)(void *)(receive.own.data + trial->offset);
     trial->count = bytes / sizeof(float);
     trial->bare = bare.data;
+    MPI_Request request = MPI_REQUEST_NULL;
+    trial->request = &request;
     trial_prepare_type(trial);
 
     fill(trial, (float *)(void *)host.data);
@@ -92,6 +94,10 @@ static result_t run_trial(trial_t *trial, double seconds)
         result.floor = microseconds(trial, row->work->floor, seconds);
     }
 
+    if (request != MPI_REQUEST_NULL) {
+        MPI_Request_free(&request);
+    }
+    trial->request = NULL;
     MPI_Type_free(&trial->type);
     allocation_free(&bare);
     allocation_free(&host);

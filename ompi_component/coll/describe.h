@@ -1,12 +1,11 @@
 /*
- * Which parts of its buffers each collective reads and writes on this rank. The macros give each
- * shape of argument list once: as parameters, and as arguments with the two buffers replaced.
+ * Each collective's arguments as a coll_call_t. The macros give each shape of argument list once:
+ * as parameters, and as arguments with the two buffers replaced.
  */
-#ifndef CULVERT_OMPI_OPERANDS_H
-#define CULVERT_OMPI_OPERANDS_H
+#ifndef CULVERT_OMPI_DESCRIBE_H
+#define CULVERT_OMPI_DESCRIBE_H
 
-#include "coll/staging.h"
-#include "ompi/op/op.h"
+#include "coll/call.h"
 
 #define SEND_ONE const void *send, int send_count, ompi_datatype_t *send_type
 #define SEND_EACH                                                                                  \
@@ -48,7 +47,7 @@
 #define REDUCE_EACH_ARGUMENTS(from, to) from, to, counts, type, op
 
 /* X(blocking slot, non-blocking slot, shape) */
-#define CULVERT_STAGED_COLLECTIVES(X)                                                              \
+#define CULVERT_COLLECTIVES(X)                                                                     \
     X(allgather, iallgather, PLAIN)                                                                \
     X(allgatherv, iallgatherv, ALLGATHERV)                                                         \
     X(allreduce, iallreduce, REDUCTION)                                                            \
@@ -71,10 +70,11 @@
     X(neighbor_alltoallv, ineighbor_alltoallv, ALLTOALLV)                                          \
     X(neighbor_alltoallw, ineighbor_alltoallw, NEIGHBOR_W)
 
-#define CULVERT_DECLARE_OPERANDS(name, nonblocking, shape)                                         \
-    void culvert_operands_##name(staging_t *staging, shape##_PARAMETERS, ompi_communicator_t *comm);
-CULVERT_STAGED_COLLECTIVES(CULVERT_DECLARE_OPERANDS)
+/* The call has its name, its form and its communicator, and is otherwise all zeros. */
+#define CULVERT_DECLARE_DESCRIBE(name, nonblocking, shape)                                         \
+    void culvert_describe_##name(coll_call_t *call, shape##_PARAMETERS);
+CULVERT_COLLECTIVES(CULVERT_DECLARE_DESCRIBE)
 
-void culvert_operands_reduce_local(staging_t *staging, const void *send, RECEIVE_ONE);
+void culvert_describe_reduce_local(coll_call_t *call, REDUCTION_PARAMETERS);
 
 #endif

@@ -1,4 +1,4 @@
-/* What can be timed: for each work its MPI calls, its floor, and the result that it must give. */
+/* The works for two ranks: for each its MPI calls, its floor, and the result that it must give. */
 #include "base/util.h"
 #include "tools/bench/bench.h"
 
@@ -8,102 +8,9 @@
 #define LATENCY_TRIPS 500
 #define WINDOW 64
 
-float initial_value(int rank, size_t index)
-{
-    return (float)(index % 1021 + (size_t)rank * 1024);
-}
-
-static int floats(const trial_t *trial)
-{
-    return (int)(trial->row.bytes / sizeof(float));
-}
-
 static float from_partner(const trial_t *trial, size_t index)
 {
     return initial_value(1 - trial->rank, index);
-}
-
-/* One rank does the work of all. The harness has put a barrier before it. */
-static void alone(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs)
-{
-    if (trial->rank == 0) {
-        bare_move(trial, bytes, inputs, outputs);
-    }
-    MPI_Barrier(trial->comm);
-}
-
-static void allreduce(const trial_t *trial)
-{
-    MPI_Allreduce(trial->send, trial->receive, floats(trial), MPI_FLOAT, MPI_SUM, trial->comm);
-}
-
-static void allreduce_floor(const trial_t *trial)
-{
-    alone(trial, trial->row.bytes, trial->ranks, trial->ranks);
-}
-
-static float allreduce_expected(const trial_t *trial, size_t index)
-{
-    float sum = 0;
-    for (int rank = 0; rank < trial->ranks; rank++) {
-        sum += initial_value(rank, index);
-    }
-    return sum;
-}
-
-static void compute(const trial_t *trial)
-{
-    if (trial->bare != NULL) {
-        bare_move(trial, trial->row.bytes, 0, 1);
-    }
-}
-
-static void step(const trial_t *trial)
-{
-    compute(trial);
-    allreduce(trial);
-}
-
-static void step_floor(const trial_t *trial)
-{
-    compute(trial);
-    MPI_Barrier(trial->comm);
-    allreduce_floor(trial);
-}
-
-static void alltoall(const trial_t *trial)
-{
-    const int each = floats(trial) / trial->ranks;
-    MPI_Alltoall(trial->send, each, MPI_FLOAT, trial->receive, each, MPI_FLOAT, trial->comm);
-}
-
-static void alltoall_floor(const trial_t *trial)
-{
-    alone(trial, trial->row.bytes * trial->ranks, 1, 1);
-}
-
-static float alltoall_expected(const trial_t *trial, size_t index)
-{
-    const size_t each = floats(trial) / trial->ranks;
-    return index < each * trial->ranks
-               ? initial_value((int)(index / each), trial->rank * each + index % each)
-               : UNTOUCHED;
-}
-
-static void bcast(const trial_t *trial)
-{
-    MPI_Bcast(trial->rank == 0 ? trial->send : trial->receive, floats(trial), MPI_FLOAT, 0,
-              trial->comm);
-}
-
-static void bcast_floor(const trial_t *trial)
-{
-    alone(trial, trial->row.bytes, 1, trial->ranks - 1);
-}
-
-static float bcast_expected(const trial_t *trial, size_t index)
-{
-    return trial->rank == 0 ? UNTOUCHED : initial_value(0, index);
 }
 
 static void round_trip(const trial_t *trial, const void *send, void *receive, int count)
@@ -231,13 +138,7 @@ void trial_prepare_type(trial_t *trial)
     MPI_Type_commit(&trial->type);
 }
 
-const work_t works[] = {
-    {"allreduce", "the sum of floats", false, 1, 0, allreduce, allreduce_floor, allreduce_expected},
-    {"step", "every rank runs a kernel, then allreduce", false, 1, 0, step, step_floor,
-     allreduce_expected},
-    {"alltoall", "the size is what each rank sends in all", false, 1, 0, alltoall, alltoall_floor,
-     alltoall_expected},
-    {"bcast", "from rank 0", false, 1, 0, bcast, bcast_floor, bcast_expected},
+const work_t message_works[] = {
     {"pingpong", "half a round trip", true, 2, 0, pingpong, pingpong_floor, from_partner},
     {"halo", "sendrecv of doubles with a stride of 258", true, 1, HALO_STRIDE, halo, halo_floor,
      halo_expected},
@@ -246,5 +147,5 @@ const work_t works[] = {
     {"stream", "one message in a window of 64", true, WINDOW, WINDOW, stream, NULL,
      stream_expected},
     {"fresh", "allocate, fill, send, use and free; the floor stages by hand", true, 1, 0, fresh,
-     fresh_by_hand, stream_expected}};
-const size_t work_count = CULVERT_COUNT_OF(works);
+     fresh_by_hand, stream_expected},
+    {0}};

@@ -1,0 +1,82 @@
+/* Blocking collectives: by a schedule, or by Open MPI's own algorithm if the ranks have host
+ * buffers. */
+#include "coll/coll.h"
+
+#include "coll/operation.h"
+
+static CULVERT_APART culvert_status_t run(coll_module_t *module, const coll_call_t *call,
+                                          culvert_approach_t approach)
+{
+    coll_translation_t translation;
+    culvert_status_t status = culvert_coll_translate(call, &translation);
+    if (status == CULVERT_OK) {
+        culvert_operation_t operation;
+        status = culvert_operation_open(&operation, &module->group, &translation.collective,
+                                        &call->facts, approach);
+        if (status == CULVERT_OK && (status = culvert_operation_start(&operation)) == CULVERT_OK) {
+            while ((status = culvert_operation_advance(&operation)) == CULVERT_PENDING) {
+                culvert_ompi_idle();
+            }
+        }
+        culvert_operation_close(&operation);
+    } else {
+        culvert_ompi_fail(call->name, status);
+    }
+    culvert_coll_release(&translation);
+    return status;
+}
+
+static CULVERT_APART int vote(const coll_module_t *module, bool *on_device)
+{
+    int any = *on_device;
+    const int result =
+        module->previous.coll_allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_LOR, module->comm,
+                                        module->previous.coll_allreduce_module);
+    *on_device = any;
+    return result;
+}
+
+bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking)
+{
+    culvert_group_t *group = &module->group;
+    const bool local = call->kind == CULVERT_COLLECTIVE_REDUCE_LOCAL;
+    culvert_approach_t approach =
+        local ? CULVERT_APPROACH_ASK : culvert_group_approach(group, &call->facts);
+    const bool scheduled = approach == CULVERT_APPROACH_FLAT || approach == CULVERT_APPROACH_TEAMS;
+    bool on_device = !scheduled && culvert_staging_is_needed(call, &blocking->staging);
+    blocking->excused = false;
+    if (approach == CULVERT_APPROACH_VOTE) {
+        if ((blocking->result = vote(module, &on_device)) != OMPI_SUCCESS) {
+            return false;
+        }
+        approach = on_device ? CULVERT_APPROACH_TEAMS : CULVERT_APPROACH_HOST;
+    }
+    if (!scheduled && !on_device) {
+        blocking->excused = approach == CULVERT_APPROACH_ASK && group->size > 1 && !local;
+        if (blocking->excused) {
+            culvert_meeting_excuse(group, culvert_group_number(group, CULVERT_FORM_BLOCKING), 0,
+                                   &blocking->responder);
+        }
+        return true;
+    }
+    const culvert_status_t status =
+        approach == CULVERT_APPROACH_HOST ? CULVERT_BUSY : run(module, call, approach);
+    if (status != CULVERT_BUSY) {
+        blocking->result = culvert_ompi_error(status);
+        return false;
+    }
+    blocking->result =
+        culvert_staging_begin(call, &blocking->staging,
+                              approach == CULVERT_APPROACH_HOST ? CULVERT_REASON_HOST_ALGORITHM
+                                                                : CULVERT_REASON_HOST_END);
+    return blocking->result == OMPI_SUCCESS;
+}
+
+int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result)
+{
+    /* The result depended on every rank, so all statements have been answered. */
+    if (blocking->excused) {
+        culvert_meeting_end_excuse(&module->group, &blocking->responder);
+    }
+    return culvert_staging_end(&blocking->staging, result);
+}

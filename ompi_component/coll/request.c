@@ -1,0 +1,175 @@
+/* Non-blocking and persistent collectives. Open MPI's progress loop advances them. */
+#include "coll/coll.h"
+
+#include "coll/operation.h"
+#include "ompi/mca/coll/base/coll_base_util.h"
+
+typedef struct {
+    ompi_coll_base_nbc_request_t super; /* Open MPI keeps the call's types and op here */
+    culvert_link_t link;
+    bool handed_over;
+    coll_translation_t translation;
+    culvert_operation_t operation;
+} coll_request_t;
+
+static OBJ_CLASS_INSTANCE(coll_request_t, ompi_coll_base_nbc_request_t, NULL, NULL);
+
+/* A thread takes all requests out of the list to advance them, since that may call back into MPI.
+ */
+static struct {
+    pthread_mutex_t lock;
+    culvert_link_t requests;
+    bool any;
+    bool registered;
+} active = {PTHREAD_MUTEX_INITIALIZER, {&active.requests, &active.requests}, false, false};
+
+static coll_request_t *request_of(ompi_request_t *base)
+{
+    coll_request_t *request = CULVERT_CONTAINER(base, coll_request_t, super.super);
+    /* Open MPI passes a request between threads with plain accesses and fences. This says the same
+     * in the terms of C11, which ThreadSanitizer follows. */
+    (void)__atomic_load_n(&request->handed_over, __ATOMIC_ACQUIRE);
+    return request;
+}
+
+/* Returns whether it has ended. It is then the caller's again, perhaps on another thread. */
+static bool advance(coll_request_t *request)
+{
+    const culvert_status_t status = culvert_operation_advance(&request->operation);
+    if (status == CULVERT_PENDING) {
+        return false;
+    }
+    culvert_list_remove(&request->link);
+    request->super.super.req_status.MPI_ERROR = culvert_ompi_error(status);
+    __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
+    ompi_request_complete(&request->super.super, true);
+    return true;
+}
+
+static int progress(void);
+
+/* Moves requests between the list and the caller's own. */
+static void move(culvert_link_t *to, culvert_link_t *from)
+{
+    if (opal_using_threads()) {
+        pthread_mutex_lock(&active.lock);
+    }
+    culvert_list_splice(to, from);
+    __atomic_store_n(&active.any, !culvert_list_is_empty(&active.requests), __ATOMIC_RELAXED);
+    if (!active.registered) {
+        active.registered = opal_progress_register(progress) == OPAL_SUCCESS;
+    }
+    if (opal_using_threads()) {
+        pthread_mutex_unlock(&active.lock);
+    }
+}
+
+static int progress(void)
+{
+    if (!__atomic_load_n(&active.any, __ATOMIC_RELAXED)) {
+        return 0;
+    }
+    culvert_link_t taken;
+    culvert_list_init(&taken);
+    move(&taken, &active.requests);
+    int ended = 0;
+    CULVERT_LIST_EACH(link, &taken) {
+        ended += advance(CULVERT_CONTAINER(link, coll_request_t, link));
+    }
+    move(&active.requests, &taken);
+    return ended;
+}
+
+void culvert_coll_stop_requests(void)
+{
+    if (active.registered) {
+        opal_progress_unregister(progress);
+        active.registered = false;
+    }
+}
+
+static int start_one(coll_request_t *request)
+{
+    const culvert_status_t status = culvert_operation_start(&request->operation);
+    if (status != CULVERT_OK) {
+        return culvert_ompi_error(status);
+    }
+    request->super.super.req_state = OMPI_REQUEST_ACTIVE;
+    request->super.super.req_complete = REQUEST_PENDING;
+    culvert_link_t started;
+    culvert_list_init(&started);
+    culvert_list_append(&started, &request->link);
+    if (!advance(request)) {
+        move(&active.requests, &started);
+    }
+    return OMPI_SUCCESS;
+}
+
+static int start(size_t count, ompi_request_t **requests)
+{
+    int result = OMPI_SUCCESS;
+    for (size_t i = 0; result == OMPI_SUCCESS && i < count; i++) {
+        result = start_one(request_of(requests[i]));
+    }
+    return result;
+}
+
+static void destroy(coll_request_t *request)
+{
+    ompi_communicator_t *comm = request->super.super.req_mpi_object.comm;
+    culvert_operation_close(&request->operation);
+    culvert_coll_release(&request->translation);
+    OMPI_REQUEST_FINI(&request->super.super);
+    OBJ_RELEASE(request);
+    OBJ_RELEASE(comm);
+}
+
+static int free_request(ompi_request_t **handle)
+{
+    if (!REQUEST_COMPLETE(*handle)) {
+        return MPI_ERR_REQUEST;
+    }
+    destroy(request_of(*handle));
+    *handle = MPI_REQUEST_NULL;
+    return OMPI_SUCCESS;
+}
+
+static int cancel_request(ompi_request_t *request, int complete)
+{
+    (void)request, (void)complete;
+    return MPI_ERR_REQUEST;
+}
+
+int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **handle)
+{
+    coll_request_t *request = OBJ_NEW(coll_request_t);
+    if (request == NULL) {
+        return MPI_ERR_NO_MEM;
+    }
+    culvert_status_t status = culvert_coll_translate(call, &request->translation);
+    if (status != CULVERT_OK) {
+        culvert_coll_release(&request->translation);
+        OBJ_RELEASE(request);
+        return culvert_ompi_fail(call->name, status);
+    }
+    ompi_request_t *base = &request->super.super;
+    OMPI_REQUEST_INIT(base, call->facts.form == CULVERT_FORM_PERSISTENT);
+    base->req_type = OMPI_REQUEST_COLL;
+    base->req_status = ompi_status_empty;
+    base->req_mpi_object.comm = call->comm;
+    base->req_start = start;
+    base->req_free = free_request;
+    base->req_cancel = cancel_request;
+    OBJ_RETAIN(call->comm);
+    status = culvert_operation_open(&request->operation, &module->group,
+                                    &request->translation.collective, &call->facts,
+                                    culvert_group_approach(&module->group, &call->facts));
+    const int result = status != CULVERT_OK || base->req_persistent ? culvert_ompi_error(status)
+                                                                    : start_one(request);
+    if (result != OMPI_SUCCESS) {
+        destroy(request);
+        return result;
+    }
+    *handle = base;
+    return OMPI_SUCCESS;
+}

@@ -1,0 +1,36 @@
+/*
+ * The algorithms. Each is a pure function from a call and a placement to one rank's schedule, for
+ * any kind of memory and all three forms. The members of a team work together, and one leader from
+ * each team works with the other teams.
+ */
+#ifndef CULVERT_COLL_ALGORITHMS_H
+#define CULVERT_COLL_ALGORITHMS_H
+
+#include "base/parameters.h"
+#include "coll/placement.h"
+#include "coll/schedule.h"
+
+/* Adds the rank's steps to an empty schedule. The parameters are the same on all ranks. */
+culvert_status_t culvert_plan_collective(culvert_schedule_t *schedule,
+                                         const culvert_collective_t *call,
+                                         const culvert_placement_t *placement, int rank,
+                                         const culvert_parameters_t *parameters);
+
+/* A TEAM_FOLD that no executor did, or a range of one. */
+typedef struct {
+    const culvert_team_t *team;
+    const culvert_reduction_t *reduction;
+    culvert_fold_t fold;
+    culvert_site_t input;
+    culvert_site_t output;
+    const uint64_t *kept; /* the elements of each member's output */
+    culvert_elements_t range;
+    uint64_t room;   /* the scratch that a member may use */
+    bool one_worker; /* if its scratch holds everything; otherwise each member takes a slice */
+    bool output_can_be_sent; /* as well as scratch can */
+} culvert_spread_t;
+
+/* Does it with messages, and gives the same bits as an executor. */
+void culvert_plan_spread(culvert_schedule_t *schedule, const culvert_spread_t *spread);
+
+#endif

@@ -1,0 +1,169 @@
+/* Allreduce: within each team, among the leaders by recursive doubling or round a ring, and out to
+ * the members again. Every leader ends with the same bits. */
+#include "coll/algorithms/planner.h"
+
+static int leader_of(const culvert_planner_t *planner, int team)
+{
+    return culvert_leader(planner, culvert_wrap(team, planner->placement->teams), 0);
+}
+
+/* Among a power of two of the leaders. The total starts in slot 0, and this returns where it ends.
+ * Both partners put the lower teams' total on the left. */
+static culvert_site_t double_up(const culvert_planner_t *planner, int power, uint64_t bytes)
+{
+    culvert_schedule_t *schedule = planner->schedule;
+    const int extra = planner->placement->teams - power;
+    const int team = planner->team.index;
+    const int own = team < 2 * extra ? team / 2 : team - extra;
+    int slot = 0;
+    for (int bit = 1; bit < power; bit *= 2) {
+        const int other = own ^ bit;
+        const int partner = leader_of(planner, other < extra ? 2 * other + 1 : other + extra);
+        culvert_schedule_receive(schedule, partner, culvert_slot(planner, 1 - slot), bytes);
+        culvert_schedule_send(schedule, partner, culvert_slot(planner, slot), bytes);
+        culvert_schedule_wait(schedule);
+        slot = other < own ? slot : 1 - slot;
+        culvert_schedule_fold(schedule, culvert_slot(planner, slot),
+                              culvert_slot(planner, 1 - slot), culvert_slot(planner, slot), bytes);
+        culvert_schedule_wait(schedule);
+    }
+    return culvert_slot(planner, slot);
+}
+
+/* The leaders beyond a power of two pair up with a neighbour, who does their part. */
+static void lead_doubling(const culvert_planner_t *planner, culvert_site_t output, uint64_t bytes)
+{
+    culvert_schedule_t *schedule = planner->schedule;
+    const int team = planner->team.index;
+    const int power = 1 << (31 - __builtin_clz(planner->placement->teams));
+    const bool paired = team < 2 * (planner->placement->teams - power);
+    const int partner = leader_of(planner, team ^ 1);
+    culvert_site_t total = culvert_slot(planner, 0);
+    if (paired && team % 2 == 0) {
+        culvert_schedule_receive(schedule, partner, output, bytes);
+        culvert_schedule_send(schedule, partner, total, bytes);
+        return;
+    }
+    if (paired) {
+        culvert_schedule_receive(schedule, partner, culvert_slot(planner, 1), bytes);
+        culvert_schedule_wait(schedule);
+        culvert_schedule_fold(schedule, total, culvert_slot(planner, 1), total, bytes);
+        culvert_schedule_wait(schedule);
+    }
+    total = double_up(planner, power, bytes);
+    culvert_schedule_send(schedule, partner, total, paired ? bytes : 0);
+    culvert_schedule_copy(schedule, output, total, bytes);
+}
+
+static void by_doubling(const culvert_planner_t *planner)
+{
+    const culvert_reduction_t *reduction = planner->reduction;
+    const bool leads = planner->team.own == 0;
+    CULVERT_EACH_WINDOW(window, planner) {
+        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL,
+                               leads ? culvert_slot(planner, 0) : CULVERT_NOWHERE,
+                               culvert_element_at(reduction, planner->input, window.first),
+                               window.count, leads ? window.count : 0);
+        if (leads) {
+            lead_doubling(planner, culvert_element_at(reduction, planner->output, window.first),
+                          window.count * reduction->size);
+        }
+    }
+}
+
+/* The data is cut into a chunk for each team, and each chunk into segments. In its turns, a leader
+ * sends the segments of one chunk after another, going backwards from its own. */
+static culvert_elements_t segment_of(const culvert_planner_t *planner, int team, uint64_t turn,
+                                     uint64_t segments)
+{
+    const int teams = planner->placement->teams;
+    const int chunk = culvert_wrap(team - (int64_t)(turn / segments), teams);
+    return culvert_part_of(culvert_part_of((culvert_elements_t){0, planner->count}, chunk, teams),
+                           turn % segments, segments);
+}
+
+/* Each chunk goes round once to be summed, and once more to be handed out. A segment is added while
+ * the next one travels, so a chunk has at least two. */
+static void lead_ring(culvert_planner_t *planner, culvert_site_t own)
+{
+    const culvert_reduction_t *reduction = planner->reduction;
+    culvert_schedule_t *schedule = planner->schedule;
+    const int team = planner->team.index;
+    const uint64_t chunk = culvert_divide_up(planner->count, planner->placement->teams);
+    const uint64_t segments = culvert_max(2, culvert_divide_up(chunk, planner->window));
+    const uint64_t summing_turns = (planner->placement->teams - 1) * segments;
+    planner->window = culvert_divide_up(chunk, segments);
+    for (uint64_t turn = 0; turn < 2 * summing_turns; turn++) {
+        const culvert_elements_t in = segment_of(planner, team - 1, turn, segments);
+        const culvert_elements_t out = segment_of(planner, team, turn, segments);
+        culvert_schedule_receive(schedule, leader_of(planner, team - 1),
+                                 turn < summing_turns
+                                     ? culvert_slot(planner, (int)(turn % 2))
+                                     : culvert_element_at(reduction, planner->output, in.first),
+                                 in.count * reduction->size);
+        culvert_schedule_send(
+            schedule, leader_of(planner, team + 1),
+            culvert_element_at(reduction, turn < segments ? own : planner->output, out.first),
+            out.count * reduction->size);
+        if (turn > 0 && turn <= summing_turns) {
+            const culvert_elements_t last = segment_of(planner, team - 1, turn - 1, segments);
+            culvert_schedule_fold(
+                schedule, culvert_element_at(reduction, planner->output, last.first),
+                culvert_slot(planner, (int)((turn - 1) % 2)),
+                culvert_element_at(reduction, own, last.first), last.count * reduction->size);
+        }
+        culvert_schedule_wait(schedule);
+    }
+}
+
+static void round_a_ring(culvert_planner_t *planner)
+{
+    const bool leads = planner->team.own == 0;
+    if (planner->team.size > 1) {
+        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, planner->output, planner->input,
+                               planner->count, leads ? planner->count : 0);
+    }
+    if (leads) {
+        lead_ring(planner, planner->team.size > 1 ? planner->output : planner->input);
+    }
+}
+
+static void between_groups(const culvert_planner_t *planner)
+{
+    const int other = planner->placement->size;
+    const bool leads = planner->rank == 0;
+    CULVERT_EACH_WINDOW(window, planner) {
+        const culvert_site_t total = leads ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
+        const uint64_t bytes = leads ? window.count * planner->reduction->size : 0;
+        culvert_plan_reduce_window(planner, 0, total, window);
+        culvert_schedule_receive(
+            planner->schedule, other,
+            culvert_element_at(planner->reduction, planner->output, window.first), bytes);
+        culvert_schedule_send(planner->schedule, other, total, bytes);
+        culvert_schedule_wait(planner->schedule);
+    }
+    culvert_plan_bcast_from(planner, 0, planner->output, planner->count * planner->reduction->size);
+}
+
+void culvert_plan_allreduce(culvert_planner_t *planner)
+{
+    const uint64_t bytes = planner->count * planner->reduction->size;
+    if (planner->placement->remote_size > 0) {
+        between_groups(planner);
+        return;
+    }
+    if (planner->placement->teams == 1) {
+        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, planner->output, planner->input,
+                               planner->count, planner->count);
+        return;
+    }
+    if (planner->reduction->commutative && culvert_prefers_ring(planner, bytes)) {
+        planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
+        round_a_ring(planner);
+    } else {
+        planner->schedule->algorithm = CULVERT_ALGORITHM_TREE;
+        by_doubling(planner);
+    }
+    culvert_plan_team_bcast(planner, leader_of(planner, planner->team.index), planner->output,
+                            bytes);
+}

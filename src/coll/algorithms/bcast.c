@@ -1,0 +1,124 @@
+/* Broadcast: from leader to leader along a tree or a chain, and then within each team. */
+#include "coll/algorithms/planner.h"
+
+#define SMALLEST_LINK (64 * UINT64_C(1024))
+#define SEGMENTS_PER_TEAM 4
+
+typedef struct {
+    const culvert_planner_t *planner;
+    int root;
+    int distance; /* of this team from the root's */
+    culvert_site_t data;
+    uint64_t bytes;
+} bcast_t;
+
+static int leader_at(const bcast_t *bcast, int distance)
+{
+    const culvert_planner_t *planner = bcast->planner;
+    const int team = planner->team.index + distance - bcast->distance;
+    return culvert_leader(planner, culvert_wrap(team, planner->placement->teams), bcast->root);
+}
+
+static void down_a_tree(const bcast_t *bcast)
+{
+    culvert_schedule_t *schedule = bcast->planner->schedule;
+    const int teams = bcast->planner->placement->teams;
+    int bit = 1;
+    while (bit < teams && (bcast->distance & bit) == 0) {
+        bit *= 2;
+    }
+    if (bcast->distance > 0) {
+        culvert_schedule_receive(schedule, leader_at(bcast, bcast->distance - bit), bcast->data,
+                                 bcast->bytes);
+        culvert_schedule_wait(schedule);
+    }
+    while ((bit /= 2) > 0) {
+        if (bcast->distance + bit < teams) {
+            culvert_schedule_send(schedule, leader_at(bcast, bcast->distance + bit), bcast->data,
+                                  bcast->bytes);
+        }
+    }
+}
+
+/* A leader passes one segment on while it receives the next. */
+static void along_a_chain(const bcast_t *bcast, uint64_t segment)
+{
+    culvert_schedule_t *schedule = bcast->planner->schedule;
+    for (uint64_t offset = 0; offset < bcast->bytes; offset += segment) {
+        const culvert_site_t part = culvert_site_at(bcast->data, offset);
+        const uint64_t bytes = culvert_min(segment, bcast->bytes - offset);
+        if (bcast->distance > 0) {
+            culvert_schedule_receive(schedule, leader_at(bcast, bcast->distance - 1), part, bytes);
+        }
+        culvert_schedule_wait(schedule);
+        if (bcast->distance < bcast->planner->placement->teams - 1) {
+            culvert_schedule_send(schedule, leader_at(bcast, bcast->distance + 1), part, bytes);
+        }
+    }
+}
+
+/* A tree sends all segments once for each of its levels, and a chain first has to fill. */
+static bool chain_is_quicker(int teams, uint64_t segments)
+{
+    const uint64_t levels = 32 - __builtin_clz(teams - 1);
+    return segments + teams - 2 < levels * segments;
+}
+
+void culvert_plan_team_bcast(const culvert_planner_t *planner, int leader, culvert_site_t data,
+                             uint64_t bytes)
+{
+    culvert_plan_meet(planner);
+    if (planner->rank != leader) {
+        culvert_schedule_receive(planner->schedule, leader, data, bytes);
+    }
+    for (int member = 0; planner->rank == leader && member < planner->team.size; member++) {
+        if (member != planner->team.own) {
+            culvert_schedule_send(planner->schedule, culvert_team_rank(&planner->team, member),
+                                  data, bytes);
+        }
+    }
+    culvert_schedule_wait(planner->schedule);
+}
+
+void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert_site_t data,
+                             uint64_t bytes)
+{
+    const int teams = planner->placement->teams;
+    const int leader = culvert_leader(planner, planner->team.index, root);
+    if (teams > 1) {
+        const int distance = planner->team.index - culvert_team_of(planner->placement, root);
+        const bcast_t bcast = {planner, root, culvert_wrap(distance, teams), data, bytes};
+        const uint64_t segment =
+            culvert_min(planner->parameters->segment_size,
+                        culvert_max(bytes / SEGMENTS_PER_TEAM / teams, SMALLEST_LINK));
+        const bool chain = culvert_prefers_ring(planner, bytes) &&
+                           (planner->parameters->algorithm == CULVERT_SHAPE_RING ||
+                            chain_is_quicker(teams, culvert_divide_up(bytes, segment)));
+        planner->schedule->algorithm = chain ? CULVERT_ALGORITHM_RING : CULVERT_ALGORITHM_TREE;
+        if (planner->rank == leader && chain) {
+            along_a_chain(&bcast, segment);
+        } else if (planner->rank == leader) {
+            down_a_tree(&bcast);
+        }
+    }
+    culvert_plan_team_bcast(planner, leader, data, bytes);
+}
+
+void culvert_plan_bcast(culvert_planner_t *planner)
+{
+    const culvert_site_t data = culvert_site_of(planner->call->receives->view);
+    const uint64_t bytes = planner->call->receives->bytes;
+    const int root = planner->call->root;
+    if (bytes == 0) {
+        return;
+    }
+    if (planner->placement->remote_size == 0) {
+        culvert_plan_bcast_from(planner, root, data, bytes);
+    } else if (root == planner->rank) {
+        culvert_schedule_send(planner->schedule, planner->placement->size, data, bytes);
+    } else {
+        culvert_schedule_receive(planner->schedule, root, data, planner->rank == 0 ? bytes : 0);
+        culvert_schedule_wait(planner->schedule);
+        culvert_plan_bcast_from(planner, 0, data, bytes);
+    }
+}

@@ -1,0 +1,129 @@
+#include "coll/algorithms/planner.h"
+
+int culvert_leader(const culvert_planner_t *planner, int team, int root)
+{
+    const culvert_placement_t *placement = planner->placement;
+    return culvert_team_of(placement, root) == team
+               ? root
+               : culvert_rank_at(placement, culvert_team_start(placement, team));
+}
+
+bool culvert_prefers_ring(const culvert_planner_t *planner, uint64_t bytes)
+{
+    const culvert_parameters_t *parameters = planner->parameters;
+    return parameters->algorithm == CULVERT_SHAPE_AUTO
+               ? bytes > parameters->tree_limit
+               : parameters->algorithm == CULVERT_SHAPE_RING;
+}
+
+void culvert_flatten(culvert_planner_t *planner, culvert_placement_t *flat)
+{
+    *flat = culvert_placement_even(planner->placement->size, planner->placement->remote_size, 1);
+    planner->placement = flat;
+    planner->team = culvert_team(flat, planner->rank);
+}
+
+void culvert_plan_meet(const culvert_planner_t *planner)
+{
+    culvert_schedule_wait(planner->schedule);
+    if (planner->team.size > 1) {
+        culvert_schedule_add(planner->schedule, &(culvert_step_t){.action = CULVERT_STEP_MEET});
+    }
+}
+
+void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fold,
+                            culvert_site_t output, culvert_site_t input, uint64_t count,
+                            uint64_t kept)
+{
+    const uint64_t size = planner->reduction->size;
+    culvert_schedule_wait(planner->schedule);
+    if (planner->team.size == 1) {
+        culvert_schedule_copy(planner->schedule, output, input, kept * size);
+    } else {
+        culvert_schedule_add(planner->schedule,
+                             &(culvert_step_t){.action = CULVERT_STEP_TEAM_FOLD,
+                                               .fold = fold,
+                                               .bytes = count * size,
+                                               .target_bytes = kept * size,
+                                               .source = input,
+                                               .target = kept > 0 ? output : CULVERT_NOWHERE});
+    }
+    culvert_schedule_wait(planner->schedule);
+}
+
+culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t window,
+                                       int leader, int slot)
+{
+    const culvert_site_t input =
+        culvert_element_at(planner->reduction, planner->input, window.first);
+    if (planner->team.size == 1) {
+        return input;
+    }
+    const bool leads = planner->rank == leader;
+    const culvert_site_t total = leads ? culvert_slot(planner, slot) : CULVERT_NOWHERE;
+    culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, total, input, window.count,
+                           leads ? window.count : 0);
+    return total;
+}
+
+static void plan_reduce_local(culvert_planner_t *planner)
+{
+    culvert_schedule_fold(planner->schedule, planner->output, planner->input, planner->output,
+                          planner->count * planner->reduction->size);
+}
+
+/* False if there is nothing to reduce. */
+static bool describe_reduction(culvert_planner_t *planner)
+{
+    const culvert_collective_t *call = planner->call;
+    const uint64_t bytes = culvert_max(call->sends->bytes, call->receives->bytes);
+    if (bytes == 0) {
+        return false;
+    }
+    planner->reduction = &call->reduction;
+    planner->input = culvert_site_of(call->sends->view);
+    planner->output = culvert_site_of(call->receives->view);
+    planner->count = bytes / call->reduction.size;
+    planner->window =
+        culvert_min(planner->count, culvert_reduction_count_in(&call->reduction,
+                                                               planner->parameters->segment_size));
+    return true;
+}
+
+culvert_status_t culvert_plan_collective(culvert_schedule_t *schedule,
+                                         const culvert_collective_t *call,
+                                         const culvert_placement_t *placement, int rank,
+                                         const culvert_parameters_t *parameters)
+{
+    static void (*const algorithms[])(culvert_planner_t *) = {
+        [CULVERT_COLLECTIVE_EXCHANGE] = culvert_plan_exchange,
+        [CULVERT_COLLECTIVE_NEIGHBORS] = culvert_plan_exchange,
+        [CULVERT_COLLECTIVE_SWAP] = culvert_plan_swap,
+        [CULVERT_COLLECTIVE_ALLGATHER] = culvert_plan_allgather,
+        [CULVERT_COLLECTIVE_BCAST] = culvert_plan_bcast,
+        [CULVERT_COLLECTIVE_ALLREDUCE] = culvert_plan_allreduce,
+        [CULVERT_COLLECTIVE_REDUCE] = culvert_plan_reduce,
+        [CULVERT_COLLECTIVE_REDUCE_SCATTER] = culvert_plan_reduce_scatter,
+        [CULVERT_COLLECTIVE_SCAN] = culvert_plan_scan,
+        [CULVERT_COLLECTIVE_EXSCAN] = culvert_plan_scan,
+        [CULVERT_COLLECTIVE_REDUCE_LOCAL] = plan_reduce_local};
+    culvert_planner_t planner = {.schedule = schedule,
+                                 .call = call,
+                                 .parameters = parameters,
+                                 .placement = placement,
+                                 .team = culvert_team(placement, rank),
+                                 .rank = rank};
+    schedule->algorithm = CULVERT_ALGORITHM_DIRECT;
+    if (culvert_collective_reduces(call) && !describe_reduction(&planner)) {
+        return CULVERT_OK;
+    }
+    /* Teams that interleave cannot keep the order of the ranks. */
+    culvert_placement_t flat;
+    const bool ordered = call->kind >= CULVERT_COLLECTIVE_SCAN ||
+                         (culvert_collective_reduces(call) && !call->reduction.commutative);
+    if (ordered && !placement->consecutive) {
+        culvert_flatten(&planner, &flat);
+    }
+    algorithms[call->kind](&planner);
+    return culvert_schedule_finish(schedule);
+}

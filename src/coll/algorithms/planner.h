@@ -1,0 +1,90 @@
+/* What the algorithms share. Private to them. Counts are in elements. */
+#ifndef CULVERT_COLL_PLANNER_H
+#define CULVERT_COLL_PLANNER_H
+
+#include "base/util.h"
+#include "coll/algorithms/algorithms.h"
+
+typedef struct {
+    culvert_schedule_t *schedule;
+    const culvert_collective_t *call;
+    const culvert_parameters_t *parameters;
+    const culvert_placement_t *placement;
+    culvert_team_t team;
+    int rank;
+    /* For reductions. */
+    const culvert_reduction_t *reduction;
+    culvert_site_t input;
+    culvert_site_t output;
+    uint64_t count;
+    uint64_t window; /* how many are worked on at once, and fit a slot */
+} culvert_planner_t;
+
+#define CULVERT_EACH_WINDOW(name, planner)                                                         \
+    for (culvert_elements_t name = {0, (planner)->window}; name.count > 0;                         \
+         name.first += name.count, name.count = culvert_min((planner)->window,                     \
+                                                            (planner)->count - name.first))
+
+/* One of so many parts that are as equal as can be. */
+static inline culvert_elements_t culvert_part_of(culvert_elements_t whole, uint64_t index,
+                                                 uint64_t parts)
+{
+    const uint64_t each = whole.count / parts;
+    const uint64_t larger = whole.count % parts;
+    return (culvert_elements_t){whole.first + index * each + culvert_min(index, larger),
+                                each + (index < larger)};
+}
+
+static inline culvert_site_t culvert_element_at(const culvert_reduction_t *reduction,
+                                                culvert_site_t site, uint64_t index)
+{
+    site.view.base += index * (uintptr_t)reduction->extent;
+    return site;
+}
+
+/* `value` may be negative. */
+static inline int culvert_wrap(int64_t value, int count)
+{
+    return (int)((value % count + count) % count);
+}
+
+static inline culvert_site_t culvert_slot(const culvert_planner_t *planner, int index)
+{
+    return culvert_schedule_slot(planner->schedule, planner->reduction, index, planner->window);
+}
+
+/* A team is led by its first rank, unless it holds the root. */
+int culvert_leader(const culvert_planner_t *planner, int team, int root);
+/* Whether so many bytes are better sent round a ring than along a tree. */
+bool culvert_prefers_ring(const culvert_planner_t *planner, uint64_t bytes);
+/* Goes on as if each rank were alone on its node. `flat` is storage for that. */
+void culvert_flatten(culvert_planner_t *planner, culvert_placement_t *flat);
+
+/* Starts a round whose blocks within the team may be moved by executors. */
+void culvert_plan_meet(const culvert_planner_t *planner);
+/* A whole round. This member's output, if it has one, is of `kept` elements. */
+void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fold,
+                            culvert_site_t output, culvert_site_t input, uint64_t count,
+                            uint64_t kept);
+/* Reduces a window of the input within the team, and returns where the leader has the result: in
+ * the slot of this index, unless it is alone. */
+culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t window,
+                                       int leader, int slot);
+void culvert_plan_team_bcast(const culvert_planner_t *planner, int leader, culvert_site_t data,
+                             uint64_t bytes);
+/* These two are within the rank's own group. The second uses slots 0 and 1. */
+void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert_site_t data,
+                             uint64_t bytes);
+void culvert_plan_reduce_window(const culvert_planner_t *planner, int root, culvert_site_t target,
+                                culvert_elements_t window);
+
+void culvert_plan_exchange(culvert_planner_t *planner);
+void culvert_plan_swap(culvert_planner_t *planner);
+void culvert_plan_allgather(culvert_planner_t *planner);
+void culvert_plan_bcast(culvert_planner_t *planner);
+void culvert_plan_allreduce(culvert_planner_t *planner);
+void culvert_plan_reduce(culvert_planner_t *planner);
+void culvert_plan_reduce_scatter(culvert_planner_t *planner);
+void culvert_plan_scan(culvert_planner_t *planner);
+
+#endif

@@ -1,0 +1,189 @@
+/* Reduce-scatter: one reduction within a team; between teams, a ring of leaders, or a reduce and a
+ * scatter. In place, a result never lands on input that is still to be read. */
+#include "coll/algorithms/planner.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    culvert_planner_t *planner;
+    const uint64_t *starts; /* of each rank's share, and then the count */
+} scatter_t;
+
+static culvert_elements_t shares_of(const scatter_t *scatter, int first_rank, int end_rank)
+{
+    return (culvert_elements_t){scatter->starts[first_rank],
+                                scatter->starts[end_rank] - scatter->starts[first_rank]};
+}
+
+/* `holder` has the result for a window at `total`, and gives these ranks their parts of it. */
+static void hand_out(const scatter_t *scatter, int holder, culvert_site_t total,
+                     culvert_elements_t window, int first_rank, int end_rank)
+{
+    const culvert_planner_t *planner = scatter->planner;
+    const culvert_reduction_t *reduction = planner->reduction;
+    const bool holds = planner->rank == holder;
+    for (int rank = holds ? first_rank : planner->rank;
+         rank < (holds ? end_rank : planner->rank + 1); rank++) {
+        const culvert_elements_t share = shares_of(scatter, rank, rank + 1);
+        const culvert_elements_t part = culvert_overlap(share, window);
+        const culvert_site_t source =
+            culvert_element_at(reduction, total, part.first - window.first);
+        const culvert_site_t target =
+            culvert_element_at(reduction, planner->output, part.first - share.first);
+        const uint64_t bytes = part.count * reduction->size;
+        if (!holds) {
+            culvert_schedule_receive(planner->schedule, holder, target, bytes);
+        } else if (rank == holder) {
+            culvert_schedule_copy(planner->schedule, target, source, bytes);
+        } else {
+            culvert_schedule_send(planner->schedule, rank, source, bytes);
+        }
+    }
+    culvert_schedule_wait(planner->schedule);
+}
+
+/* Between two groups, their first ranks swap the totals. */
+static void reduce_then_scatter(const scatter_t *scatter)
+{
+    const culvert_planner_t *planner = scatter->planner;
+    const int size = planner->placement->size;
+    const bool leads = planner->rank == 0;
+    CULVERT_EACH_WINDOW(window, planner) {
+        culvert_site_t total = leads ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
+        culvert_plan_reduce_window(planner, 0, total, window);
+        if (leads && planner->placement->remote_size > 0) {
+            const uint64_t bytes = window.count * planner->reduction->size;
+            culvert_schedule_receive(planner->schedule, size, culvert_slot(planner, 0), bytes);
+            culvert_schedule_send(planner->schedule, size, total, bytes);
+            culvert_schedule_wait(planner->schedule);
+            total = culvert_slot(planner, 0);
+        }
+        hand_out(scatter, 0, total, window, 0, size);
+    }
+}
+
+/* A window of the shares of a team's ranks. It may be empty. */
+static culvert_elements_t window_for(const scatter_t *scatter, int team, uint64_t offset)
+{
+    const culvert_placement_t *placement = scatter->planner->placement;
+    team = culvert_wrap(team, placement->teams);
+    const culvert_elements_t shares = shares_of(scatter, culvert_team_start(placement, team),
+                                                culvert_team_start(placement, team + 1));
+    return culvert_overlap(shares,
+                           (culvert_elements_t){shares.first + offset, scatter->planner->window});
+}
+
+/* Each team's window starts at the team after it, and every team adds its own total on the way. */
+static void ring_window(const scatter_t *scatter, uint64_t offset)
+{
+    const culvert_planner_t *planner = scatter->planner;
+    culvert_schedule_t *schedule = planner->schedule;
+    const int teams = planner->placement->teams;
+    const int team = planner->team.index;
+    const int leader = planner->team.start;
+    const uint64_t size = planner->reduction->size;
+    culvert_site_t total = CULVERT_NOWHERE;
+    for (int turn = 1; turn <= teams; turn++) {
+        const culvert_elements_t window = window_for(scatter, team - turn, offset);
+        total = culvert_plan_team_total(planner, window, leader, 0);
+        if (planner->rank != leader) {
+            continue;
+        }
+        if (turn > 1) {
+            const culvert_site_t theirs = culvert_slot(planner, 1 + turn % 2);
+            culvert_schedule_fold(schedule, theirs, total, theirs, window.count * size);
+            culvert_schedule_wait(schedule);
+            total = theirs;
+        }
+        if (turn < teams) {
+            culvert_schedule_receive(schedule,
+                                     culvert_leader(planner, culvert_wrap(team - 1, teams), 0),
+                                     culvert_slot(planner, 2 - turn % 2),
+                                     window_for(scatter, team - turn - 1, offset).count * size);
+            culvert_schedule_send(schedule,
+                                  culvert_leader(planner, culvert_wrap(team + 1, teams), 0), total,
+                                  window.count * size);
+            culvert_schedule_wait(schedule);
+        }
+    }
+    hand_out(scatter, leader, total, window_for(scatter, team, offset), leader,
+             leader + planner->team.size);
+}
+
+static void round_a_ring(const scatter_t *scatter)
+{
+    culvert_planner_t *planner = scatter->planner;
+    const culvert_placement_t *placement = planner->placement;
+    uint64_t longest = 0;
+    for (int team = 0; team < placement->teams; team++) {
+        longest = culvert_max(longest, shares_of(scatter, culvert_team_start(placement, team),
+                                                 culvert_team_start(placement, team + 1))
+                                           .count);
+    }
+    planner->window = culvert_min(planner->window, longest);
+    planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
+    for (uint64_t offset = 0; offset < longest; offset += planner->window) {
+        ring_window(scatter, offset);
+    }
+}
+
+/* In place, each share is made where its input lay, and then moved to the front. */
+static void within_a_team(const scatter_t *scatter)
+{
+    const culvert_planner_t *planner = scatter->planner;
+    const culvert_reduction_t *reduction = planner->reduction;
+    const culvert_elements_t own = shares_of(scatter, planner->rank, planner->rank + 1);
+    const bool in_place = planner->call->in_place;
+    const culvert_site_t made =
+        culvert_element_at(reduction, planner->output, in_place ? own.first : 0);
+    culvert_plan_team_fold(planner, CULVERT_FOLD_SCATTER, made, planner->input, planner->count,
+                           own.count);
+    if (!in_place) {
+        return;
+    }
+    const bool overlaps = own.first > 0 && own.first < own.count;
+    culvert_plan_meet(planner);
+    culvert_schedule_copy(planner->schedule, planner->output, made,
+                          overlaps ? 0 : own.count * reduction->size);
+    for (uint64_t done = 0; overlaps && done < own.count; done += planner->window) {
+        const uint64_t bytes = culvert_min(planner->window, own.count - done) * reduction->size;
+        culvert_schedule_wait(planner->schedule);
+        culvert_schedule_copy(planner->schedule, culvert_slot(planner, 0),
+                              culvert_element_at(reduction, made, done), bytes);
+        culvert_schedule_wait(planner->schedule);
+        culvert_schedule_copy(planner->schedule,
+                              culvert_element_at(reduction, planner->output, done),
+                              culvert_slot(planner, 0), bytes);
+    }
+}
+
+void culvert_plan_reduce_scatter(culvert_planner_t *planner)
+{
+    const culvert_placement_t *placement = planner->placement;
+    const int *shares = planner->call->shares;
+    uint64_t *starts = calloc(placement->size + (size_t)1, sizeof *starts);
+    if (starts == NULL) {
+        planner->schedule->out_of_memory = true;
+        return;
+    }
+    for (int rank = 0; rank < placement->size; rank++) {
+        starts[rank + 1] = starts[rank] + (shares != NULL ? (uint64_t)shares[rank]
+                                                          : planner->count / placement->size);
+    }
+    culvert_planner_t own = *planner;
+    culvert_placement_t flat;
+    const scatter_t scatter = {&own, starts};
+    if (placement->remote_size == 0 && placement->teams == 1) {
+        within_a_team(&scatter);
+    } else if (placement->remote_size == 0 && planner->reduction->commutative &&
+               culvert_prefers_ring(planner, planner->count * planner->reduction->size)) {
+        /* The shares of a team have to lie together. */
+        if (!placement->consecutive) {
+            culvert_flatten(&own, &flat);
+        }
+        round_a_ring(&scatter);
+    } else {
+        reduce_then_scatter(&scatter);
+    }
+    free(starts);
+}

@@ -1,0 +1,19 @@
+/* A reduction among this process's own buffers: by a kernel if they are all on one GPU, and
+ * otherwise on the host, in the same order. Private to coll. */
+#ifndef CULVERT_COLL_FOLD_H
+#define CULVERT_COLL_FOLD_H
+
+#include "coll/task.h"
+
+typedef struct {
+    culvert_site_t input;
+    culvert_site_t output; /* may be nowhere */
+} culvert_operand_t;
+
+/* CULVERT_PENDING if it has begun the launch. `host_reason` is why scratch is in host memory, if it
+ * is. It takes the context lock itself, and drops it for the caller's own operation. */
+culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t fold,
+                              const culvert_operand_t *operands, int count, uint64_t bytes,
+                              culvert_reason_t host_reason, culvert_launch_t *launch);
+
+#endif

@@ -1,0 +1,81 @@
+#include "coll/group.h"
+
+#include <stdlib.h>
+
+#define LONGEST_SKIP 63
+
+void culvert_group_open(culvert_group_t *group)
+{
+    const int team_size = (int)group->context->parameters.team_size;
+    group->flat = culvert_placement_even(group->size, group->remote_size, 1);
+    if (group->one_node) {
+        group->by_node = culvert_placement_even(group->size, group->remote_size, team_size);
+    }
+}
+
+void culvert_group_close(culvert_group_t *group)
+{
+    culvert_placement_free(&group->by_node);
+}
+
+/* Without a size, nobody can tell whether a meeting would cost much beside the data. So after one
+ * that found no device memory, the team does without for a while: messages work for all memory. */
+static culvert_approach_t approach_unsized(culvert_group_t *group)
+{
+    if (group->meetings_to_skip == 0) {
+        return CULVERT_APPROACH_TEAMS;
+    }
+    group->meetings_to_skip--;
+    return CULVERT_APPROACH_FLAT;
+}
+
+void culvert_group_met(culvert_group_t *group, bool on_device)
+{
+    group->last_skip = on_device ? 0 : culvert_min(2 * group->last_skip + 1, LONGEST_SKIP);
+    group->meetings_to_skip = group->last_skip;
+}
+
+culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
+{
+    const culvert_parameters_t *parameters = &group->context->parameters;
+    /* Between two groups, a rank that has no part in a call is not told its size. */
+    if (group->remote_size > 0) {
+        return facts->sized && facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
+                                                                        : CULVERT_APPROACH_FLAT;
+    }
+    if (!facts->sized) {
+        return facts->meets ? approach_unsized(group) : CULVERT_APPROACH_FLAT;
+    }
+    const bool one_team = group->one_node && (uint64_t)group->size <= parameters->team_size;
+    if (group->size == 1 || (one_team && facts->all_to_all && facts->meets && facts->bytes > 0)) {
+        return CULVERT_APPROACH_ASK;
+    }
+    if (facts->form == CULVERT_FORM_BLOCKING) {
+        return facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_VOTE
+                                                        : CULVERT_APPROACH_HOST;
+    }
+    return facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
+                                                    : CULVERT_APPROACH_FLAT;
+}
+
+static culvert_status_t find_teams(culvert_group_t *group)
+{
+    uint64_t *nodes = malloc(group->size * sizeof *nodes);
+    culvert_status_t status =
+        nodes != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("a communicator's teams");
+    for (int rank = 0; status == CULVERT_OK && rank < group->size; rank++) {
+        status = group->node_of(group->name_of(group, rank), &nodes[rank]);
+    }
+    if (status == CULVERT_OK) {
+        status = culvert_placement_by_node(&group->by_node, group->size, group->remote_size,
+                                           (int)group->context->parameters.team_size, nodes);
+    }
+    free(nodes);
+    return status;
+}
+
+culvert_status_t culvert_group_teams(culvert_group_t *group, const culvert_placement_t **placement)
+{
+    *placement = &group->by_node;
+    return group->by_node.teams > 0 ? CULVERT_OK : find_teams(group);
+}

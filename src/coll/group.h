@@ -1,0 +1,77 @@
+/*
+ * The ranks of a communicator, as collectives see them, and how each call is approached. MPI lets
+ * one thread at a time start a communicator's collectives, and that thread owns the group.
+ * Operations in flight only read it.
+ */
+#ifndef CULVERT_COLL_GROUP_H
+#define CULVERT_COLL_GROUP_H
+
+#include "coll/collective.h"
+#include "coll/placement.h"
+#include "p2p/note.h"
+
+typedef enum {
+    CULVERT_FORM_BLOCKING,
+    CULVERT_FORM_NON_BLOCKING,
+    CULVERT_FORM_PERSISTENT,
+    CULVERT_FORM_COUNT
+} culvert_form_t;
+
+typedef struct culvert_group {
+    /* Set by the caller; the rest starts as zeros. */
+    culvert_context_t *context;
+    uint32_t id;
+    int rank;
+    int size;
+    int remote_size;
+    bool one_node;
+    unsigned request_flags;
+    uint64_t (*name_of)(const struct culvert_group *group, int peer);
+
+    culvert_status_t (*node_of)(uint64_t name, uint64_t *node);
+
+    culvert_placement_t flat;
+    culvert_placement_t by_node; /* made on first use */
+    uint32_t started[CULVERT_FORM_COUNT];
+    unsigned meetings_to_skip;
+    unsigned last_skip;
+} culvert_group_t;
+
+/* What every rank of the group knows alike about a call. */
+typedef struct {
+    culvert_form_t form;
+    bool sized;      /* all know `bytes`, which is not so in gatherv, say */
+    uint64_t bytes;  /* of the largest block */
+    bool all_to_all; /* no rank can finish before every other has started */
+    bool meets;      /* its schedule on one team starts with a meeting */
+} culvert_call_facts_t;
+
+/* Ranks may mix host and device buffers, so none can choose an algorithm by its own. */
+typedef enum {
+    CULVERT_APPROACH_HOST,  /* Open MPI's algorithm, on host copies */
+    CULVERT_APPROACH_VOTE,  /* the same if all ranks say that they have host buffers; else TEAMS */
+    CULVERT_APPROACH_FLAT,  /* a schedule of messages */
+    CULVERT_APPROACH_TEAMS, /* a schedule with meetings */
+    /* A rank with only host buffers goes ahead as for HOST, or if it is not blocking, FLAT. The
+     * others call a meeting, and follow it if it answers. This costs a host program nothing. */
+    CULVERT_APPROACH_ASK
+} culvert_approach_t;
+
+void culvert_group_open(culvert_group_t *group);
+void culvert_group_close(culvert_group_t *group);
+
+/* Every rank calls it once for each call, in order. */
+culvert_approach_t culvert_group_approach(culvert_group_t *group,
+                                          const culvert_call_facts_t *facts);
+culvert_status_t culvert_group_teams(culvert_group_t *group, const culvert_placement_t **placement);
+/* After a blocking call that is not sized has met: whether any member had device memory. */
+void culvert_group_met(culvert_group_t *group, bool on_device);
+
+/* Numbers the next operation, in 29 bits. Each form counts apart, because Open MPI starts
+ * non-blocking ones of its own while the program is in others. */
+static inline uint32_t culvert_group_number(culvert_group_t *group, culvert_form_t form)
+{
+    return (group->started[form]++ << 2 | form) & ((UINT32_C(1) << 29) - 1);
+}
+
+#endif

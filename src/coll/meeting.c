@@ -1,0 +1,222 @@
+#include "coll/meeting.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static size_t statement_bytes(int members_with_blocks)
+{
+    return sizeof(culvert_statement_t) +
+           members_with_blocks * sizeof(culvert_extent_t[CULVERT_SIDES]);
+}
+
+_Static_assert(sizeof(culvert_statement_t) +
+                       sizeof(culvert_extent_t[CULVERT_TEAM_MAX][CULVERT_SIDES]) <=
+                   CULVERT_MAX_NOTE,
+               "a statement is one note");
+
+culvert_meeting_t *culvert_meeting_create(int members, bool keeps_mappings)
+{
+    culvert_meeting_t *meeting = malloc(sizeof *meeting + members * statement_bytes(members));
+    if (meeting != NULL) {
+        meeting->keeps_mappings = keeps_mappings;
+        meeting->outbox.pending = 0;
+        meeting->executor.held = 0;
+        meeting->executor.borrows = false;
+    }
+    return meeting;
+}
+
+void culvert_meeting_free(culvert_meeting_t *meeting, culvert_context_t *context)
+{
+    if (meeting != NULL && meeting->executor.held > 0) {
+        culvert_context_lock(context);
+        culvert_executor_release(&meeting->executor, context);
+        culvert_context_unlock(context);
+    }
+    free(meeting);
+}
+
+/* No member is ever more than one meeting ahead of another, so the serial may wrap. */
+static culvert_envelope_t envelope_of(const culvert_group_t *group, uint32_t number,
+                                      unsigned serial, bool verdict, int member)
+{
+    return (culvert_envelope_t){group->id, member,
+                                (int32_t)(number << 3 | (serial % 4) << 1 | verdict)};
+}
+
+static culvert_envelope_t envelope_from(const culvert_meeting_t *meeting, int member)
+{
+    const culvert_task_t *task = meeting->runner->task;
+    return envelope_of(task->group, task->number, meeting->serial,
+                       meeting->stage == CULVERT_MEETING_VERDICTS, member);
+}
+
+static uint64_t name_of(const culvert_meeting_t *meeting, int member)
+{
+    const culvert_group_t *group = meeting->runner->task->group;
+    return group->name_of(group, culvert_team_rank(meeting->runner->team, member));
+}
+
+static culvert_statement_t *statement_of(culvert_meeting_t *meeting, int member)
+{
+    return (culvert_statement_t *)(meeting->statements +
+                                   member * meeting->statement_bytes / sizeof(uint64_t));
+}
+
+static void speak(culvert_meeting_t *meeting, const void *data, size_t bytes)
+{
+    const culvert_team_t *team = meeting->runner->team;
+    culvert_task_t *task = meeting->runner->task;
+    const culvert_note_t note = {envelope_from(meeting, team->own), data, bytes};
+    for (int member = 0; member < team->size; member++) {
+        const culvert_status_t status =
+            member != team->own ? culvert_note_send(task->context, name_of(meeting, member), &note,
+                                                    &meeting->outbox)
+                                : CULVERT_OK;
+        if (status != CULVERT_OK) {
+            culvert_task_fail(task, status);
+        }
+    }
+}
+
+/* True once all awaited notes have come. One that cannot come is taken to say no. */
+static bool listen_to(culvert_meeting_t *meeting)
+{
+    culvert_task_t *task = meeting->runner->task;
+    const bool verdicts = meeting->stage == CULVERT_MEETING_VERDICTS;
+    for (; meeting->awaited != 0; meeting->awaited &= meeting->awaited - 1) {
+        const int member = __builtin_ctzll(meeting->awaited);
+        void *record =
+            verdicts ? (void *)&meeting->verdicts[member] : (void *)statement_of(meeting, member);
+        const size_t bytes = verdicts ? sizeof(culvert_verdict_t) : meeting->statement_bytes;
+        const culvert_status_t status = culvert_note_take(
+            task->context, name_of(meeting, member), envelope_from(meeting, member), record, bytes);
+        if (status == CULVERT_PENDING) {
+            return false;
+        }
+        if (status != CULVERT_OK) {
+            culvert_task_fail(task, status);
+            memset(record, 0, bytes);
+            statement_of(meeting, member)->veto = CULVERT_REASON_HOST_END;
+        }
+    }
+    return true;
+}
+
+void culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner,
+                           unsigned serial)
+{
+    const culvert_team_t *team = runner->team;
+    culvert_agreement_t *agreement = &meeting->agreement;
+    agreement->members = team->size;
+    agreement->folds = runner->schedule->steps[runner->round].action == CULVERT_STEP_TEAM_FOLD;
+    meeting->runner = runner;
+    meeting->serial = serial;
+    meeting->stage = CULVERT_MEETING_STATEMENTS;
+    meeting->awaited = (UINT64_MAX >> (64 - team->size)) & ~(UINT64_C(1) << team->own);
+    meeting->executed = false;
+    meeting->statement_bytes = statement_bytes(agreement->folds ? 0 : team->size);
+    for (int member = 0; member < team->size; member++) {
+        agreement->of[member] = statement_of(meeting, member);
+    }
+    culvert_statement_t *own =
+        memset(statement_of(meeting, team->own), 0, meeting->statement_bytes);
+    culvert_context_lock(runner->task->context);
+    culvert_offer_round(runner, own, &meeting->offered);
+    /* Zeros need not be sent. */
+    speak(meeting, own,
+          own->veto != CULVERT_REASON_NONE ? offsetof(culvert_statement_t, gpu)
+                                           : meeting->statement_bytes);
+    culvert_context_unlock(runner->task->context);
+}
+
+/* All members see the same, and then none of them goes on with the round. */
+static bool counts_agree(const culvert_meeting_t *meeting)
+{
+    const culvert_agreement_t *agreement = &meeting->agreement;
+    const bool scatters =
+        meeting->runner->schedule->steps[meeting->runner->round].fold == CULVERT_FOLD_SCATTER;
+    const uint64_t count = agreement->of[0]->count;
+    uint64_t left = count;
+    for (int member = 0; agreement->folds && member < agreement->members; member++) {
+        const uint64_t kept = agreement->of[member]->kept;
+        if (agreement->of[member]->count != count ||
+            (scatters ? kept > left : kept != 0 && kept != count)) {
+            return false;
+        }
+        left -= scatters ? kept : 0;
+    }
+    return !scatters || left == 0;
+}
+
+static void agree(culvert_meeting_t *meeting)
+{
+    const culvert_runner_t *runner = meeting->runner;
+    culvert_agreement_t *agreement = &meeting->agreement;
+    const int own = runner->team->own;
+    culvert_agree(agreement);
+    if (!agreement->went_ahead && !counts_agree(meeting)) {
+        culvert_task_fail(runner->task,
+                          CULVERT_FAIL(CULVERT_ERROR_TRUNCATED, "the ranks gave different counts"));
+        agreement->executors = 0;
+        agreement->obstacle = CULVERT_REASON_NONE;
+    }
+    meeting->stage = CULVERT_MEETING_VERDICTS;
+    meeting->awaited = agreement->executors & ~(UINT64_C(1) << own);
+    if (culvert_members_contain(agreement->executors, own)) {
+        meeting->stage = CULVERT_MEETING_LAUNCH;
+        meeting->verdicts[own].refusal = culvert_executor_start(
+            &meeting->executor, runner->task, runner->team, meeting->offered.gpu, agreement,
+            runner->schedule->steps[runner->round].fold);
+    }
+    culvert_offer_to_executors(runner, agreement, &meeting->offered);
+}
+
+static void give_verdict(culvert_meeting_t *meeting, culvert_status_t status)
+{
+    culvert_task_t *task = meeting->runner->task;
+    culvert_verdict_t *verdict = &meeting->verdicts[meeting->runner->team->own];
+    verdict->failed = status != CULVERT_OK;
+    task->status = task->status != CULVERT_OK ? task->status : status;
+    meeting->stage = CULVERT_MEETING_VERDICTS;
+    speak(meeting, verdict, sizeof *verdict);
+    if (!meeting->keeps_mappings) {
+        culvert_executor_release(&meeting->executor, task->context);
+    }
+}
+
+bool culvert_meeting_advance(culvert_meeting_t *meeting)
+{
+    culvert_context_t *context = meeting->runner->task->context;
+    culvert_context_lock(context);
+    if (meeting->stage == CULVERT_MEETING_STATEMENTS && listen_to(meeting)) {
+        agree(meeting);
+    }
+    if (meeting->stage == CULVERT_MEETING_LAUNCH &&
+        culvert_launch_status(&meeting->executor.launch) != CULVERT_PENDING) {
+        give_verdict(meeting, culvert_launch_status(&meeting->executor.launch));
+    }
+    /* A note that has not left would hold up its receiver once this rank leaves MPI. */
+    const bool ended = meeting->stage == CULVERT_MEETING_VERDICTS && listen_to(meeting) &&
+                       meeting->outbox.pending == 0;
+    culvert_context_unlock(context);
+    return ended;
+}
+
+void culvert_meeting_excuse(const culvert_group_t *group, uint32_t number, unsigned serial,
+                            culvert_responder_t *responder)
+{
+    static const uint8_t went_ahead = true; /* a statement's first field */
+    responder->answer = (culvert_note_t){envelope_of(group, number, serial, false, group->rank),
+                                         &went_ahead, sizeof went_ahead};
+    culvert_context_lock(group->context);
+    culvert_responder_start(group->context, responder);
+    culvert_context_unlock(group->context);
+}
+
+void culvert_meeting_end_excuse(const culvert_group_t *group, culvert_responder_t *responder)
+{
+    culvert_context_lock(group->context);
+    culvert_responder_stop(responder);
+    culvert_context_unlock(group->context);
+}

@@ -1,0 +1,55 @@
+/*
+ * A team's part in one round. Every member sends its statement to all. Each GPU's executor then
+ * does what it can reach, and sends all its verdict. What is left becomes a schedule of messages.
+ * Private to coll. One thread at a time calls it, without the context lock.
+ */
+#ifndef CULVERT_COLL_MEETING_H
+#define CULVERT_COLL_MEETING_H
+
+#include "coll/executor.h"
+#include "coll/offer.h"
+
+typedef struct {
+    uint8_t refusal; /* why the executor's share is untouched */
+    uint8_t failed;  /* its launch faulted, and its share is undefined */
+} culvert_verdict_t;
+
+typedef struct {
+    const culvert_runner_t *runner;
+    unsigned serial;
+    bool keeps_mappings;
+    enum {
+        CULVERT_MEETING_STATEMENTS,
+        CULVERT_MEETING_LAUNCH,
+        CULVERT_MEETING_VERDICTS
+    } stage;
+    uint64_t awaited; /* a bit for each member */
+    bool executed;    /* some of this rank's data */
+    culvert_outbox_t outbox;
+    culvert_offered_t offered;
+    culvert_agreement_t agreement;
+    culvert_verdict_t verdicts[CULVERT_TEAM_MAX];
+    culvert_executor_t executor;
+    size_t statement_bytes;
+    uint64_t statements[];
+} culvert_meeting_t;
+
+/* For any number of meetings of a team of this size, one after another. NULL without memory. */
+culvert_meeting_t *culvert_meeting_create(int members, bool keeps_mappings);
+void culvert_meeting_free(culvert_meeting_t *meeting, culvert_context_t *context);
+
+/* For the runner's current round. `serial` counts the operation's meetings. */
+void culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner,
+                           unsigned serial);
+/* True once it has ended. */
+bool culvert_meeting_advance(culvert_meeting_t *meeting);
+/* Adds what no executor did to an empty schedule. Not if a member went ahead. */
+void culvert_meeting_remainder(culvert_meeting_t *meeting, culvert_schedule_t *schedule);
+
+/* For a rank of a group that is one team, which goes ahead without meeting. Until the second call,
+ * it answers each statement by saying so. */
+void culvert_meeting_excuse(const culvert_group_t *group, uint32_t number, unsigned serial,
+                            culvert_responder_t *responder);
+void culvert_meeting_end_excuse(const culvert_group_t *group, culvert_responder_t *responder);
+
+#endif

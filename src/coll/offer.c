@@ -1,0 +1,160 @@
+#include "coll/offer.h"
+
+#include <string.h>
+
+static uintptr_t address_of(const culvert_runner_t *runner, culvert_site_t site)
+{
+    return (uintptr_t)culvert_view_pointer(culvert_scratch_resolve(&runner->scratch, site).view);
+}
+
+static culvert_reason_t export_side(const culvert_task_t *task, const culvert_buffer_t *buffer,
+                                    culvert_handle_t *handle)
+{
+    culvert_context_t *context = task->context;
+    const culvert_reason_t refusal =
+        culvert_paths_contain(context->parameters.paths, CULVERT_PATH_IPC)
+            ? culvert_buffer_refusal(buffer)
+            : CULVERT_REASON_SWITCHED_OFF;
+    if (refusal != CULVERT_REASON_NONE) {
+        return refusal;
+    }
+    culvert_export_t *export = NULL;
+    if (culvert_exports_find(&context->exports, buffer, &export) != CULVERT_OK) {
+        culvert_log(&context->log, CULVERT_LOG_FALLBACKS,
+                    "a buffer cannot be exported (%s). Trying the next path.", culvert_cause());
+        return CULVERT_REASON_EXPORT_FAILED;
+    }
+    *handle = *culvert_export_handle(export);
+    return CULVERT_REASON_NONE;
+}
+
+/* Returns why no kernel can use the side. If it is invalid, a message will report that. */
+static culvert_reason_t offer_side(const culvert_task_t *task, culvert_statement_t *statement,
+                                   int side, culvert_offered_t *offered)
+{
+    const culvert_view_t view = {.base = statement->side[side].address};
+    const uint64_t bytes = statement->side[side].bytes;
+    culvert_buffer_t buffer;
+    if (bytes == 0) {
+        return CULVERT_REASON_NONE;
+    }
+    if (culvert_task_classify(task, view, bytes, &buffer) != CULVERT_OK) {
+        return CULVERT_REASON_SEVERAL_ALLOCATIONS;
+    }
+    if (buffer.gpu == NULL) {
+        return CULVERT_REASON_HOST_END;
+    }
+    if (offered->gpu != NULL && offered->gpu != buffer.gpu) {
+        return CULVERT_REASON_TWO_GPUS;
+    }
+    const culvert_reason_t refusal = export_side(task, &buffer, &statement->side[side].handle);
+    /* Only an export has checked what lies beyond the first reservation of virtual memory. */
+    if (refusal != CULVERT_REASON_NONE &&
+        view.base + bytes - buffer.allocation > buffer.allocation_bytes) {
+        return CULVERT_REASON_SEVERAL_ALLOCATIONS;
+    }
+    statement->refusal[side] = refusal;
+    offered->sides[side] = buffer;
+    offered->gpu = buffer.gpu;
+    return CULVERT_REASON_NONE;
+}
+
+static culvert_reason_t offer_operands(const culvert_runner_t *runner, const culvert_step_t *step,
+                                       culvert_statement_t *statement, culvert_offered_t *offered)
+{
+    const culvert_reduction_t *reduction = &runner->task->call->reduction;
+    const uint64_t counts[CULVERT_SIDES] = {statement->count, statement->kept};
+    const culvert_site_t sites[CULVERT_SIDES] = {step->source, step->target};
+    culvert_reason_t veto = reduction->has_kernel ? CULVERT_REASON_NONE : CULVERT_REASON_NO_KERNEL;
+    for (int side = 0; veto == CULVERT_REASON_NONE && side < CULVERT_SIDES && counts[side] > 0;
+         side++) {
+        statement->side[side].address = address_of(runner, sites[side]);
+        statement->side[side].bytes = culvert_reduction_reach(reduction, counts[side]).high;
+        veto = offer_side(runner->task, statement, side, offered);
+        if (veto == CULVERT_REASON_NONE &&
+            statement->side[side].address % culvert_element_alignment(reduction->element) != 0) {
+            veto = CULVERT_REASON_MISALIGNED;
+        }
+    }
+    return veto;
+}
+
+/* Offers the contiguous blocks of one direction, as parts of one buffer. */
+static void offer_blocks(const culvert_runner_t *runner, int side, culvert_statement_t *statement,
+                         culvert_offered_t *offered)
+{
+    const culvert_action_t other =
+        side == CULVERT_SOURCES ? CULVERT_STEP_RECEIVE : CULVERT_STEP_SEND;
+    uintptr_t low = UINTPTR_MAX;
+    uintptr_t high = 0;
+    for (size_t i = runner->round; i < runner->next; i++) {
+        const culvert_step_t *step = &runner->schedule->steps[i];
+        const culvert_site_t site = side == CULVERT_SOURCES ? step->source : step->target;
+        const int member = culvert_step_member(step, runner->team);
+        if (member >= 0 && step->action != other && site.view.layout == NULL) {
+            const uintptr_t address = address_of(runner, site);
+            statement->blocks[member][side] = (culvert_extent_t){address, step->bytes};
+            low = culvert_min(low, address);
+            high = culvert_max(high, address + step->bytes);
+        }
+    }
+    statement->side[side].address = low;
+    statement->side[side].bytes = high > low ? high - low : 0;
+    const bool usable = offer_side(runner->task, statement, side, offered) == CULVERT_REASON_NONE;
+    for (int member = 0; member < runner->team->size; member++) {
+        culvert_extent_t *block = &statement->blocks[member][side];
+        *block = usable && block->bytes > 0 ? (culvert_extent_t){block->offset - low, block->bytes}
+                                            : (culvert_extent_t){0};
+    }
+}
+
+void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *statement,
+                         culvert_offered_t *offered)
+{
+    const culvert_task_t *task = runner->task;
+    const culvert_step_t *step = &runner->schedule->steps[runner->round];
+    offered->gpu = NULL;
+    offered->sides[CULVERT_SOURCES].bytes = 0;
+    offered->sides[CULVERT_TARGETS].bytes = 0;
+    statement->room = culvert_scratch_limit(task->context) -
+                      (runner->scratch.on_device ? runner->schedule->scratch_bytes : 0);
+    if (step->action == CULVERT_STEP_TEAM_FOLD) {
+        statement->count = step->bytes / task->call->reduction.size;
+        statement->kept = step->target_bytes / task->call->reduction.size;
+    }
+    if (task->status == CULVERT_OK && task->on_device && step->action == CULVERT_STEP_TEAM_FOLD) {
+        statement->veto = offer_operands(runner, step, statement, offered);
+    } else if (task->status == CULVERT_OK && task->on_device) {
+        /* Targets come first, since a copy is made by their GPU. */
+        offer_blocks(runner, CULVERT_TARGETS, statement, offered);
+        offer_blocks(runner, CULVERT_SOURCES, statement, offered);
+    }
+    if (offered->gpu != NULL) {
+        statement->gpu = offered->gpu->uuid;
+    } else if (statement->veto == CULVERT_REASON_NONE) {
+        statement->veto = CULVERT_REASON_HOST_END;
+    }
+}
+
+void culvert_offer_to_executors(const culvert_runner_t *runner,
+                                const culvert_agreement_t *agreement,
+                                const culvert_offered_t *offered)
+{
+    const culvert_team_t *team = runner->team;
+    const culvert_group_t *group = runner->task->group;
+    const uint64_t others = agreement->executors & ~(UINT64_C(1) << team->own);
+    for (int side = 0; others != 0 && side < CULVERT_SIDES; side++) {
+        culvert_export_t *export = NULL;
+        if (offered->sides[side].bytes == 0 ||
+            agreement->of[team->own]->refusal[side] != CULVERT_REASON_NONE ||
+            culvert_exports_find(&group->context->exports, &offered->sides[side], &export) !=
+                CULVERT_OK) {
+            continue;
+        }
+        for (uint64_t left = others; left != 0; left &= left - 1) {
+            /* Without memory for this, the mapping stays until it is evicted. */
+            culvert_export_add_holder(
+                export, group->name_of(group, culvert_team_rank(team, __builtin_ctzll(left))));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+/*
+ * A collective in flight on this rank. All three forms run this way: the caller opens it, and for
+ * each run starts it and then advances it until it has ended. Nothing here waits for another rank.
+ * One thread at a time calls an operation, without the context lock. It must not move once opened.
+ */
+#ifndef CULVERT_COLL_OPERATION_H
+#define CULVERT_COLL_OPERATION_H
+
+#include "coll/meeting.h"
+
+typedef struct {
+    culvert_group_t *group;
+    culvert_call_facts_t facts;
+    culvert_approach_t approach;
+    culvert_task_t task;
+    culvert_team_t team;
+    culvert_schedule_t by_teams; /* each is planned when it is first needed, and kept */
+    culvert_schedule_t flat;
+    culvert_schedule_t remainder;
+    culvert_runner_t runner;
+    culvert_runner_t remainder_runner;
+    culvert_meeting_t *meeting;
+    culvert_responder_t responder;
+    enum {
+        CULVERT_OPERATION_RUNS,
+        CULVERT_OPERATION_MEETS,
+        CULVERT_OPERATION_REMAINS
+    } stage;
+    unsigned meetings;
+    bool excused;
+    bool executed;
+    bool nobody_on_device;
+} culvert_operation_t;
+
+/* The approach is FLAT, TEAMS or ASK. If this or a start fails, it has told the user why, and has
+ * sent nothing. It needs closing in any case. */
+culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_group_t *group,
+                                        const culvert_collective_t *call,
+                                        const culvert_call_facts_t *facts,
+                                        culvert_approach_t approach);
+culvert_status_t culvert_operation_start(culvert_operation_t *operation);
+/* CULVERT_PENDING until it has ended; a failure has been logged. CULVERT_BUSY, only for a blocking
+ * ASK, means that nothing was done, and the caller follows a rank that went ahead. */
+culvert_status_t culvert_operation_advance(culvert_operation_t *operation);
+void culvert_operation_close(culvert_operation_t *operation);
+
+#endif

@@ -1,0 +1,115 @@
+/* What is left of a round after its meeting, and so goes by messages. */
+#include "coll/algorithms/algorithms.h"
+#include "coll/meeting.h"
+
+#define SMALLEST_ROOM 4096
+
+/* Whether the executor did its share. */
+static bool heed(culvert_meeting_t *meeting, int executor)
+{
+    const culvert_verdict_t *verdict = &meeting->verdicts[executor];
+    culvert_task_t *task = meeting->runner->task;
+    if (verdict->failed) {
+        culvert_task_fail(task, CULVERT_FAIL(CULVERT_ERROR_CUDA, "the kernel failed on rank %d",
+                                             culvert_team_rank(meeting->runner->team, executor)));
+    }
+    if (verdict->refusal == CULVERT_REASON_NONE) {
+        culvert_task_took(task, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
+        meeting->executed = true;
+    }
+    return verdict->refusal == CULVERT_REASON_NONE;
+}
+
+static culvert_step_t resolved(const culvert_runner_t *runner, size_t index)
+{
+    culvert_step_t step = runner->schedule->steps[index];
+    step.ends_round = false;
+    step.source = culvert_scratch_resolve(&runner->scratch, step.source);
+    step.target = culvert_scratch_resolve(&runner->scratch, step.target);
+    return step;
+}
+
+static void remaining_blocks(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
+{
+    const culvert_runner_t *runner = meeting->runner;
+    const int own = runner->team->own;
+    for (size_t i = runner->round; i < runner->next; i++) {
+        const culvert_step_t step = resolved(runner, i);
+        const int member = culvert_step_member(&step, runner->team);
+        if (member < 0) {
+            continue;
+        }
+        const bool sends = step.action == CULVERT_STEP_SEND;
+        const int executor =
+            culvert_executor_for(&meeting->agreement, sends ? own : member, sends ? member : own);
+        if (executor < 0 || !heed(meeting, executor)) {
+            culvert_schedule_add(schedule, &step);
+        }
+    }
+}
+
+/* Whether the obstacle keeps the reduction from every GPU. */
+static bool needs_host(culvert_reason_t obstacle)
+{
+    return obstacle == CULVERT_REASON_NO_KERNEL || obstacle == CULVERT_REASON_KERNEL_FAILED;
+}
+
+static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedule,
+                   culvert_elements_t range, culvert_reason_t obstacle)
+{
+    const culvert_runner_t *runner = meeting->runner;
+    const culvert_agreement_t *agreement = &meeting->agreement;
+    const culvert_step_t step = resolved(runner, runner->round);
+    culvert_task_t *task = runner->task;
+    const culvert_parameters_t *parameters = &task->context->parameters;
+    const uint64_t bytes = range.count * task->call->reduction.size;
+    /* Slices of it would be eager, and so leave the GPU. */
+    const bool small = bytes / agreement->members <= parameters->eager_limit;
+    uint64_t kept[CULVERT_TEAM_MAX];
+    uint64_t room = UINT64_MAX;
+    bool any_gpu = false;
+    for (int member = 0; member < agreement->members; member++) {
+        kept[member] = agreement->of[member]->kept;
+        room = culvert_min(room, agreement->of[member]->room);
+        any_gpu |= agreement->of[member]->veto == CULVERT_REASON_NONE;
+    }
+    /* Each window costs a shared GPU several context switches, but the host likes them small. */
+    room = any_gpu && !needs_host(obstacle) ? room : culvert_min(room, parameters->segment_size);
+    schedule->host_reason = needs_host(obstacle) ? obstacle : schedule->host_reason;
+    culvert_plan_spread(
+        schedule,
+        &(culvert_spread_t){.team = runner->team,
+                            .reduction = &task->call->reduction,
+                            .fold = step.fold,
+                            .input = step.source,
+                            .output = step.target,
+                            .kept = kept,
+                            .range = range,
+                            .room = culvert_max(room, (uint64_t)SMALLEST_ROOM * agreement->members),
+                            .one_worker = small || (agreement->one_gpu && !needs_host(obstacle)),
+                            .output_can_be_sent = !task->on_device});
+    if (task->gpu != NULL && !needs_host(obstacle) && bytes > parameters->eager_limit) {
+        culvert_task_took(task, CULVERT_PATH_IPC_BOUNCE, obstacle);
+    }
+}
+
+void culvert_meeting_remainder(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
+{
+    const culvert_agreement_t *agreement = &meeting->agreement;
+    if (!agreement->folds) {
+        remaining_blocks(meeting, schedule);
+        return;
+    }
+    if (agreement->obstacle != CULVERT_REASON_NONE) {
+        spread(meeting, schedule, (culvert_elements_t){0, agreement->of[0]->count},
+               agreement->obstacle);
+    }
+    for (uint64_t left = agreement->executors; left != 0; left &= left - 1) {
+        const int executor = __builtin_ctzll(left);
+        if (!heed(meeting, executor)) {
+            const bool mapped = meeting->verdicts[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
+            spread(meeting, schedule, culvert_slice_of(agreement, executor),
+                   mapped ? CULVERT_REASON_KERNEL_FAILED : CULVERT_REASON_MAPPING_FAILED);
+        }
+    }
+}

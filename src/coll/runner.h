@@ -1,0 +1,47 @@
+/* Runs a schedule's rounds, without ever waiting. Private to coll. One thread at a time calls it,
+ * without the context lock. */
+#ifndef CULVERT_COLL_RUNNER_H
+#define CULVERT_COLL_RUNNER_H
+
+#include "coll/scratch.h"
+
+/* Start from all zeros. */
+typedef struct {
+    culvert_task_t *task;
+    const culvert_schedule_t *schedule;
+    const culvert_team_t *team; /* NULL: it holds no meetings, and does all steps itself */
+    size_t round;               /* the first step of the current one */
+    size_t next;
+    bool has_scratch;
+    culvert_scratch_t scratch;
+    culvert_launch_t launch;
+    culvert_request_t *requests;
+    size_t capacity;
+    size_t posted;
+    size_t settled;
+} culvert_runner_t;
+
+typedef enum {
+    CULVERT_RUNNER_WAITS,
+    /* The current round needs a meeting. The caller does the round's steps within the team before
+     * it advances again. */
+    CULVERT_RUNNER_MEETS,
+    CULVERT_RUNNER_ENDED
+} culvert_runner_state_t;
+
+culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *task,
+                                      const culvert_schedule_t *schedule,
+                                      const culvert_team_t *team);
+culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner);
+void culvert_runner_free(culvert_runner_t *runner);
+
+/* The member of the team that a send, receive or copy is with, or -1. */
+static inline int culvert_step_member(const culvert_step_t *step, const culvert_team_t *team)
+{
+    if (step->action > CULVERT_STEP_COPY) {
+        return -1;
+    }
+    return step->action == CULVERT_STEP_COPY ? team->own : culvert_team_member(team, step->peer);
+}
+
+#endif

@@ -1,0 +1,120 @@
+#include "coll/schedule.h"
+
+#include "base/util.h"
+
+#include <stdlib.h>
+
+#define FIRST_CAPACITY 10
+
+static CULVERT_APART bool grow(culvert_schedule_t *schedule)
+{
+    const size_t capacity = culvert_max(FIRST_CAPACITY, 2 * schedule->capacity);
+    culvert_step_t *steps = realloc(schedule->steps, capacity * sizeof *steps);
+    if (steps == NULL) {
+        schedule->out_of_memory = true;
+        return false;
+    }
+    schedule->steps = steps;
+    schedule->capacity = capacity;
+    return true;
+}
+
+void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *step)
+{
+    if ((step->bytes == 0 && step->action != CULVERT_STEP_MEET) ||
+        (schedule->count == schedule->capacity && !grow(schedule))) {
+        return;
+    }
+    schedule->steps[schedule->count++] = *step;
+    schedule->messages += step->action <= CULVERT_STEP_RECEIVE;
+    schedule->most_messages = culvert_max(schedule->most_messages, schedule->messages);
+}
+
+void culvert_schedule_send(culvert_schedule_t *schedule, int peer, culvert_site_t source,
+                           uint64_t bytes)
+{
+    culvert_schedule_add(
+        schedule, &(culvert_step_t){
+                      .action = CULVERT_STEP_SEND, .peer = peer, .bytes = bytes, .source = source});
+}
+
+void culvert_schedule_receive(culvert_schedule_t *schedule, int peer, culvert_site_t target,
+                              uint64_t bytes)
+{
+    culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_RECEIVE,
+                                                     .peer = peer,
+                                                     .bytes = bytes,
+                                                     .target = target});
+}
+
+void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
+                           culvert_site_t source, uint64_t bytes)
+{
+    if (target.area != source.area || target.view.base != source.view.base ||
+        target.view.layout != source.view.layout || target.view.position != source.view.position) {
+        culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_COPY,
+                                                         .bytes = bytes,
+                                                         .source = source,
+                                                         .target = target});
+    }
+}
+
+void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_fold_t fold,
+                              culvert_site_t target, culvert_site_t source, uint64_t bytes)
+{
+    culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_OPERAND,
+                                                     .fold = fold,
+                                                     .bytes = bytes,
+                                                     .source = source,
+                                                     .target = target});
+}
+
+void culvert_schedule_fold(culvert_schedule_t *schedule, culvert_site_t target, culvert_site_t left,
+                           culvert_site_t right, uint64_t bytes)
+{
+    culvert_schedule_operand(schedule, CULVERT_FOLD_TOTAL, CULVERT_NOWHERE, left, bytes);
+    culvert_schedule_operand(schedule, CULVERT_FOLD_TOTAL, target, right, bytes);
+}
+
+void culvert_schedule_wait(culvert_schedule_t *schedule)
+{
+    if (schedule->count > 0) {
+        schedule->steps[schedule->count - 1].ends_round = true;
+    }
+    schedule->messages = 0;
+}
+
+culvert_site_t culvert_schedule_scratch(culvert_schedule_t *schedule, uint64_t offset,
+                                        uint64_t bytes)
+{
+    schedule->scratch_bytes = culvert_max(schedule->scratch_bytes, offset + bytes);
+    return (culvert_site_t){{.base = offset}, CULVERT_AREA_SCRATCH};
+}
+
+culvert_site_t culvert_schedule_slot(culvert_schedule_t *schedule,
+                                     const culvert_reduction_t *reduction, int index,
+                                     uint64_t count)
+{
+    const culvert_room_t room = culvert_reduction_room(reduction, count);
+    culvert_site_t slot = culvert_schedule_scratch(schedule, index * room.bytes, room.bytes);
+    slot.view.base += room.origin;
+    slot.view.layout = reduction->layout;
+    return slot;
+}
+
+culvert_status_t culvert_schedule_finish(culvert_schedule_t *schedule)
+{
+    culvert_schedule_wait(schedule);
+    return schedule->out_of_memory ? CULVERT_OUT_OF_MEMORY("a collective's schedule") : CULVERT_OK;
+}
+
+void culvert_schedule_clear(culvert_schedule_t *schedule)
+{
+    *schedule = (culvert_schedule_t){.steps = schedule->steps, .capacity = schedule->capacity};
+}
+
+void culvert_schedule_free(culvert_schedule_t *schedule)
+{
+    free(schedule->steps);
+    *schedule = (culvert_schedule_t){0};
+}

@@ -1,0 +1,107 @@
+/*
+ * What one rank does in a collective: steps, in rounds. The steps of a round are independent and
+ * run together, and a round starts when the one before it has ended. Messages between two ranks
+ * are matched in the order of their steps. A schedule knows nothing of kinds of memory.
+ */
+#ifndef CULVERT_COLL_SCHEDULE_H
+#define CULVERT_COLL_SCHEDULE_H
+
+#include "base/path.h"
+#include "coll/collective.h"
+
+typedef enum {
+    CULVERT_AREA_NONE,
+    CULVERT_AREA_MEMORY,
+    CULVERT_AREA_SCRATCH /* the view's base counts from the start of the schedule's scratch */
+} culvert_area_t;
+
+typedef struct {
+    culvert_view_t view;
+    culvert_area_t area;
+} culvert_site_t;
+
+#define CULVERT_NOWHERE ((culvert_site_t){.area = CULVERT_AREA_NONE})
+
+typedef enum {
+    CULVERT_STEP_SEND,
+    CULVERT_STEP_RECEIVE,
+    CULVERT_STEP_COPY,
+    /* An input of the round's one reduction, and its output if it has one. A round's operands
+     * follow each other, in the order in which they are combined. */
+    CULVERT_STEP_OPERAND,
+    /* These two start a round, which every member of the team has too. After MEET, a member has at
+     * most one send to each member, and one receive; a copy counts as both, with itself. Executors
+     * may do those. TEAM_FOLD is a whole round: one reduction, with an operand from each member. */
+    CULVERT_STEP_MEET,
+    CULVERT_STEP_TEAM_FOLD
+} culvert_action_t;
+
+typedef struct {
+    uint8_t action;
+    uint8_t fold;
+    bool ends_round;
+    int peer;
+    uint64_t bytes;        /* packed; never 0, but in MEET */
+    uint64_t target_bytes; /* in TEAM_FOLD */
+    culvert_site_t source;
+    culvert_site_t target;
+} culvert_step_t;
+
+/* Start from all zeros. */
+typedef struct {
+    culvert_step_t *steps;
+    size_t count;
+    size_t capacity;
+    size_t messages;      /* in the round that is being added */
+    size_t most_messages; /* in any round */
+
+    uint64_t scratch_bytes;
+    culvert_reason_t host_reason; /* if any, why the scratch is to be in host memory */
+    culvert_algorithm_t algorithm;
+    bool out_of_memory;
+} culvert_schedule_t;
+
+static inline culvert_site_t culvert_site_of(culvert_view_t view)
+{
+    return (culvert_site_t){view, CULVERT_AREA_MEMORY};
+}
+
+/* So many packed bytes further on. */
+static inline culvert_site_t culvert_site_at(culvert_site_t site, uint64_t offset)
+{
+    site.view.position += offset;
+    return site;
+}
+
+/* All of these leave out a step of 0 bytes, and note a lack of memory in the schedule. */
+void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *step);
+void culvert_schedule_send(culvert_schedule_t *schedule, int peer, culvert_site_t source,
+                           uint64_t bytes);
+void culvert_schedule_receive(culvert_schedule_t *schedule, int peer, culvert_site_t target,
+                              uint64_t bytes);
+/* Left out too if the two are the same. */
+void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
+                           culvert_site_t source, uint64_t bytes);
+void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_fold_t fold,
+                              culvert_site_t target, culvert_site_t source, uint64_t bytes);
+/* target = left op right. On the host it is quickest if the target is `right`. */
+void culvert_schedule_fold(culvert_schedule_t *schedule, culvert_site_t target, culvert_site_t left,
+                           culvert_site_t right, uint64_t bytes);
+/* Ends the round. */
+void culvert_schedule_wait(culvert_schedule_t *schedule);
+
+/* Scratch from `offset` on, for `bytes` without gaps. */
+culvert_site_t culvert_schedule_scratch(culvert_schedule_t *schedule, uint64_t offset,
+                                        uint64_t bytes);
+/* One of a row of slots of scratch, each for `count` elements. */
+culvert_site_t culvert_schedule_slot(culvert_schedule_t *schedule,
+                                     const culvert_reduction_t *reduction, int index,
+                                     uint64_t count);
+
+/* Ends the last round. It fails if any step could not be added. */
+culvert_status_t culvert_schedule_finish(culvert_schedule_t *schedule);
+/* Empties it, and keeps its memory. */
+void culvert_schedule_clear(culvert_schedule_t *schedule);
+void culvert_schedule_free(culvert_schedule_t *schedule);
+
+#endif

@@ -1,0 +1,103 @@
+#include "coll/scratch.h"
+
+#include <stdlib.h>
+
+/* Two collectives may each hold, on one rank, what the other needs on another. */
+#define PATIENCE (50 * CULVERT_MILLISECOND)
+
+uint64_t culvert_scratch_limit(const culvert_context_t *context)
+{
+    return context->bounces.bytes - culvert_round_up(context->bounces.bytes / 8, 256);
+}
+
+static culvert_reason_t refuse_device(const culvert_task_t *task,
+                                      const culvert_schedule_t *schedule)
+{
+    const culvert_parameters_t *parameters = &task->context->parameters;
+    const culvert_reason_t refusal = culvert_task_kernel_refusal(task);
+    if (refusal != CULVERT_REASON_NONE || schedule->host_reason != CULVERT_REASON_NONE) {
+        return refusal != CULVERT_REASON_NONE ? refusal : schedule->host_reason;
+    }
+    if (!culvert_paths_contain(parameters->paths, CULVERT_PATH_IPC_BOUNCE)) {
+        return CULVERT_REASON_SWITCHED_OFF;
+    }
+    if (task->bytes <= parameters->eager_limit &&
+        culvert_paths_contain(parameters->paths, CULVERT_PATH_STAGED)) {
+        return CULVERT_REASON_SMALL;
+    }
+    return schedule->scratch_bytes > culvert_scratch_limit(task->context)
+               ? CULVERT_REASON_BOUNCE_BUSY
+               : CULVERT_REASON_NONE;
+}
+
+/* The caller holds the lock. */
+static culvert_status_t reserve(culvert_scratch_t *scratch, const culvert_task_t *task,
+                                uint64_t bytes)
+{
+    culvert_context_t *context = task->context;
+    const culvert_status_t status =
+        culvert_bounces_reserve(&context->bounces, task->gpu, bytes, &scratch->region);
+    if (status == CULVERT_OK && scratch->region.buffer.bytes == bytes) {
+        scratch->on_device = true;
+        scratch->address = scratch->region.buffer.view.base;
+        return CULVERT_OK;
+    }
+    if (status == CULVERT_OK) {
+        culvert_region_release(&scratch->region);
+    } else if (status != CULVERT_BUSY) {
+        culvert_log(&context->log, CULVERT_LOG_FALLBACKS,
+                    "there is no bounce buffer (%s). Staging.", culvert_cause());
+        scratch->host_reason = CULVERT_REASON_NO_BOUNCE_BUFFER;
+        return CULVERT_OK;
+    }
+    const uint64_t now = culvert_now();
+    scratch->waiting_since = scratch->waiting_since != 0 ? scratch->waiting_since : now;
+    scratch->host_reason = CULVERT_REASON_BOUNCE_BUSY;
+    return now - culvert_max(scratch->waiting_since, context->last_bounce_release) < PATIENCE
+               ? CULVERT_PENDING
+               : CULVERT_OK;
+}
+
+culvert_status_t culvert_scratch_acquire(culvert_scratch_t *scratch, const culvert_task_t *task,
+                                         const culvert_schedule_t *schedule)
+{
+    scratch->host_reason = refuse_device(task, schedule);
+    if (scratch->host_reason == CULVERT_REASON_NONE) {
+        culvert_context_lock(task->context);
+        const culvert_status_t status = reserve(scratch, task, schedule->scratch_bytes);
+        culvert_context_unlock(task->context);
+        if (status == CULVERT_PENDING) {
+            return status;
+        }
+    }
+    scratch->waiting_since = 0;
+    if (scratch->on_device) {
+        return CULVERT_OK;
+    }
+    if (scratch->memory_bytes < schedule->scratch_bytes) {
+        free(scratch->memory);
+        scratch->memory = malloc(schedule->scratch_bytes);
+        scratch->memory_bytes = scratch->memory != NULL ? schedule->scratch_bytes : 0;
+    }
+    scratch->address = (uintptr_t)scratch->memory;
+    return scratch->memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("a collective's scratch");
+}
+
+void culvert_scratch_release(culvert_scratch_t *scratch, culvert_context_t *context)
+{
+    if (scratch->on_device) {
+        culvert_context_lock(context);
+        culvert_region_release(&scratch->region);
+        context->last_bounce_release = culvert_now();
+        culvert_context_unlock(context);
+        scratch->on_device = false;
+    }
+    scratch->host_reason = CULVERT_REASON_NONE;
+}
+
+void culvert_scratch_free(culvert_scratch_t *scratch)
+{
+    free(scratch->memory);
+    scratch->memory = NULL;
+    scratch->memory_bytes = 0;
+}

@@ -1,0 +1,69 @@
+/*
+ * What each member of a team says of its buffers at a meeting, and what all of them conclude from
+ * the same statements: who executes, and what. These are pure functions.
+ */
+#ifndef CULVERT_COLL_STATEMENT_H
+#define CULVERT_COLL_STATEMENT_H
+
+#include "base/path.h"
+#include "coll/collective.h"
+#include "coll/placement.h"
+#include "memory/handle.h"
+
+enum {
+    CULVERT_SOURCES,
+    CULVERT_TARGETS,
+    CULVERT_SIDES
+};
+
+typedef struct {
+    uint64_t offset;
+    uint64_t bytes;
+} culvert_extent_t;
+
+/* It crosses the wire, and so its fields are checked. */
+typedef struct {
+    uint8_t went_ahead;             /* it has host buffers, and says no more than this */
+    uint8_t veto;                   /* why no GPU can work on its buffers */
+    uint8_t refusal[CULVERT_SIDES]; /* why others cannot map them */
+    uint32_t unused;
+    uint64_t room;  /* for scratch */
+    uint64_t count; /* of the elements in a reduction's input */
+    uint64_t kept;  /* and in its output */
+    culvert_uuid_t gpu;
+    struct {
+        uint64_t address;
+        uint64_t bytes;
+        culvert_handle_t handle;
+    } side[CULVERT_SIDES];
+    /* Unless it is a reduction: for each member, the blocks to it and from it, within the two
+     * sides. One that an executor cannot copy has 0 bytes. */
+    culvert_extent_t blocks[][CULVERT_SIDES];
+} culvert_statement_t;
+
+typedef struct {
+    const culvert_statement_t *of[CULVERT_TEAM_MAX];
+    int members;
+    bool folds;
+    /* What follows from them. */
+    bool went_ahead;
+    bool one_gpu;                         /* all members have the same */
+    culvert_reason_t obstacle;            /* to a reduction by executors */
+    uint64_t executors;                   /* a bit for each; one member for each GPU */
+    int8_t executor_of[CULVERT_TEAM_MAX]; /* -1 for a member with no GPU */
+} culvert_agreement_t;
+
+void culvert_agree(culvert_agreement_t *agreement);
+
+/* The member that copies the block from one to another, or -1 if it has to be a message. */
+int culvert_executor_for(const culvert_agreement_t *agreement, int from, int to);
+
+/* An executor's share of a reduction. It may be empty. */
+culvert_elements_t culvert_slice_of(const culvert_agreement_t *agreement, int executor);
+
+static inline bool culvert_members_contain(uint64_t members, int member)
+{
+    return (members >> member) & 1;
+}
+
+#endif

@@ -1,0 +1,132 @@
+#include "coll/task.h"
+
+static void report(const culvert_task_t *task)
+{
+    culvert_log(&task->context->log, CULVERT_LOG_ALWAYS, "%s failed: %s.", task->call->name,
+                culvert_cause());
+}
+
+CULVERT_APART void culvert_task_fail(culvert_task_t *task, culvert_status_t status)
+{
+    if (task->status == CULVERT_OK) {
+        task->status = status;
+        report(task);
+    }
+}
+
+static bool is_inside(const culvert_block_t *block, const culvert_buffer_t *buffer)
+{
+    const uintptr_t address = (uintptr_t)culvert_view_pointer(block->view);
+    return address >= buffer->allocation &&
+           address + block->bytes <= buffer->allocation + buffer->allocation_bytes;
+}
+
+/* The first block speaks for the others, unless it is on a GPU and they are outside its allocation.
+ * Returns whether the buffer is anywhere but on the task's GPU. */
+static bool survey_side(culvert_task_t *task, const culvert_block_t *blocks, int count)
+{
+    culvert_buffer_t buffer = {0};
+    bool apart = false;
+    for (const culvert_block_t *block = blocks; block < blocks + count; block++) {
+        const bool follows_device = buffer.gpu != NULL;
+        if (block->bytes == 0 ||
+            (follows_device && (block->view.layout != NULL || is_inside(block, &buffer)))) {
+            continue;
+        }
+        culvert_status_t status = culvert_task_classify(task, block->view, block->bytes, &buffer);
+        if (status == CULVERT_OK && follows_device && buffer.gpu == NULL &&
+            !task->call->several_variables) {
+            status = CULVERT_FAIL(CULVERT_ERROR_BUFFER,
+                                  "a block lies outside its buffer's CUDA allocation");
+        }
+        if (status != CULVERT_OK) {
+            task->on_device = true;
+            culvert_task_fail(task, status);
+            return true;
+        }
+        if (buffer.gpu == NULL) {
+            return true;
+        }
+        apart |= task->gpu != NULL && task->gpu != buffer.gpu;
+        task->on_device = true;
+        task->gpu = buffer.gpu;
+    }
+    return apart;
+}
+
+void culvert_task_survey(culvert_task_t *task)
+{
+    task->on_device = false;
+    task->gpu = NULL;
+    if (culvert_driver.loaded) {
+        culvert_context_lock(task->context);
+        const bool sends_apart = survey_side(task, task->call->sends, task->call->send_count);
+        const bool receives_apart =
+            survey_side(task, task->call->receives, task->call->receive_count);
+        culvert_context_unlock(task->context);
+        task->gpu = sends_apart || receives_apart ? NULL : task->gpu;
+    }
+}
+
+void culvert_task_took(culvert_task_t *task, culvert_path_t path, culvert_reason_t reason)
+{
+    /* Between two pieces of scratch, or of a host buffer; how the data got there says more. */
+    if (path == CULVERT_PATH_HOST || path <= task->route.path) {
+        return;
+    }
+    task->route = (culvert_route_t){.path = path};
+    if (path > CULVERT_PATH_IPC) {
+        task->route.refused[CULVERT_PATH_IPC] = reason;
+    }
+}
+
+culvert_reason_t culvert_task_kernel_refusal(const culvert_task_t *task)
+{
+    if (culvert_collective_reduces(task->call) && !task->call->reduction.has_kernel) {
+        return CULVERT_REASON_NO_KERNEL;
+    }
+    return task->gpu == NULL ? CULVERT_REASON_HOST_END : CULVERT_REASON_NONE;
+}
+
+culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_t view,
+                                       uint64_t bytes, culvert_buffer_t *buffer)
+{
+    const culvert_status_t status =
+        culvert_buffer_classify(&task->context->gpus, view, bytes, buffer);
+    return status != CULVERT_OK ? status : culvert_buffer_trim(buffer, bytes);
+}
+
+culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t *target,
+                                   const culvert_buffer_t *source, uint64_t bytes,
+                                   culvert_reason_t reason)
+{
+    if (target->gpu == NULL && source->gpu == NULL) {
+        culvert_view_copy(target->view, source->view, bytes);
+        return CULVERT_OK;
+    }
+    if (target->gpu == NULL || source->gpu == NULL) {
+        culvert_task_took(task, CULVERT_PATH_STAGED, reason);
+    }
+    culvert_context_lock(task->context);
+    const culvert_status_t status =
+        culvert_engine_copy_now(&task->context->engine, target, source, bytes);
+    culvert_context_unlock(task->context);
+    return status;
+}
+
+static void on_ended(culvert_completion_t *completion, culvert_status_t status)
+{
+    culvert_launch_t *launch = CULVERT_CONTAINER(completion, culvert_launch_t, job.completion);
+    if (status != CULVERT_OK) {
+        report(launch->task);
+    }
+    __atomic_store_n(&launch->status, status, __ATOMIC_RELEASE);
+}
+
+culvert_job_t *culvert_launch_begin(culvert_launch_t *launch, culvert_task_t *task)
+{
+    launch->task = task;
+    launch->status = CULVERT_PENDING;
+    launch->job.completion.done = on_ended;
+    return &launch->job;
+}

@@ -1,0 +1,62 @@
+/*
+ * What the parts of one running collective share. Private to coll.
+ *
+ * A rank that has failed stays in step with the others. It sends empty messages and takes in no
+ * data, and a rank that gets an empty message fails too. So an error reaches every rank whose
+ * result it would have spoilt, and none waits for ever.
+ */
+#ifndef CULVERT_COLL_TASK_H
+#define CULVERT_COLL_TASK_H
+
+#include "coll/group.h"
+#include "coll/schedule.h"
+
+typedef struct {
+    const culvert_group_t *group;
+    culvert_context_t *context;
+    const culvert_collective_t *call;
+    uint32_t number;
+    uint64_t bytes;     /* that it sends or that it receives, whichever is more */
+    bool on_device;     /* any of this rank's buffers */
+    culvert_gpu_t *gpu; /* that they are all on, if there is one */
+    culvert_status_t status;
+    culvert_route_t route; /* the slowest that any data took */
+} culvert_task_t;
+
+/* Finds where the call's buffers are, and fails if one runs past the end of its allocation. It
+ * takes the context lock itself. */
+void culvert_task_survey(culvert_task_t *task);
+
+/* Tells the user the recorded cause, if it is the first failure. */
+void culvert_task_fail(culvert_task_t *task, culvert_status_t status);
+/* Some data took this path. `reason` is why it was not mapped. */
+void culvert_task_took(culvert_task_t *task, culvert_path_t path, culvert_reason_t reason);
+/* Why kernels cannot reduce the call's elements on this rank, as far as is known beforehand. */
+culvert_reason_t culvert_task_kernel_refusal(const culvert_task_t *task);
+
+/* Classifies a buffer that must hold all `bytes`. The caller holds the context lock. */
+culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_t view,
+                                       uint64_t bytes, culvert_buffer_t *buffer);
+/* Copies between classified buffers, and notes if that stages. It takes the lock itself. */
+culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t *target,
+                                   const culvert_buffer_t *source, uint64_t bytes,
+                                   culvert_reason_t reason);
+
+/* A job on the GPU that is polled. */
+typedef struct {
+    culvert_job_t job;
+    culvert_task_t *task;
+    culvert_status_t status;
+} culvert_launch_t;
+
+/* The job to give to the engine. The launch is pending until that ends. */
+culvert_job_t *culvert_launch_begin(culvert_launch_t *launch, culvert_task_t *task);
+
+/* A failure has been logged. */
+static inline culvert_status_t culvert_launch_status(const culvert_launch_t *launch)
+{
+    /* Acquire: pairs with the store by whichever thread made progress. */
+    return __atomic_load_n(&launch->status, __ATOMIC_ACQUIRE);
+}
+
+#endif

@@ -1,0 +1,288 @@
+#include "playback.h"
+
+#include "coll/algorithms/algorithms.h"
+#include "unit.h"
+
+/* Checking a round takes the square of its steps. */
+#define MOST_STEPS_CHECKED 40
+
+typedef struct {
+    const culvert_schedule_t *schedule;
+    char *scratch;
+    bool *done; /* for each step */
+    size_t round;
+    size_t next;
+} reel_t;
+
+typedef struct {
+    reel_t main;
+    reel_t inner;
+    reel_t *current;
+    culvert_schedule_t spread;
+    culvert_team_t team;
+} rank_t;
+
+typedef struct {
+    const player_t *players;
+    rank_t *ranks;
+    bool executors;
+    uint64_t seed;
+    uint64_t *sent; /* by each team */
+    traffic_t traffic;
+} stage_t;
+
+static reel_t load(const culvert_schedule_t *schedule)
+{
+    return (reel_t){.schedule = schedule,
+                    .scratch = malloc(schedule->scratch_bytes + 1),
+                    .done = calloc(schedule->count + 1, sizeof(bool))};
+}
+
+static void unload(reel_t *reel)
+{
+    free(reel->scratch);
+    free(reel->done);
+}
+
+static char *address_of(const reel_t *reel, culvert_site_t site)
+{
+    return site.area == CULVERT_AREA_NONE
+               ? NULL
+               : (char *)((uintptr_t)culvert_view_pointer(site.view) +
+                          (site.area == CULVERT_AREA_SCRATCH ? (uintptr_t)reel->scratch : 0));
+}
+
+static bool overlap(const char *a, uint64_t a_bytes, const char *b, uint64_t b_bytes)
+{
+    return a != NULL && b != NULL && a < b + b_bytes && b < a + a_bytes;
+}
+
+static void check_round(const reel_t *reel)
+{
+    const culvert_step_t *first = &reel->schedule->steps[reel->round];
+    const culvert_step_t *end = first + culvert_min(reel->next - reel->round, MOST_STEPS_CHECKED);
+    for (const culvert_step_t *a = first; a < end; a++) {
+        const char *written = address_of(reel, a->target);
+        assert_true(a == first || a->action < CULVERT_STEP_MEET);
+        assert_true(a->action != CULVERT_STEP_TEAM_FOLD || a->ends_round);
+        for (const culvert_step_t *b = first; a->action < CULVERT_STEP_MEET && b < end; b++) {
+            const char *read = address_of(reel, b->source);
+            const bool in_place =
+                a->action == CULVERT_STEP_OPERAND && b->action == a->action && read == written;
+            assert_false(!in_place && overlap(written, a->bytes, read, b->bytes));
+            assert_false(a != b &&
+                         overlap(written, a->bytes, address_of(reel, b->target), b->bytes));
+        }
+    }
+}
+
+/* `kept` is the bytes of each output. */
+static void fold(const culvert_reduction_t *reduction, culvert_fold_t mode, char *const *inputs,
+                 char *const *outputs, const uint64_t *kept, int count, uint64_t bytes)
+{
+    char *totals = malloc(count * bytes + 1);
+    for (int i = 0; i < count; i++) {
+        memcpy(totals + i * bytes, inputs[i], bytes);
+        if (i > 0) {
+            reduction->combine(reduction->argument, (uintptr_t)(totals + (i - 1) * bytes),
+                               (uintptr_t)(totals + i * bytes), bytes / reduction->size);
+        }
+    }
+    for (uint64_t i = 0, offset = 0; i < (uint64_t)count;
+         offset += mode == CULVERT_FOLD_SCATTER ? kept[i] : 0, i++) {
+        const uint64_t last = mode == CULVERT_FOLD_SCAN     ? i
+                              : mode == CULVERT_FOLD_EXSCAN ? i - 1
+                                                            : (uint64_t)count - 1;
+        if (outputs[i] != NULL) {
+            memcpy(outputs[i], totals + last * bytes + offset, kept[i]);
+        }
+    }
+    free(totals);
+}
+
+static void do_local_steps(const stage_t *stage, int rank, const reel_t *reel)
+{
+    char *inputs[CULVERT_TEAM_MAX];
+    char *outputs[CULVERT_TEAM_MAX];
+    uint64_t kept[CULVERT_TEAM_MAX];
+    const culvert_step_t *operand = NULL;
+    int count = 0;
+    for (size_t i = reel->round; i < reel->next; i++) {
+        const culvert_step_t *step = &reel->schedule->steps[i];
+        if (step->action == CULVERT_STEP_COPY) {
+            memcpy(address_of(reel, step->target), address_of(reel, step->source), step->bytes);
+        } else if (step->action == CULVERT_STEP_OPERAND) {
+            assert_true(operand == NULL || operand == step - 1);
+            operand = step;
+            inputs[count] = address_of(reel, step->source);
+            outputs[count] = address_of(reel, step->target);
+            kept[count++] = step->bytes;
+        }
+        reel->done[i] = step->action > CULVERT_STEP_RECEIVE && step->action < CULVERT_STEP_MEET;
+    }
+    if (operand != NULL) {
+        fold(&stage->players[rank].reduction, operand->fold, inputs, outputs, kept, count,
+             operand->bytes);
+    }
+}
+
+static bool try_send(stage_t *stage, int rank, const reel_t *reel, const culvert_step_t *send)
+{
+    const reel_t *theirs = stage->ranks[send->peer].current;
+    for (size_t i = theirs->round; i < theirs->next; i++) {
+        const culvert_step_t *receive = &theirs->schedule->steps[i];
+        if (receive->action != CULVERT_STEP_RECEIVE || receive->peer != rank || theirs->done[i]) {
+            continue;
+        }
+        assert_int_equal(receive->bytes, send->bytes);
+        memcpy(address_of(theirs, receive->target), address_of(reel, send->source), send->bytes);
+        theirs->done[i] = true;
+        const int team = stage->ranks[rank].team.index;
+        const bool leaves = stage->ranks[send->peer].team.index != team;
+        stage->traffic.messages += leaves;
+        stage->traffic.messages_within_teams += !leaves;
+        stage->sent[team] += leaves ? send->bytes : 0;
+        return true;
+    }
+    return false;
+}
+
+static void spread(stage_t *stage, const culvert_team_t *team, const culvert_step_t *const *steps,
+                   const uint64_t *kept_bytes)
+{
+    const uint64_t room = 256 * (uint64_t)team->size * (1 + below(&stage->seed, 4));
+    const bool one_worker = below(&stage->seed, 2);
+    uint64_t kept[CULVERT_TEAM_MAX];
+    for (int member = 0; member < team->size; member++) {
+        kept[member] = kept_bytes[member] / sizeof(uint64_t);
+    }
+    for (int member = 0; member < team->size; member++) {
+        const int rank = culvert_team_rank(team, member);
+        rank_t *each = &stage->ranks[rank];
+        const culvert_step_t *step = steps[member];
+        culvert_spread_t work = {
+            .team = &each->team,
+            .reduction = &stage->players[rank].reduction,
+            .fold = step->fold,
+            .input = culvert_site_of(culvert_view_of(address_of(&each->main, step->source))),
+            .output = culvert_site_of(culvert_view_of(address_of(&each->main, step->target))),
+            .kept = kept,
+            .room = room,
+            .one_worker = one_worker,
+            .output_can_be_sent = below(&stage->seed, 2)};
+        /* In two slices, as after two executors have refused. */
+        for (uint64_t count = step->bytes / sizeof(uint64_t), part = 0; part < 2; part++) {
+            work.range =
+                (culvert_elements_t){part * (count / 3), part ? count - count / 3 : count / 3};
+            culvert_plan_spread(&each->spread, &work);
+        }
+        assert_true(each->spread.scratch_bytes <= room);
+        each->inner = load(&each->spread);
+        each->current = &each->inner;
+    }
+}
+
+/* The first member holds the meeting, once all have come to it. */
+static bool try_meeting(stage_t *stage, const culvert_team_t *team)
+{
+    const culvert_step_t *steps[CULVERT_TEAM_MAX];
+    char *inputs[CULVERT_TEAM_MAX];
+    char *outputs[CULVERT_TEAM_MAX];
+    uint64_t kept[CULVERT_TEAM_MAX];
+    int member = 0;
+    do {
+        const reel_t *reel = &stage->ranks[culvert_team_rank(team, member)].main;
+        if (reel->round == reel->next || reel->done[reel->round] ||
+            reel->schedule->steps[reel->round].action < CULVERT_STEP_MEET) {
+            return false;
+        }
+        steps[member] = &reel->schedule->steps[reel->round];
+        assert_true(steps[member]->action == steps[0]->action &&
+                    steps[member]->bytes == steps[0]->bytes);
+        inputs[member] = address_of(reel, steps[member]->source);
+        outputs[member] = address_of(reel, steps[member]->target);
+        kept[member] = steps[member]->target_bytes;
+    } while (++member < team->size);
+    for (member = 0; member < team->size; member++) {
+        const reel_t *reel = &stage->ranks[culvert_team_rank(team, member)].main;
+        reel->done[reel->round] = true;
+    }
+    if (steps[0]->action == CULVERT_STEP_TEAM_FOLD && stage->executors) {
+        fold(&stage->players->reduction, steps[0]->fold, inputs, outputs, kept, team->size,
+             steps[0]->bytes);
+    } else if (steps[0]->action == CULVERT_STEP_TEAM_FOLD) {
+        spread(stage, team, steps, kept);
+    }
+    return true;
+}
+
+/* Returns whether anything happened. */
+static bool advance(stage_t *stage, int rank)
+{
+    rank_t *own = &stage->ranks[rank];
+    reel_t *reel = own->current;
+    bool moved = false;
+    bool ended = true;
+    for (size_t i = reel->round; i < reel->next; i++) {
+        const culvert_step_t *step = &reel->schedule->steps[i];
+        if (!reel->done[i] && step->action >= CULVERT_STEP_MEET && own->team.own == 0 &&
+            try_meeting(stage, &own->team)) {
+            return true;
+        }
+        if (!reel->done[i] && step->action == CULVERT_STEP_SEND &&
+            try_send(stage, rank, reel, step)) {
+            reel->done[i] = moved = true;
+        }
+        ended &= reel->done[i];
+    }
+    if (ended && reel->next < reel->schedule->count) {
+        for (reel->round = reel->next; !reel->schedule->steps[reel->next++].ends_round;) {
+        }
+        check_round(reel);
+        do_local_steps(stage, rank, reel);
+        return true;
+    }
+    if (ended && reel == &own->inner) {
+        unload(reel);
+        culvert_schedule_free(&own->spread);
+        own->current = &own->main;
+        return true;
+    }
+    return moved;
+}
+
+traffic_t playback(const player_t *players, const culvert_placement_t *placement, bool executors,
+                   uint64_t seed)
+{
+    stage_t stage = {
+        players, calloc(placement->size, sizeof(rank_t)),    executors,
+        seed,    calloc(placement->teams, sizeof(uint64_t)), {.teams = placement->teams}};
+    for (int rank = 0; rank < placement->size; rank++) {
+        stage.ranks[rank] = (rank_t){.main = load(&players[rank].schedule),
+                                     .current = &stage.ranks[rank].main,
+                                     .team = culvert_team(placement, rank)};
+    }
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (int rank = 0; rank < placement->size; rank++) {
+            while (advance(&stage, rank)) {
+                moved = true;
+            }
+        }
+    }
+    for (int rank = 0; rank < placement->size; rank++) {
+        reel_t *reel = stage.ranks[rank].current;
+        if (reel != &stage.ranks[rank].main ||
+            memchr(reel->done, false, reel->schedule->count) != NULL) {
+            fail_msg("rank %d of %d waits for ever", rank, placement->size);
+        }
+        unload(reel);
+    }
+    for (int team = 0; team < placement->teams; team++) {
+        stage.traffic.bytes += stage.sent[team];
+        stage.traffic.most_bytes = culvert_max(stage.traffic.most_bytes, stage.sent[team]);
+    }
+    free(stage.sent);
+    free(stage.ranks);
+    return stage.traffic;
+}
