@@ -2,28 +2,34 @@
  * buffers. */
 #include "coll/coll.h"
 
-#include "coll/operation.h"
-
-static CULVERT_APART culvert_status_t run(coll_module_t *module, const coll_call_t *call,
-                                          culvert_approach_t approach)
+static CULVERT_APART culvert_status_t run(culvert_operation_t *operation, culvert_group_t *group,
+                                          const coll_call_t *call, culvert_approach_t approach)
 {
     coll_translation_t translation;
     culvert_status_t status = culvert_coll_translate(call, &translation);
     if (status == CULVERT_OK) {
-        culvert_operation_t operation;
-        status = culvert_operation_open(&operation, &module->group, &translation.collective,
-                                        &call->facts, approach);
-        if (status == CULVERT_OK && (status = culvert_operation_start(&operation)) == CULVERT_OK) {
-            while ((status = culvert_operation_advance(&operation)) == CULVERT_PENDING) {
+        status = culvert_operation_open(operation, group, &translation.collective, &call->facts,
+                                        approach);
+        if (status == CULVERT_OK && (status = culvert_operation_start(operation)) == CULVERT_OK) {
+            while ((status = culvert_operation_advance(operation)) == CULVERT_PENDING) {
                 culvert_ompi_idle();
             }
         }
-        culvert_operation_close(&operation);
+        culvert_operation_close(operation);
     } else {
         culvert_ompi_fail(call->name, status);
     }
     culvert_coll_release(&translation);
     return status;
+}
+
+/* Any number of threads may be in this, so it does not use the module's operation. */
+int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call)
+{
+    culvert_operation_t operation = {0};
+    const culvert_status_t status = run(&operation, &module->group, call, CULVERT_APPROACH_FLAT);
+    culvert_operation_free(&operation);
+    return culvert_ompi_error(status);
 }
 
 static CULVERT_APART int vote(const coll_module_t *module, bool *on_device)
@@ -36,13 +42,14 @@ static CULVERT_APART int vote(const coll_module_t *module, bool *on_device)
     return result;
 }
 
-bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking)
+CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
+                                    coll_blocking_t *blocking)
 {
     culvert_group_t *group = &module->group;
-    const bool local = call->kind == CULVERT_COLLECTIVE_REDUCE_LOCAL;
-    culvert_approach_t approach =
-        local ? CULVERT_APPROACH_ASK : culvert_group_approach(group, &call->facts);
-    const bool scheduled = approach == CULVERT_APPROACH_FLAT || approach == CULVERT_APPROACH_TEAMS;
+
+    culvert_approach_t approach = culvert_group_approach(group, &call->facts);
+    const bool scheduled = approach != CULVERT_APPROACH_HOST && approach != CULVERT_APPROACH_VOTE &&
+                           approach != CULVERT_APPROACH_ASK;
     bool on_device = !scheduled && culvert_staging_is_needed(call, &blocking->staging);
     blocking->excused = false;
     if (approach == CULVERT_APPROACH_VOTE) {
@@ -52,15 +59,16 @@ bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_
         approach = on_device ? CULVERT_APPROACH_TEAMS : CULVERT_APPROACH_HOST;
     }
     if (!scheduled && !on_device) {
-        blocking->excused = approach == CULVERT_APPROACH_ASK && group->size > 1 && !local;
+        blocking->excused = approach == CULVERT_APPROACH_ASK && group->size > 1;
         if (blocking->excused) {
             culvert_meeting_excuse(group, culvert_group_number(group, CULVERT_FORM_BLOCKING), 0,
                                    &blocking->responder);
         }
         return true;
     }
-    const culvert_status_t status =
-        approach == CULVERT_APPROACH_HOST ? CULVERT_BUSY : run(module, call, approach);
+    const culvert_status_t status = approach == CULVERT_APPROACH_HOST
+                                        ? CULVERT_BUSY
+                                        : run(&module->operation, group, call, approach);
     if (status != CULVERT_BUSY) {
         blocking->result = culvert_ompi_error(status);
         return false;

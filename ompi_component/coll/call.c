@@ -45,11 +45,36 @@ static int neighbor(ompi_communicator_t *comm, int index, bool sends)
     return sides[index % 2];
 }
 
+/* The common case, in a fraction of the time: displacements, and a type that needs no reference. */
+static bool add_plain_blocks(const coll_operand_t *operand, coll_translation_t *translation)
+{
+    const ompi_datatype_t *type = operand->type;
+    if (operand->blocks == 0 || operand->counts == NULL || type == NULL ||
+        !ompi_datatype_is_predefined(type) || (MPI_Aint)type->super.size != extent_of(type)) {
+        return false;
+    }
+    const size_t size = type->super.size;
+    for (int i = 0; i < operand->blocks; i++) {
+        culvert_block_t *block = &translation->blocks[translation->count + i];
+        culvert_view_set(&block->view,
+                         (uintptr_t)operand->address + operand->displacements[i] * size, NULL, 0);
+        block->bytes = operand->counts[i] * size;
+        block->peer = operand->first_peer + i;
+        translation->types[translation->count + i] = NULL;
+    }
+    translation->count += operand->blocks;
+    return true;
+}
+
 static culvert_status_t add_blocks(const coll_call_t *call, const coll_operand_t *operand,
                                    coll_translation_t *translation, int *added)
 {
     const bool sends = operand == &call->send;
     const bool neighbors = call->kind == CULVERT_COLLECTIVE_NEIGHBORS;
+    if (!neighbors && add_plain_blocks(operand, translation)) {
+        *added = operand->blocks;
+        return CULVERT_OK;
+    }
     for (int i = 0; i < operand->blocks; i++) {
         /* On a grid, what is sent upwards arrives from below, even if both are the same rank. */
         const int index = neighbors && sends && OMPI_COMM_IS_CART(call->comm) ? i ^ 1 : i;
@@ -168,7 +193,8 @@ static culvert_status_t translate_reduction(const coll_call_t *call,
     return status;
 }
 
-culvert_status_t culvert_coll_translate(const coll_call_t *call, coll_translation_t *translation)
+CULVERT_HOT culvert_status_t culvert_coll_translate(const coll_call_t *call,
+                                                    coll_translation_t *translation)
 {
     translation->collective =
         (culvert_collective_t){.name = call->name,

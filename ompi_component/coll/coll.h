@@ -5,6 +5,7 @@
 #ifndef CULVERT_OMPI_COLL_H
 #define CULVERT_OMPI_COLL_H
 
+#include "coll/operation.h"
 #include "coll/staging.h"
 #include "ompi/mca/coll/coll.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     mca_coll_base_comm_coll_t previous;
     ompi_communicator_t *comm;
     culvert_group_t group;
+    culvert_operation_t operation; /* of the blocking call */
 } coll_module_t;
 
 static inline coll_module_t *culvert_coll_module(mca_coll_base_module_t *base)
@@ -38,9 +40,13 @@ typedef struct {
 bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking);
 int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result);
 
+/* On device memory. */
+int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call);
+
 /* For the other two forms. */
 int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **request);
-/* Before the component is unloaded. */
-void culvert_coll_stop_requests(void);
+int culvert_coll_open_requests(void);
+/* Before the component is unloaded, whether or not they were opened. */
+void culvert_coll_close_requests(void);
 
 #endif

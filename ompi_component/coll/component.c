@@ -11,6 +11,7 @@ static void construct(coll_module_t *module)
 static void destruct(coll_module_t *module)
 {
     culvert_coll_release_slots(module);
+    culvert_operation_free(&module->operation);
     culvert_group_close(&module->group);
 }
 
@@ -67,12 +68,12 @@ static mca_coll_base_module_t *query_communicator(ompi_communicator_t *comm, int
 static int query(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
-    return OMPI_SUCCESS;
+    return culvert_coll_open_requests();
 }
 
 static int close_component(void)
 {
-    culvert_coll_stop_requests();
+    culvert_coll_close_requests();
     return OMPI_SUCCESS;
 }
 

@@ -1,7 +1,6 @@
 /* Non-blocking and persistent collectives. Open MPI's progress loop advances them. */
 #include "coll/coll.h"
 
-#include "coll/operation.h"
 #include "ompi/mca/coll/base/coll_base_util.h"
 
 typedef struct {
@@ -12,7 +11,21 @@ typedef struct {
     culvert_operation_t operation;
 } coll_request_t;
 
-static OBJ_CLASS_INSTANCE(coll_request_t, ompi_coll_base_nbc_request_t, NULL, NULL);
+#define REQUESTS_AT_ONCE 4
+
+static opal_free_list_t spare;
+
+static void construct(coll_request_t *request)
+{
+    request->operation = (culvert_operation_t){0};
+}
+
+static void destruct(coll_request_t *request)
+{
+    culvert_operation_free(&request->operation);
+}
+
+static OBJ_CLASS_INSTANCE(coll_request_t, ompi_coll_base_nbc_request_t, construct, destruct);
 
 /* A thread takes all requests out of the list to advance them, since that may call back into MPI.
  */
@@ -21,7 +34,8 @@ static struct {
     culvert_link_t requests;
     bool any;
     bool registered;
-} active = {PTHREAD_MUTEX_INITIALIZER, {&active.requests, &active.requests}, false, false};
+    bool open;
+} active = {PTHREAD_MUTEX_INITIALIZER, {&active.requests, &active.requests}, false, false, false};
 
 static coll_request_t *request_of(ompi_request_t *base)
 {
@@ -80,8 +94,21 @@ static int progress(void)
     return ended;
 }
 
-void culvert_coll_stop_requests(void)
+int culvert_coll_open_requests(void)
 {
+    OBJ_CONSTRUCT(&spare, opal_free_list_t);
+    active.open = true;
+    return opal_free_list_init(&spare, sizeof(coll_request_t), opal_cache_line_size,
+                               OBJ_CLASS(coll_request_t), 0, opal_cache_line_size, 0, -1,
+                               REQUESTS_AT_ONCE, NULL, 0, NULL, NULL, NULL);
+}
+
+void culvert_coll_close_requests(void)
+{
+    if (active.open) {
+        OBJ_DESTRUCT(&spare);
+        active.open = false;
+    }
     if (active.registered) {
         opal_progress_unregister(progress);
         active.registered = false;
@@ -114,13 +141,19 @@ static int start(size_t count, ompi_request_t **requests)
     return result;
 }
 
+static void recycle(coll_request_t *request)
+{
+    culvert_coll_release(&request->translation);
+    __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
+    opal_free_list_return(&spare, &request->super.super.super);
+}
+
 static void destroy(coll_request_t *request)
 {
     ompi_communicator_t *comm = request->super.super.req_mpi_object.comm;
     culvert_operation_close(&request->operation);
-    culvert_coll_release(&request->translation);
     OMPI_REQUEST_FINI(&request->super.super);
-    OBJ_RELEASE(request);
+    recycle(request);
     OBJ_RELEASE(comm);
 }
 
@@ -142,18 +175,19 @@ static int cancel_request(ompi_request_t *request, int complete)
 
 int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **handle)
 {
-    coll_request_t *request = OBJ_NEW(coll_request_t);
-    if (request == NULL) {
+    ompi_request_t *base = (ompi_request_t *)opal_free_list_get(&spare);
+    if (base == NULL) {
         return MPI_ERR_NO_MEM;
     }
+    coll_request_t *request = request_of(base);
     culvert_status_t status = culvert_coll_translate(call, &request->translation);
     if (status != CULVERT_OK) {
-        culvert_coll_release(&request->translation);
-        OBJ_RELEASE(request);
+        recycle(request);
         return culvert_ompi_fail(call->name, status);
     }
-    ompi_request_t *base = &request->super.super;
+    memset(&request->super.data, 0, sizeof request->super.data);
     OMPI_REQUEST_INIT(base, call->facts.form == CULVERT_FORM_PERSISTENT);
+    base->req_complete_cb = NULL;
     base->req_type = OMPI_REQUEST_COLL;
     base->req_status = ompi_status_empty;
     base->req_mpi_object.comm = call->comm;

@@ -42,12 +42,12 @@ static int slot_reduce_local(REDUCTION_PARAMETERS, mca_coll_base_module_t *base)
 {
     coll_module_t *module = culvert_coll_module(base);
     ompi_communicator_t *comm = module->comm;
-    coll_blocking_t blocking;
+    staging_t staging;
     DESCRIBE(reduce_local, REDUCTION, CULVERT_FORM_BLOCKING);
-    return culvert_coll_begin(module, &call, &blocking)
-               ? module->previous.coll_reduce_local(REDUCTION_ARGUMENTS(send, receive),
-                                                    module->previous.coll_reduce_local_module)
-               : blocking.result;
+    return culvert_staging_is_needed(&call, &staging)
+               ? culvert_coll_reduce_local(module, &call)
+               : module->previous.coll_reduce_local(REDUCTION_ARGUMENTS(send, receive),
+                                                    module->previous.coll_reduce_local_module);
 }
 
 static void retain(mca_coll_base_module_t *module)

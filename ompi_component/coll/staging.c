@@ -16,6 +16,15 @@ static coll_operand_t whole_receive(const coll_call_t *call)
     return operand;
 }
 
+/* A short cut for the common case. */
+static bool is_plainly_host(const coll_operand_t *operand)
+{
+    return operand->address == MPI_IN_PLACE || operand->type == NULL ||
+           (operand->blocks > 0 && operand->count > 0 &&
+            ompi_datatype_is_predefined(operand->type) &&
+            culvert_is_heap_or_stack((uintptr_t)operand->address));
+}
+
 static bool is_on_device(const coll_operand_t *operand)
 {
     culvert_context_t *context = &culvert_ompi_context;
@@ -41,7 +50,8 @@ bool culvert_staging_is_needed(const coll_call_t *call, staging_t *staging)
 {
     staging->shadows[0].needed = false;
     staging->shadows[1].needed = false;
-    if (culvert_driver.loaded) {
+    if (culvert_driver.loaded &&
+        !(is_plainly_host(&call->send) && is_plainly_host(&call->receive))) {
         const coll_operand_t receive = whole_receive(call);
         staging->shadows[0].needed = is_on_device(&call->send);
         staging->shadows[1].needed = is_on_device(&receive);

@@ -62,8 +62,8 @@
     X(coll, algorithm, CHOICE, "auto", "auto, tree, ring", "",                                     \
       "How teams work together: along trees, or round rings and chains. With auto, the size "      \
       "decides")                                                                                   \
-    X(coll, tree_limit, BYTES, "256k", "0", "1t",                                                  \
-      "The largest size for which auto chooses a tree")                                            \
+    X(coll, tree_limit, BYTES, "32k", "0", "1t",                                                   \
+      "The largest size for which auto chooses a tree, for every 8 teams")                         \
     X(coll, segment_size, BYTES, "4m", "256", "1g",                                                \
       "The most data that a team sends in one message of a pipeline")                              \
     X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \

@@ -59,7 +59,7 @@ static uint64_t locate_elements(execution_t *execution, int member, int side,
                (culvert_extent_t){elements.first * reduction->extent,
                                   culvert_reduction_reach(reduction, elements.count).high});
     if (execution->status == CULVERT_OK &&
-        address % culvert_element_alignment(reduction->element) != 0) {
+        (address & (culvert_element_alignment(reduction->element) - 1)) != 0) {
         execution->status = CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's buffer is misaligned");
     }
     return address;

@@ -177,9 +177,10 @@ static culvert_status_t fold_on_host(folding_t *folding, uint64_t count)
     return folding->status;
 }
 
-culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t fold,
-                              const culvert_operand_t *operands, int count, uint64_t bytes,
-                              culvert_reason_t host_reason, culvert_launch_t *launch)
+CULVERT_APART culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t fold,
+                                            const culvert_operand_t *operands, int count,
+                                            uint64_t bytes, culvert_reason_t host_reason,
+                                            culvert_launch_t *launch)
 {
     /* Not cleared: it is large, and most of it is never used. */
     folding_t folding;

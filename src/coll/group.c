@@ -18,21 +18,29 @@ void culvert_group_close(culvert_group_t *group)
     culvert_placement_free(&group->by_node);
 }
 
-/* Without a size, nobody can tell whether a meeting would cost much beside the data. So after one
- * that found no device memory, the team does without for a while: messages work for all memory. */
-static culvert_approach_t approach_unsized(culvert_group_t *group)
+static void pass_turn(culvert_group_t *group)
 {
+    __atomic_store_n(&group->turn, group->turn + 1, __ATOMIC_RELEASE);
+}
+
+culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn)
+{
+    if (__atomic_load_n(&group->turn, __ATOMIC_ACQUIRE) != turn) {
+        return CULVERT_APPROACH_LEARN;
+    }
     if (group->meetings_to_skip == 0) {
         return CULVERT_APPROACH_TEAMS;
     }
     group->meetings_to_skip--;
+    pass_turn(group);
     return CULVERT_APPROACH_FLAT;
 }
 
-void culvert_group_met(culvert_group_t *group, bool on_device)
+void culvert_group_met(culvert_group_t *group, bool any_on_device)
 {
-    group->last_skip = on_device ? 0 : culvert_min(2 * group->last_skip + 1, LONGEST_SKIP);
+    group->last_skip = any_on_device ? 0 : culvert_min(2 * group->last_skip + 1, LONGEST_SKIP);
     group->meetings_to_skip = group->last_skip;
+    pass_turn(group);
 }
 
 culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
@@ -43,8 +51,12 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
         return facts->sized && facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
                                                                         : CULVERT_APPROACH_FLAT;
     }
+    if (!facts->sized && !facts->meets) {
+        return CULVERT_APPROACH_FLAT;
+    }
     if (!facts->sized) {
-        return facts->meets ? approach_unsized(group) : CULVERT_APPROACH_FLAT;
+        return facts->form == CULVERT_FORM_PERSISTENT ? CULVERT_APPROACH_TEAMS
+                                                      : CULVERT_APPROACH_LEARN;
     }
     const bool one_team = group->one_node && (uint64_t)group->size <= parameters->team_size;
     if (group->size == 1 || (one_team && facts->all_to_all && facts->meets && facts->bytes > 0)) {
@@ -58,7 +70,7 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
                                                     : CULVERT_APPROACH_FLAT;
 }
 
-static culvert_status_t find_teams(culvert_group_t *group)
+static CULVERT_APART culvert_status_t find_teams(culvert_group_t *group)
 {
     uint64_t *nodes = malloc(group->size * sizeof *nodes);
     culvert_status_t status =

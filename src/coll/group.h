@@ -1,7 +1,7 @@
 /*
  * The ranks of a communicator, as collectives see them, and how each call is approached. MPI lets
  * one thread at a time start a communicator's collectives, and that thread owns the group.
- * Operations in flight only read it.
+ * Operations in flight only read it, apart from the turn.
  */
 #ifndef CULVERT_COLL_GROUP_H
 #define CULVERT_COLL_GROUP_H
@@ -33,6 +33,9 @@ typedef struct culvert_group {
     culvert_placement_t flat;
     culvert_placement_t by_node; /* made on first use */
     uint32_t started[CULVERT_FORM_COUNT];
+    uint64_t turns_given;
+    /* Whoever has the turn owns the two after it. */
+    uint64_t turn;
     unsigned meetings_to_skip;
     unsigned last_skip;
 } culvert_group_t;
@@ -52,6 +55,10 @@ typedef enum {
     CULVERT_APPROACH_VOTE,  /* the same if all ranks say that they have host buffers; else TEAMS */
     CULVERT_APPROACH_FLAT,  /* a schedule of messages */
     CULVERT_APPROACH_TEAMS, /* a schedule with meetings */
+    /* Without a size, nobody can tell whether a meeting would cost much beside the data. So after
+     * one that found no device memory, the team does without for a while: FLAT works for all
+     * memory. */
+    CULVERT_APPROACH_LEARN,
     /* A rank with only host buffers goes ahead as for HOST, or if it is not blocking, FLAT. The
      * others call a meeting, and follow it if it answers. This costs a host program nothing. */
     CULVERT_APPROACH_ASK
@@ -64,8 +71,17 @@ void culvert_group_close(culvert_group_t *group);
 culvert_approach_t culvert_group_approach(culvert_group_t *group,
                                           const culvert_call_facts_t *facts);
 culvert_status_t culvert_group_teams(culvert_group_t *group, const culvert_placement_t **placement);
-/* After a blocking call that is not sized has met: whether any member had device memory. */
-void culvert_group_met(culvert_group_t *group, bool on_device);
+
+/* Operations that LEARN take turns, in the order of their calls, so that every member decides from
+ * the same meetings. One that meets keeps the turn until it has met. */
+static inline uint64_t culvert_group_queue(culvert_group_t *group)
+{
+    return group->turns_given++;
+}
+
+/* FLAT or TEAMS; or LEARN, if it is not yet this one's turn. */
+culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn);
+void culvert_group_met(culvert_group_t *group, bool any_on_device);
 
 /* Numbers the next operation, in 29 bits. Each form counts apart, because Open MPI starts
  * non-blocking ones of its own while the program is in others. */

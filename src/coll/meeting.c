@@ -14,26 +14,25 @@ _Static_assert(sizeof(culvert_statement_t) +
                    CULVERT_MAX_NOTE,
                "a statement is one note");
 
-culvert_meeting_t *culvert_meeting_create(int members, bool keeps_mappings)
+culvert_status_t culvert_meeting_prepare(culvert_meeting_t **meeting, int members)
 {
-    culvert_meeting_t *meeting = malloc(sizeof *meeting + members * statement_bytes(members));
-    if (meeting != NULL) {
-        meeting->keeps_mappings = keeps_mappings;
-        meeting->outbox.pending = 0;
-        meeting->executor.held = 0;
-        meeting->executor.borrows = false;
+    if (*meeting == NULL || (*meeting)->capacity < members) {
+        free(*meeting);
+        if ((*meeting = calloc(1, sizeof **meeting + members * statement_bytes(members))) == NULL) {
+            return CULVERT_OUT_OF_MEMORY("a collective");
+        }
+        (*meeting)->capacity = members;
     }
-    return meeting;
+    return CULVERT_OK;
 }
 
-void culvert_meeting_free(culvert_meeting_t *meeting, culvert_context_t *context)
+void culvert_meeting_release(culvert_meeting_t *meeting, culvert_context_t *context)
 {
-    if (meeting != NULL && meeting->executor.held > 0) {
+    if (meeting->executor.held > 0) {
         culvert_context_lock(context);
         culvert_executor_release(&meeting->executor, context);
         culvert_context_unlock(context);
     }
-    free(meeting);
 }
 
 /* No member is ever more than one meeting ahead of another, so the serial may wrap. */
@@ -103,8 +102,8 @@ static bool listen_to(culvert_meeting_t *meeting)
     return true;
 }
 
-void culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner,
-                           unsigned serial)
+CULVERT_HOT CULVERT_APART void
+culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner, unsigned serial)
 {
     const culvert_team_t *team = runner->team;
     culvert_agreement_t *agreement = &meeting->agreement;
@@ -180,12 +179,12 @@ static void give_verdict(culvert_meeting_t *meeting, culvert_status_t status)
     task->status = task->status != CULVERT_OK ? task->status : status;
     meeting->stage = CULVERT_MEETING_VERDICTS;
     speak(meeting, verdict, sizeof *verdict);
-    if (!meeting->keeps_mappings) {
+    if (!task->keeps_mappings) {
         culvert_executor_release(&meeting->executor, task->context);
     }
 }
 
-bool culvert_meeting_advance(culvert_meeting_t *meeting)
+CULVERT_HOT CULVERT_APART bool culvert_meeting_advance(culvert_meeting_t *meeting)
 {
     culvert_context_t *context = meeting->runner->task->context;
     culvert_context_lock(context);

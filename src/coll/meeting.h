@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const culvert_runner_t *runner;
     unsigned serial;
-    bool keeps_mappings;
+    int capacity; /* in members */
     enum {
         CULVERT_MEETING_STATEMENTS,
         CULVERT_MEETING_LAUNCH,
@@ -34,9 +34,11 @@ typedef struct {
     uint64_t statements[];
 } culvert_meeting_t;
 
-/* For any number of meetings of a team of this size, one after another. NULL without memory. */
-culvert_meeting_t *culvert_meeting_create(int members, bool keeps_mappings);
-void culvert_meeting_free(culvert_meeting_t *meeting, culvert_context_t *context);
+/* Makes one, or a larger one, for any number of meetings of a team of this size. The caller frees
+ * it. */
+culvert_status_t culvert_meeting_prepare(culvert_meeting_t **meeting, int members);
+/* Gives back the mappings that a persistent operation has kept. */
+void culvert_meeting_release(culvert_meeting_t *meeting, culvert_context_t *context);
 
 /* For the runner's current round. `serial` counts the operation's meetings. */
 void culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner,

@@ -2,6 +2,10 @@
 
 #include "coll/algorithms/algorithms.h"
 
+#include <stdlib.h>
+
+#define MOST_STEPS_KEPT 64
+
 static culvert_status_t plan(culvert_operation_t *operation, culvert_schedule_t *schedule,
                              const culvert_placement_t *placement)
 {
@@ -22,13 +26,9 @@ static culvert_status_t plan_by_teams(culvert_operation_t *operation)
         return status;
     }
     operation->team = culvert_team(placement, operation->group->rank);
-    if (operation->meeting == NULL && operation->team.size > 1) {
-        const bool keeps_mappings = operation->facts.form == CULVERT_FORM_PERSISTENT &&
-                                    operation->task.context->parameters.mapping_cache_entries > 0;
-        operation->meeting = culvert_meeting_create(operation->team.size, keeps_mappings);
-        return operation->meeting != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("a collective");
-    }
-    return CULVERT_OK;
+    return operation->team.size > 1
+               ? culvert_meeting_prepare(&operation->meeting, operation->team.size)
+               : CULVERT_OK;
 }
 
 static culvert_status_t reported(culvert_operation_t *operation, culvert_status_t status)
@@ -53,33 +53,59 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
                                         const culvert_call_facts_t *facts,
                                         culvert_approach_t approach)
 {
-    *operation =
-        (culvert_operation_t){.group = group,
-                              .facts = *facts,
-                              .approach = approach,
-                              .task = {.group = group, .context = group->context, .call = call}};
+    operation->group = group;
+    operation->facts = *facts;
+    operation->approach = approach;
+    operation->meetings = 0;
+    operation->excused = false;
+    operation->nobody_on_device = false;
+    operation->task.group = group;
+    operation->task.context = group->context;
+    operation->task.call = call;
+    operation->task.status = CULVERT_OK;
+    operation->task.keeps_mappings = facts->form == CULVERT_FORM_PERSISTENT &&
+                                     group->context->parameters.mapping_cache_entries > 0;
     operation->task.bytes = culvert_max(bytes_in(call->sends, call->send_count),
                                         bytes_in(call->receives, call->receive_count));
     /* It sends nothing, and several threads may run it on one group. */
     if (call->kind != CULVERT_COLLECTIVE_REDUCE_LOCAL) {
         operation->task.number = culvert_group_number(group, facts->form);
     }
-    if (approach == CULVERT_APPROACH_ASK) {
-        return CULVERT_OK;
+    if (approach == CULVERT_APPROACH_LEARN) {
+        operation->turn = culvert_group_queue(group);
+    } else if (approach == CULVERT_APPROACH_TEAMS) {
+        return reported(operation, plan_by_teams(operation));
+    } else if (approach == CULVERT_APPROACH_FLAT) {
+        return reported(operation, plan(operation, &operation->flat, &group->flat));
     }
-    return reported(operation, approach == CULVERT_APPROACH_TEAMS
-                                   ? plan_by_teams(operation)
-                                   : plan(operation, &operation->flat, &group->flat));
+    return CULVERT_OK;
 }
 
 void culvert_operation_close(culvert_operation_t *operation)
 {
-    culvert_meeting_free(operation->meeting, operation->task.context);
+    if (operation->meeting != NULL) {
+        culvert_meeting_release(operation->meeting, operation->task.context);
+    }
+    if (operation->by_teams.capacity + operation->flat.capacity + operation->remainder.capacity >
+        MOST_STEPS_KEPT) {
+        culvert_operation_free(operation);
+        return;
+    }
+    culvert_scratch_trim(&operation->runner.scratch);
+    culvert_scratch_trim(&operation->remainder_runner.scratch);
+    operation->by_teams.count = 0;
+    operation->flat.count = 0;
+}
+
+void culvert_operation_free(culvert_operation_t *operation)
+{
+    free(operation->meeting);
     culvert_runner_free(&operation->runner);
     culvert_runner_free(&operation->remainder_runner);
     culvert_schedule_free(&operation->by_teams);
     culvert_schedule_free(&operation->flat);
     culvert_schedule_free(&operation->remainder);
+    *operation = (culvert_operation_t){0};
 }
 
 static culvert_status_t run_flat(culvert_operation_t *operation)
@@ -95,7 +121,8 @@ static culvert_status_t run_by_teams(culvert_operation_t *operation)
 {
     const culvert_status_t status = plan_by_teams(operation);
     /* The buffers of a persistent exchange stay the same, and so would its meeting's result. */
-    const bool meets = operation->facts.sized || !operation->nobody_on_device;
+    const bool meets = culvert_collective_reduces(operation->task.call) ||
+                       operation->approach == CULVERT_APPROACH_ASK || !operation->nobody_on_device;
     operation->stage = CULVERT_OPERATION_RUNS;
     return status != CULVERT_OK
                ? status
@@ -103,13 +130,17 @@ static culvert_status_t run_by_teams(culvert_operation_t *operation)
                                       meets ? &operation->team : NULL);
 }
 
-culvert_status_t culvert_operation_start(culvert_operation_t *operation)
+CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operation)
 {
     culvert_task_t *task = &operation->task;
     task->status = CULVERT_OK;
     task->route = (culvert_route_t){0};
     operation->executed = false;
     culvert_task_survey(task);
+    if (operation->approach == CULVERT_APPROACH_LEARN) {
+        operation->stage = CULVERT_OPERATION_QUEUES;
+        return CULVERT_OK;
+    }
     const bool goes_ahead = operation->approach == CULVERT_APPROACH_ASK && !task->on_device &&
                             operation->facts.form != CULVERT_FORM_BLOCKING;
     const culvert_status_t status = goes_ahead || operation->approach == CULVERT_APPROACH_FLAT
@@ -144,14 +175,14 @@ static culvert_status_t finish(culvert_operation_t *operation)
     return task->status;
 }
 
-static culvert_status_t after_meeting(culvert_operation_t *operation)
+static CULVERT_APART culvert_status_t after_meeting(culvert_operation_t *operation)
 {
     culvert_meeting_t *meeting = operation->meeting;
     if (meeting->agreement.went_ahead) {
         return operation->facts.form == CULVERT_FORM_BLOCKING ? CULVERT_BUSY : run_flat(operation);
     }
     operation->nobody_on_device = meeting->agreement.executors == 0;
-    if (!operation->facts.sized && operation->facts.form == CULVERT_FORM_BLOCKING) {
+    if (operation->approach == CULVERT_APPROACH_LEARN) {
         culvert_group_met(operation->group, !operation->nobody_on_device);
     }
     culvert_schedule_clear(&operation->remainder);
@@ -165,9 +196,26 @@ static culvert_status_t after_meeting(culvert_operation_t *operation)
                                       &operation->remainder, NULL);
 }
 
+static culvert_status_t take_turn(culvert_operation_t *operation)
+{
+    const culvert_approach_t approach = culvert_group_decide(operation->group, operation->turn);
+    if (approach == CULVERT_APPROACH_LEARN) {
+        return CULVERT_PENDING;
+    }
+    const culvert_status_t status =
+        approach == CULVERT_APPROACH_TEAMS ? run_by_teams(operation) : run_flat(operation);
+    if (approach == CULVERT_APPROACH_TEAMS && (status != CULVERT_OK || operation->team.size == 1)) {
+        culvert_group_met(operation->group, false);
+    }
+    return reported(operation, status);
+}
+
 /* CULVERT_OK once the main schedule can go on. */
 static culvert_status_t advance_team(culvert_operation_t *operation)
 {
+    if (operation->stage == CULVERT_OPERATION_QUEUES) {
+        return take_turn(operation);
+    }
     if (operation->stage == CULVERT_OPERATION_MEETS) {
         if (!culvert_meeting_advance(operation->meeting)) {
             return CULVERT_PENDING;
@@ -190,7 +238,7 @@ static culvert_status_t advance_team(culvert_operation_t *operation)
     return CULVERT_OK;
 }
 
-culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
+CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
 {
     for (;;) {
         const culvert_status_t status = advance_team(operation);

@@ -1,7 +1,8 @@
 /*
  * A collective in flight on this rank. All three forms run this way: the caller opens it, and for
  * each run starts it and then advances it until it has ended. Nothing here waits for another rank.
- * One thread at a time calls an operation, without the context lock. It must not move once opened.
+ * One thread at a time calls an operation, without the context lock. It starts as zeros, must not
+ * move, and keeps some memory from one call to the next.
  */
 #ifndef CULVERT_COLL_OPERATION_H
 #define CULVERT_COLL_OPERATION_H
@@ -22,18 +23,21 @@ typedef struct {
     culvert_meeting_t *meeting;
     culvert_responder_t responder;
     enum {
+        CULVERT_OPERATION_QUEUES,
         CULVERT_OPERATION_RUNS,
         CULVERT_OPERATION_MEETS,
         CULVERT_OPERATION_REMAINS
     } stage;
     unsigned meetings;
+    uint64_t turn;
+
     bool excused;
     bool executed;
     bool nobody_on_device;
 } culvert_operation_t;
 
-/* The approach is FLAT, TEAMS or ASK. If this or a start fails, it has told the user why, and has
- * sent nothing. It needs closing in any case. */
+/* The approach is neither HOST nor VOTE. If this or a start fails, it has told the user why, and
+ * has sent nothing. It needs closing in any case. */
 culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_group_t *group,
                                         const culvert_collective_t *call,
                                         const culvert_call_facts_t *facts,
@@ -42,6 +46,8 @@ culvert_status_t culvert_operation_start(culvert_operation_t *operation);
 /* CULVERT_PENDING until it has ended; a failure has been logged. CULVERT_BUSY, only for a blocking
  * ASK, means that nothing was done, and the caller follows a rank that went ahead. */
 culvert_status_t culvert_operation_advance(culvert_operation_t *operation);
+/* After this it may be opened again. */
 void culvert_operation_close(culvert_operation_t *operation);
+void culvert_operation_free(culvert_operation_t *operation);
 
 #endif

@@ -35,7 +35,8 @@ void culvert_placement_free(culvert_placement_t *placement);
 
 static inline int culvert_team_of(const culvert_placement_t *placement, int rank)
 {
-    return placement->order != NULL ? placement->team_of[rank] : rank / placement->team_size;
+    return placement->order != NULL ? placement->team_of[rank]
+                                    : (int)((unsigned)rank / (unsigned)placement->team_size);
 }
 
 static inline int culvert_team_start(const culvert_placement_t *placement, int team)

@@ -46,7 +46,7 @@ static culvert_envelope_t envelope_of(const culvert_task_t *task, const culvert_
                                 FIRST_TAG - (int32_t)task->number};
 }
 
-/* With a callback, the message does not count on this rank staying in MPI. */
+/* Without a callback, a message of device data would count on this rank staying in MPI. */
 static void on_complete(culvert_request_t *request)
 {
     __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
@@ -74,7 +74,7 @@ static void post(culvert_runner_t *runner, const culvert_step_t *step)
         request->envelope = envelope;
         request->flags = task->group->request_flags;
         request->peer = peer;
-        request->on_complete = on_complete;
+        request->on_complete = task->on_device ? on_complete : NULL;
         const culvert_status_t status =
             (sends ? culvert_send : culvert_receive)(task->context, request);
         /* The peer has heard nothing, and gets an empty message in its place. */

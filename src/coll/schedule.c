@@ -19,32 +19,55 @@ static CULVERT_APART bool grow(culvert_schedule_t *schedule)
     return true;
 }
 
+/* NULL without memory. */
+static culvert_step_t *append(culvert_schedule_t *schedule, culvert_action_t action)
+{
+    if (schedule->count == schedule->capacity && !grow(schedule)) {
+        return NULL;
+    }
+    schedule->messages += action <= CULVERT_STEP_RECEIVE;
+    schedule->most_messages = culvert_max(schedule->most_messages, schedule->messages);
+    return &schedule->steps[schedule->count++];
+}
+
 void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *step)
 {
-    if ((step->bytes == 0 && step->action != CULVERT_STEP_MEET) ||
-        (schedule->count == schedule->capacity && !grow(schedule))) {
-        return;
+    culvert_step_t *added = step->bytes > 0 || step->action == CULVERT_STEP_MEET
+                                ? append(schedule, step->action)
+                                : NULL;
+    if (added != NULL) {
+        *added = *step;
     }
-    schedule->steps[schedule->count++] = *step;
-    schedule->messages += step->action <= CULVERT_STEP_RECEIVE;
-    schedule->most_messages = culvert_max(schedule->most_messages, schedule->messages);
+}
+
+/* Field by field, since small collectives of host buffers spend much of their time here. */
+static void add_message(culvert_schedule_t *schedule, culvert_action_t action, int peer,
+                        culvert_site_t site, uint64_t bytes)
+{
+    culvert_step_t *step = bytes > 0 ? append(schedule, action) : NULL;
+    if (step != NULL) {
+        culvert_site_t *used = action == CULVERT_STEP_SEND ? &step->source : &step->target;
+        step->action = action;
+        step->ends_round = false;
+        step->peer = peer;
+        step->bytes = bytes;
+        step->source.area = CULVERT_AREA_NONE;
+        step->target.area = CULVERT_AREA_NONE;
+        used->area = site.area;
+        culvert_view_set(&used->view, site.view.base, site.view.layout, site.view.position);
+    }
 }
 
 void culvert_schedule_send(culvert_schedule_t *schedule, int peer, culvert_site_t source,
                            uint64_t bytes)
 {
-    culvert_schedule_add(
-        schedule, &(culvert_step_t){
-                      .action = CULVERT_STEP_SEND, .peer = peer, .bytes = bytes, .source = source});
+    add_message(schedule, CULVERT_STEP_SEND, peer, source, bytes);
 }
 
 void culvert_schedule_receive(culvert_schedule_t *schedule, int peer, culvert_site_t target,
                               uint64_t bytes)
 {
-    culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_RECEIVE,
-                                                     .peer = peer,
-                                                     .bytes = bytes,
-                                                     .target = target});
+    add_message(schedule, CULVERT_STEP_RECEIVE, peer, target, bytes);
 }
 
 void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,

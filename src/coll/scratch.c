@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define MOST_BYTES_KEPT 4096
+
 /* Two collectives may each hold, on one rank, what the other needs on another. */
 #define PATIENCE (50 * CULVERT_MILLISECOND)
 
@@ -58,8 +60,9 @@ static culvert_status_t reserve(culvert_scratch_t *scratch, const culvert_task_t
                : CULVERT_OK;
 }
 
-culvert_status_t culvert_scratch_acquire(culvert_scratch_t *scratch, const culvert_task_t *task,
-                                         const culvert_schedule_t *schedule)
+CULVERT_APART culvert_status_t culvert_scratch_acquire(culvert_scratch_t *scratch,
+                                                       const culvert_task_t *task,
+                                                       const culvert_schedule_t *schedule)
 {
     scratch->host_reason = refuse_device(task, schedule);
     if (scratch->host_reason == CULVERT_REASON_NONE) {
@@ -93,6 +96,13 @@ void culvert_scratch_release(culvert_scratch_t *scratch, culvert_context_t *cont
         scratch->on_device = false;
     }
     scratch->host_reason = CULVERT_REASON_NONE;
+}
+
+void culvert_scratch_trim(culvert_scratch_t *scratch)
+{
+    if (scratch->memory_bytes > MOST_BYTES_KEPT) {
+        culvert_scratch_free(scratch);
+    }
 }
 
 void culvert_scratch_free(culvert_scratch_t *scratch)

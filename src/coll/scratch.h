@@ -22,6 +22,8 @@ uint64_t culvert_scratch_limit(const culvert_context_t *context);
 culvert_status_t culvert_scratch_acquire(culvert_scratch_t *scratch, const culvert_task_t *task,
                                          const culvert_schedule_t *schedule);
 void culvert_scratch_release(culvert_scratch_t *scratch, culvert_context_t *context);
+/* Frees its host memory, unless that is small. */
+void culvert_scratch_trim(culvert_scratch_t *scratch);
 void culvert_scratch_free(culvert_scratch_t *scratch);
 
 static inline culvert_site_t culvert_scratch_resolve(const culvert_scratch_t *scratch,

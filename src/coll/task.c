@@ -14,42 +14,45 @@ CULVERT_APART void culvert_task_fail(culvert_task_t *task, culvert_status_t stat
     }
 }
 
-static bool is_inside(const culvert_block_t *block, const culvert_buffer_t *buffer)
+static bool is_inside(culvert_view_t view, uint64_t bytes, const culvert_buffer_t *buffer)
 {
-    const uintptr_t address = (uintptr_t)culvert_view_pointer(block->view);
-    return address >= buffer->allocation &&
-           address + block->bytes <= buffer->allocation + buffer->allocation_bytes;
+    const uintptr_t address = (uintptr_t)culvert_view_pointer(view);
+    return view.layout == NULL && buffer->gpu != NULL && buffer->kind < CULVERT_MEMORY_SCATTERED &&
+           address >= buffer->allocation &&
+           address + bytes <= buffer->allocation + buffer->allocation_bytes;
 }
 
 /* The first block speaks for the others, unless it is on a GPU and they are outside its allocation.
  * Returns whether the buffer is anywhere but on the task's GPU. */
-static bool survey_side(culvert_task_t *task, const culvert_block_t *blocks, int count)
+static bool survey_side(culvert_task_t *task, const culvert_block_t *blocks, int count,
+                        culvert_buffer_t *buffer)
 {
-    culvert_buffer_t buffer = {0};
     bool apart = false;
     for (const culvert_block_t *block = blocks; block < blocks + count; block++) {
-        const bool follows_device = buffer.gpu != NULL;
+        const bool follows_device = buffer->gpu != NULL;
         if (block->bytes == 0 ||
-            (follows_device && (block->view.layout != NULL || is_inside(block, &buffer)))) {
+            (follows_device &&
+             (block->view.layout != NULL || is_inside(block->view, block->bytes, buffer)))) {
             continue;
         }
-        culvert_status_t status = culvert_task_classify(task, block->view, block->bytes, &buffer);
-        if (status == CULVERT_OK && follows_device && buffer.gpu == NULL &&
+        culvert_status_t status = culvert_task_classify(task, block->view, block->bytes, buffer);
+        if (status == CULVERT_OK && follows_device && buffer->gpu == NULL &&
             !task->call->several_variables) {
             status = CULVERT_FAIL(CULVERT_ERROR_BUFFER,
                                   "a block lies outside its buffer's CUDA allocation");
         }
         if (status != CULVERT_OK) {
+            buffer->gpu = NULL;
             task->on_device = true;
             culvert_task_fail(task, status);
             return true;
         }
-        if (buffer.gpu == NULL) {
+        if (buffer->gpu == NULL) {
             return true;
         }
-        apart |= task->gpu != NULL && task->gpu != buffer.gpu;
+        apart |= task->gpu != NULL && task->gpu != buffer->gpu;
         task->on_device = true;
-        task->gpu = buffer.gpu;
+        task->gpu = buffer->gpu;
     }
     return apart;
 }
@@ -58,11 +61,14 @@ void culvert_task_survey(culvert_task_t *task)
 {
     task->on_device = false;
     task->gpu = NULL;
+    task->surveyed[0].gpu = NULL;
+    task->surveyed[1].gpu = NULL;
     if (culvert_driver.loaded) {
         culvert_context_lock(task->context);
-        const bool sends_apart = survey_side(task, task->call->sends, task->call->send_count);
+        const bool sends_apart =
+            survey_side(task, task->call->sends, task->call->send_count, &task->surveyed[0]);
         const bool receives_apart =
-            survey_side(task, task->call->receives, task->call->receive_count);
+            survey_side(task, task->call->receives, task->call->receive_count, &task->surveyed[1]);
         culvert_context_unlock(task->context);
         task->gpu = sends_apart || receives_apart ? NULL : task->gpu;
     }
@@ -91,6 +97,15 @@ culvert_reason_t culvert_task_kernel_refusal(const culvert_task_t *task)
 culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_t view,
                                        uint64_t bytes, culvert_buffer_t *buffer)
 {
+    /* Each chunk of virtual memory has an id of its own. */
+    for (const culvert_buffer_t *known = task->surveyed; known < task->surveyed + 2; known++) {
+        if (bytes > 0 && is_inside(view, bytes, known) && known->kind != CULVERT_MEMORY_VIRTUAL) {
+            *buffer = *known;
+            buffer->view = view;
+            buffer->bytes = bytes;
+            return CULVERT_OK;
+        }
+    }
     const culvert_status_t status =
         culvert_buffer_classify(&task->context->gpus, view, bytes, buffer);
     return status != CULVERT_OK ? status : culvert_buffer_trim(buffer, bytes);

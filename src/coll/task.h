@@ -16,9 +16,11 @@ typedef struct {
     culvert_context_t *context;
     const culvert_collective_t *call;
     uint32_t number;
-    uint64_t bytes;     /* that it sends or that it receives, whichever is more */
-    bool on_device;     /* any of this rank's buffers */
-    culvert_gpu_t *gpu; /* that they are all on, if there is one */
+    uint64_t bytes;               /* that it sends or that it receives, whichever is more */
+    bool keeps_mappings;          /* from one run to the next */
+    bool on_device;               /* any of this rank's buffers */
+    culvert_gpu_t *gpu;           /* that they are all on, if there is one */
+    culvert_buffer_t surveyed[2]; /* of what it sends and receives; unset if they have no GPU */
     culvert_status_t status;
     culvert_route_t route; /* the slowest that any data took */
 } culvert_task_t;

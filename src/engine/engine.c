@@ -145,9 +145,10 @@ culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu
     return track_and_leave(engine, status, lane, job, ticket);
 }
 
-culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, const culvert_gpu_t *gpu,
-                                           const culvert_copy_t *copies, size_t count,
-                                           culvert_job_t *job)
+CULVERT_APART culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine,
+                                                         const culvert_gpu_t *gpu,
+                                                         const culvert_copy_t *copies, size_t count,
+                                                         culvert_job_t *job)
 {
     culvert_station_t *station = NULL;
     culvert_status_t status = culvert_station_enter(engine, gpu, &station);
@@ -160,9 +161,11 @@ culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, const culve
     return track_and_leave(engine, status, lane, job, ticket);
 }
 
-culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_gpu_t *gpu,
-                                       culvert_element_t element,
-                                       culvert_reduce_arguments_t *arguments, culvert_job_t *job)
+CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine,
+                                                     const culvert_gpu_t *gpu,
+                                                     culvert_element_t element,
+                                                     culvert_reduce_arguments_t *arguments,
+                                                     culvert_job_t *job)
 {
     culvert_station_t *station = NULL;
     culvert_status_t status = culvert_station_enter(engine, gpu, &station);

@@ -138,8 +138,9 @@ static culvert_status_t add_chunk(culvert_export_t *export, const chunk_t *chunk
     return CULVERT_OK;
 }
 
-static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_export_t *export,
-                                       uintptr_t low, uintptr_t high)
+static CULVERT_APART culvert_status_t export_virtual(culvert_exports_t *exports,
+                                                     culvert_export_t *export, uintptr_t low,
+                                                     uintptr_t high)
 {
     chunk_t chunk;
     do {
@@ -164,7 +165,8 @@ static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_expor
     return status;
 }
 
-static culvert_status_t export_legacy(culvert_export_t *export, const culvert_buffer_t *buffer)
+static CULVERT_APART culvert_status_t export_legacy(culvert_export_t *export,
+                                                    const culvert_buffer_t *buffer)
 {
     const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id, 0, NULL};
     culvert_status_t status = add_chunk(export, &chunk);
@@ -179,8 +181,9 @@ static culvert_status_t export_legacy(culvert_export_t *export, const culvert_bu
     return status;
 }
 
-static culvert_status_t export_pooled(culvert_exports_t *exports, culvert_export_t *export,
-                                      const culvert_buffer_t *buffer)
+static CULVERT_APART culvert_status_t export_pooled(culvert_exports_t *exports,
+                                                    culvert_export_t *export,
+                                                    const culvert_buffer_t *buffer)
 {
     const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id,
                            buffer->handle_types, buffer->pool};
@@ -271,7 +274,8 @@ void culvert_export_describe(const culvert_export_t *export, const culvert_buffe
     const culvert_layout_t *layout = buffer->view.layout;
     *remote = (culvert_remote_t){.handle = export->handle,
                                  .gpu = buffer->gpu->uuid,
-                                 .base = (uintptr_t)culvert_view_pointer(buffer->view)};
+                                 .base = buffer->view.base,
+                                 .position = buffer->view.position};
     if (layout != NULL) {
         remote->extent = layout->extent;
         remote->run = layout->runs[0];

@@ -25,7 +25,8 @@ typedef struct {
 typedef struct {
     culvert_handle_t handle;
     culvert_uuid_t gpu;
-    uint64_t base; /* in the owner */
+    uint64_t base;     /* in the owner */
+    uint64_t position; /* packed bytes to skip */
     int64_t extent;
     culvert_run_t run; /* of length 0 if the buffer is contiguous */
 } culvert_remote_t;

@@ -65,7 +65,8 @@ static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
 
 /* Takes an unused mapping out of the cache. Closing a legacy handle waits for the application's
  * kernels, so unless it is `urgent`, that is left to progress. */
-static void retire(culvert_mappings_t *mappings, culvert_mapping_t *mapping, bool urgent)
+static CULVERT_APART void retire(culvert_mappings_t *mappings, culvert_mapping_t *mapping,
+                                 bool urgent)
 {
     culvert_table_remove(&mappings->by_export, &mapping->entry);
     mappings->entries--;
@@ -153,7 +154,8 @@ static bool close_superseded(culvert_mappings_t *mappings, const culvert_mapping
     return mappings->open_now != before;
 }
 
-static culvert_status_t open_mapping(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+static CULVERT_APART culvert_status_t open_mapping(culvert_mappings_t *mappings,
+                                                   culvert_mapping_t *mapping)
 {
     /* A failed attempt is slow, and most causes last. */
     if (culvert_now() < mapping->deadline) {
@@ -181,7 +183,8 @@ static culvert_status_t open_mapping(culvert_mappings_t *mappings, culvert_mappi
 }
 
 /* Only the pool stays open between uses. */
-static culvert_status_t borrow_pooled(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+static CULVERT_APART culvert_status_t borrow_pooled(culvert_mappings_t *mappings,
+                                                    culvert_mapping_t *mapping)
 {
     const bool was_open = mapping->pooled.pool != NULL;
     const culvert_status_t status =
@@ -305,7 +308,7 @@ void culvert_mappings_forget_owner(culvert_mappings_t *mappings, uint64_t owner)
 culvert_status_t culvert_remote_view(const culvert_remote_t *remote, culvert_layout_t *layout,
                                      culvert_view_t *view)
 {
-    *view = (culvert_view_t){.base = remote->base};
+    *view = (culvert_view_t){.base = remote->base, .position = remote->position};
     if (remote->run.length == 0) {
         return CULVERT_OK;
     }

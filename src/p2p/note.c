@@ -20,8 +20,9 @@ static uint64_t key_of(culvert_envelope_t envelope)
            ((uint32_t)envelope.source & ((1U << SOURCE_BITS) - 1));
 }
 
-static culvert_status_t send_to(culvert_peer_t *peer, const culvert_note_t *note,
-                                culvert_completion_t *completion)
+static CULVERT_HOT CULVERT_APART culvert_status_t send_to(culvert_peer_t *peer,
+                                                          const culvert_note_t *note,
+                                                          culvert_completion_t *completion)
 {
     const culvert_header_t header = {
         .kind = CULVERT_KIND_NOTE,

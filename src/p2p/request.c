@@ -18,10 +18,13 @@ CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_stat
     } else if (request->match.tag == CULVERT_ANY) {
         snprintf(tag, sizeof tag, "with any tag");
     }
-    culvert_log(&request->context->log, CULVERT_LOG_ALWAYS, "a %s %s of %s %s %s %s failed: %s.",
-                request->on_complete == NULL ? "blocking" : "non-blocking",
-                request->is_send ? "send" : "receive", culvert_format_bytes(request->bytes).text,
-                request->is_send ? "to" : "from", party, tag, culvert_cause());
+    const char *form = request->match.tag < CULVERT_ANY ? ""
+                       : request->on_complete == NULL   ? "blocking "
+                                                        : "non-blocking ";
+    culvert_log(&request->context->log, CULVERT_LOG_ALWAYS, "a %s%s of %s %s %s %s failed: %s.",
+                form, request->is_send ? "send" : "receive",
+                culvert_format_bytes(request->bytes).text, request->is_send ? "to" : "from", party,
+                tag, culvert_cause());
 }
 
 static void on_told(culvert_completion_t *completion, culvert_status_t status)

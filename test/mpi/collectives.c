@@ -361,6 +361,25 @@ static void over_4_gib(void)
     allocation_free(&data);
 }
 
+/* MPI lets a rank with no share stay out of place. */
+static void reduce_scatter_in_place_on_some_ranks(void)
+{
+    int shares[MOST_RANKS] = {0, LARGE};
+    int data[LARGE];
+    buffer_t buffer = local_buffer(MEMORY_DEVICE, sizeof data);
+    for (int i = 0; i < LARGE; i++) {
+        data[i] = i;
+    }
+    buffer_write(&buffer, data, sizeof data);
+    MPI_Reduce_scatter(rank == 1 ? MPI_IN_PLACE : buffer.data, rank == 1 ? buffer.data : NULL,
+                       shares, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; rank == 1 && i < LARGE; i++) {
+        data[i] *= ranks;
+    }
+    buffer_expect(&buffer, data, sizeof data);
+    buffer_free(&buffer);
+}
+
 static void reduce_local(void)
 {
     for (memory_kind_t kind = MEMORY_HOST; kind <= MEMORY_DEVICE; kind++) {
@@ -381,4 +400,5 @@ TEST_MAIN(CASE(within_a_group, 0), CASE(between_groups, 0), CASE(among_neighbour
           CASE(on_graphs, 0), CASE(many_from_several_threads, THREADS),
           CASE(each_gpu_launches_once, 0), CASE(a_persistent_request_keeps_its_mappings, 0),
           CASE(sums_have_the_same_bits_everywhere_and_every_time, 0),
-          CASE(one_bad_buffer_hangs_nobody, 0), CASE(over_4_gib, 0), CASE(reduce_local, 0))
+          CASE(one_bad_buffer_hangs_nobody, 0), CASE(over_4_gib, 0),
+          CASE(reduce_scatter_in_place_on_some_ranks, 0), CASE(reduce_local, 0))

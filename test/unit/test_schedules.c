@@ -200,7 +200,7 @@ static traffic_t play(trial_t trial)
     job.totals = calloc(words_of(&job) + 1, sizeof(uint64_t));
     place(&job, &seed);
     const culvert_parameters_t parameters = {
-        .algorithm = trial.shape, .segment_size = trial.segment, .tree_limit = 256};
+        .algorithm = trial.shape, .segment_size = trial.segment, .tree_limit = 64};
     for (int rank = 0; rank < trial.ranks; rank++) {
         plan_rank(&job, rank, &parameters);
     }
@@ -301,7 +301,7 @@ TEST(round_a_ring_each_node_sends_the_least_that_it_can)
 {
     EACH_JOB_SIZE(ranks) {
         const traffic_t all = play_large(KIND(ALLREDUCE), *ranks, CULVERT_SHAPE_AUTO, 1024);
-        assert_int_equal(all.messages, 4 * all.teams * (all.teams - 1));
+        assert_int_equal(all.messages, 2 * all.teams * (all.teams - 1));
         assert_int_equal(all.bytes, 2 * (all.teams - 1) * all.data_bytes);
         assert_true(all.most_bytes <= all.bytes / all.teams + 2 * sizeof(uint64_t));
 

@@ -2,6 +2,8 @@
  * the members again. Every leader ends with the same bits. */
 #include "coll/algorithms/planner.h"
 
+#define WORTH_OVERLAPPING (256 * UINT64_C(1024))
+
 static int leader_of(const culvert_planner_t *planner, int team)
 {
     return culvert_leader(planner, culvert_wrap(team, planner->placement->teams), 0);
@@ -82,15 +84,27 @@ static culvert_elements_t segment_of(const culvert_planner_t *planner, int team,
                            turn % segments, segments);
 }
 
-/* Each chunk goes round once to be summed, and once more to be handed out. A segment is added while
- * the next one travels, so a chunk has at least two. */
+static void add_segment(const culvert_planner_t *planner, culvert_site_t own, uint64_t turn,
+                        uint64_t segments)
+{
+    const culvert_reduction_t *reduction = planner->reduction;
+    const culvert_elements_t part = segment_of(planner, planner->team.index - 1, turn, segments);
+    culvert_schedule_fold(
+        planner->schedule, culvert_element_at(reduction, planner->output, part.first),
+        culvert_slot(planner, (int)(turn % 2)), culvert_element_at(reduction, own, part.first),
+        part.count * reduction->size);
+}
+
+/* Each chunk goes round once to be summed, and once more to be handed out. If it has several
+ * segments, one is added while the next travels. */
 static void lead_ring(culvert_planner_t *planner, culvert_site_t own)
 {
     const culvert_reduction_t *reduction = planner->reduction;
     culvert_schedule_t *schedule = planner->schedule;
     const int team = planner->team.index;
     const uint64_t chunk = culvert_divide_up(planner->count, planner->placement->teams);
-    const uint64_t segments = culvert_max(2, culvert_divide_up(chunk, planner->window));
+    const uint64_t segments = culvert_max(chunk * reduction->size > WORTH_OVERLAPPING ? 2 : 1,
+                                          culvert_divide_up(chunk, planner->window));
     const uint64_t summing_turns = (planner->placement->teams - 1) * segments;
     planner->window = culvert_divide_up(chunk, segments);
     for (uint64_t turn = 0; turn < 2 * summing_turns; turn++) {
@@ -105,14 +119,14 @@ static void lead_ring(culvert_planner_t *planner, culvert_site_t own)
             schedule, leader_of(planner, team + 1),
             culvert_element_at(reduction, turn < segments ? own : planner->output, out.first),
             out.count * reduction->size);
-        if (turn > 0 && turn <= summing_turns) {
-            const culvert_elements_t last = segment_of(planner, team - 1, turn - 1, segments);
-            culvert_schedule_fold(
-                schedule, culvert_element_at(reduction, planner->output, last.first),
-                culvert_slot(planner, (int)((turn - 1) % 2)),
-                culvert_element_at(reduction, own, last.first), last.count * reduction->size);
+        if (segments > 1 && turn > 0 && turn <= summing_turns) {
+            add_segment(planner, own, turn - 1, segments);
         }
         culvert_schedule_wait(schedule);
+        if (segments == 1 && turn < summing_turns) {
+            add_segment(planner, own, turn, segments);
+            culvert_schedule_wait(schedule);
+        }
     }
 }
 

@@ -104,7 +104,7 @@ void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert
     culvert_plan_team_bcast(planner, leader, data, bytes);
 }
 
-void culvert_plan_bcast(culvert_planner_t *planner)
+CULVERT_HOT void culvert_plan_bcast(culvert_planner_t *planner)
 {
     const culvert_site_t data = culvert_site_of(planner->call->receives->view);
     const uint64_t bytes = planner->call->receives->bytes;

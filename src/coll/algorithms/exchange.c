@@ -14,7 +14,7 @@ static const culvert_block_t *block_for(const culvert_block_t *blocks, int count
     return NULL;
 }
 
-void culvert_plan_exchange(culvert_planner_t *planner)
+CULVERT_HOT void culvert_plan_exchange(culvert_planner_t *planner)
 {
     const culvert_collective_t *call = planner->call;
     const bool neighbors = call->kind == CULVERT_COLLECTIVE_NEIGHBORS;
@@ -28,20 +28,20 @@ void culvert_plan_exchange(culvert_planner_t *planner)
     if (!neighbors && planner->placement->remote_size == 0) {
         culvert_plan_meet(planner);
     }
+    /* Each rank starts with the next one, so that they do not all send to the same. */
+    for (int i = 0; i < call->send_count; i++) {
+        const culvert_block_t *block =
+            &call->sends[neighbors ? i : culvert_wrap(planner->rank + 1 + i, call->send_count)];
+        if (!copies || block != kept) {
+            culvert_schedule_send(planner->schedule, block->peer, culvert_site_of(block->view),
+                                  block->bytes);
+        }
+    }
     for (int i = 0; i < call->receive_count; i++) {
         const culvert_block_t *block = &call->receives[i];
         if (!copies || block != place) {
             culvert_schedule_receive(planner->schedule, block->peer, culvert_site_of(block->view),
                                      block->bytes);
-        }
-    }
-    /* Each rank starts with the next one, so that they do not all send to the same. */
-    for (int i = 0; i < call->send_count; i++) {
-        const culvert_block_t *block =
-            &call->sends[neighbors ? i : (planner->rank + 1 + i) % call->send_count];
-        if (!copies || block != kept) {
-            culvert_schedule_send(planner->schedule, block->peer, culvert_site_of(block->view),
-                                  block->bytes);
         }
     }
     if (copies && both) {

@@ -12,7 +12,7 @@ bool culvert_prefers_ring(const culvert_planner_t *planner, uint64_t bytes)
 {
     const culvert_parameters_t *parameters = planner->parameters;
     return parameters->algorithm == CULVERT_SHAPE_AUTO
-               ? bytes > parameters->tree_limit
+               ? bytes / culvert_divide_up(planner->placement->teams, 8) > parameters->tree_limit
                : parameters->algorithm == CULVERT_SHAPE_RING;
 }
 
@@ -90,10 +90,11 @@ static bool describe_reduction(culvert_planner_t *planner)
     return true;
 }
 
-culvert_status_t culvert_plan_collective(culvert_schedule_t *schedule,
-                                         const culvert_collective_t *call,
-                                         const culvert_placement_t *placement, int rank,
-                                         const culvert_parameters_t *parameters)
+CULVERT_APART culvert_status_t culvert_plan_collective(culvert_schedule_t *schedule,
+                                                       const culvert_collective_t *call,
+                                                       const culvert_placement_t *placement,
+                                                       int rank,
+                                                       const culvert_parameters_t *parameters)
 {
     static void (*const algorithms[])(culvert_planner_t *) = {
         [CULVERT_COLLECTIVE_EXCHANGE] = culvert_plan_exchange,

@@ -42,10 +42,13 @@ static inline culvert_site_t culvert_element_at(const culvert_reduction_t *reduc
     return site;
 }
 
-/* `value` may be negative. */
+/* `value` may be negative. It is rarely far out, and dividing is slow. */
 static inline int culvert_wrap(int64_t value, int count)
 {
-    return (int)((value % count + count) % count);
+    if (value < -count || value >= 2 * (int64_t)count) {
+        value %= count;
+    }
+    return (int)(value < 0 ? value + count : value >= count ? value - count : value);
 }
 
 static inline culvert_site_t culvert_slot(const culvert_planner_t *planner, int index)

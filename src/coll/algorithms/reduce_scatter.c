@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#define FEW_RANKS 8
+
 typedef struct {
     culvert_planner_t *planner;
     const uint64_t *starts; /* of each rank's share, and then the count */
@@ -127,6 +129,35 @@ static void round_a_ring(const scatter_t *scatter)
     }
 }
 
+/* For a few ranks with little data, one exchange is quicker than a tree. */
+static void directly(const scatter_t *scatter)
+{
+    culvert_planner_t *planner = scatter->planner;
+    const culvert_reduction_t *reduction = planner->reduction;
+    const int size = planner->placement->size;
+    const uint64_t own = shares_of(scatter, planner->rank, planner->rank + 1).count;
+    planner->window = culvert_max(own, 1);
+    for (int i = 1; i <= size; i++) {
+        const int peer = (planner->rank + i) % size;
+        const culvert_elements_t share = shares_of(scatter, peer, peer + 1);
+        const culvert_site_t input = culvert_element_at(reduction, planner->input, share.first);
+        if (peer == planner->rank) {
+            culvert_schedule_copy(planner->schedule, culvert_slot(planner, peer), input,
+                                  own * reduction->size);
+        } else {
+            culvert_schedule_send(planner->schedule, peer, input, share.count * reduction->size);
+            culvert_schedule_receive(planner->schedule, peer, culvert_slot(planner, peer),
+                                     own * reduction->size);
+        }
+    }
+    culvert_schedule_wait(planner->schedule);
+    for (int peer = 0; peer < size; peer++) {
+        culvert_schedule_operand(planner->schedule, CULVERT_FOLD_TOTAL,
+                                 peer == size - 1 ? planner->output : CULVERT_NOWHERE,
+                                 culvert_slot(planner, peer), own * reduction->size);
+    }
+}
+
 /* In place, each share is made where its input lay, and then moved to the front. */
 static void within_a_team(const scatter_t *scatter)
 {
@@ -142,7 +173,10 @@ static void within_a_team(const scatter_t *scatter)
         return;
     }
     const bool overlaps = own.first > 0 && own.first < own.count;
-    culvert_plan_meet(planner);
+    /* With shares of their own, not all ranks need be in place. */
+    if (planner->call->shares == NULL) {
+        culvert_plan_meet(planner);
+    }
     culvert_schedule_copy(planner->schedule, planner->output, made,
                           overlaps ? 0 : own.count * reduction->size);
     for (uint64_t done = 0; overlaps && done < own.count; done += planner->window) {
@@ -182,6 +216,9 @@ void culvert_plan_reduce_scatter(culvert_planner_t *planner)
             culvert_flatten(&own, &flat);
         }
         round_a_ring(&scatter);
+    } else if (placement->remote_size == 0 && placement->teams == placement->size &&
+               placement->size <= FEW_RANKS && planner->window == planner->count) {
+        directly(&scatter);
     } else {
         reduce_then_scatter(&scatter);
     }
