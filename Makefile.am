@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I config
 
-AM_CPPFLAGS = -D_GNU_SOURCE -include config/culvert_config.h -I$(srcdir)/src $(CUDA_CPPFLAGS) \
-	$(MPI_CPPFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -include config/culvert_config.h -I$(srcdir)/src -I$(srcdir)/include \
+	$(CUDA_CPPFLAGS) $(MPI_CPPFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -fno-plt $(WARNINGS)
 AM_LDFLAGS = -pthread
 # Calls within a library bind directly, which matters on the path of a small message.
@@ -17,6 +17,8 @@ BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs quickstart
 
+pkginclude_HEADERS = include/culvert/culvert.h
+
 exampledir = $(pkglibdir)/examples
 example_PROGRAMS = imported_allreduce
 imported_allreduce_SOURCES = docs/examples/imported_allreduce.c
@@ -29,10 +31,11 @@ include src/Makefile.am
 include ompi_component/Makefile.am
 include test/Makefile.am
 
-LINTED = $(shell cd $(srcdir) && find docs ompi_component src test -name '*.c' -o -name '*.h' \
+LINTED = $(shell cd $(srcdir) && find docs include ompi_component src test -name '*.c' -o -name '*.h' \
 	-o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 SCRIPTS_LINTED = .ci/run autogen.sh quickstart src/tools/culvert-run.in test/commands.sh test/run \
-	test/environment.sh test/sim/unsupported.sh test/suites/run
+	test/environment.sh test/sim/unsupported.sh test/suites/run test/rigs/agent test/rigs/fetch \
+	test/rigs/guest_init test/rigs/namespaces.sh test/rigs/soft_roce.sh
 TIDY_TARGETS = $(addprefix tidy/,$(filter %.c,$(LINTED)))
 
 lint: $(TIDY_TARGETS)

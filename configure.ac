@@ -28,6 +28,9 @@ AC_CHECK_HEADER([cmocka.h], [have_cmocka=yes], [have_cmocka=no],
    #include <stdint.h>])
 AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
 
+AC_CHECK_DECL([ibv_reg_dmabuf_mr], [have_verbs=yes], [have_verbs=no], [#include <infiniband/verbs.h>])
+AM_CONDITIONAL([HAVE_VERBS], [test $have_verbs = yes])
+
 WARNINGS="-Wall -Wextra -Wshadow"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])

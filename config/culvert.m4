@@ -24,7 +24,7 @@ AC_DEFUN([CULVERT_CHECK_HEADER],
 AC_DEFUN([CULVERT_CHECK_UCX],
   [CULVERT_WITH([ucx], [UCX])
    CULVERT_CHECK_HEADER([ucx], [ucp/api/ucp.h], [UCX], [the package libucx-dev])
-   UCX_LIBS="-lucp -lucs"
+   UCX_LIBS="-lucp -luct -lucs"
    test -z "$ucx_cppflags" || UCX_LIBS="-L$with_ucx/lib -Wl,-rpath,$with_ucx/lib $UCX_LIBS"
    culvert_saved=$LIBS
    LIBS="$UCX_LIBS $LIBS"
@@ -106,6 +106,15 @@ AC_DEFUN([CULVERT_CHECK_OMPI],
    MPI_LIBS="$MPI_LIBS -lmpi"
 
    CULVERT_CHECK_HEADER([hwloc], [hwloc.h], [hwloc], [the package libhwloc-dev])
+   HWLOC_LIBS=-lhwloc
+   test -z "$hwloc_cppflags" || HWLOC_LIBS="-L$with_hwloc/lib -Wl,-rpath,$with_hwloc/lib $HWLOC_LIBS"
+   culvert_saved=$LIBS
+   LIBS="$HWLOC_LIBS $LIBS"
+   AC_CHECK_FUNC([hwloc_topology_set_io_types_filter], [],
+     [CULVERT_MISSING([hwloc 2.0 or later], [the package libhwloc-dev], [--with-hwloc])])
+   LIBS=$culvert_saved
+   AC_SUBST([HWLOC_CPPFLAGS], [$hwloc_cppflags])
+   AC_SUBST([HWLOC_LIBS])
    AC_PATH_PROG([PKG_CONFIG], [pkg-config], [false])
    AS_IF([pmix_version=$("$PKG_CONFIG" --modversion pmix 2>/dev/null)],
      [OMPI_CPPFLAGS="$OMPI_CPPFLAGS $("$PKG_CONFIG" --cflags-only-I pmix | sed 's/-I/-isystem /g')"],

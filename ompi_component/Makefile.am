@@ -15,6 +15,7 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/datatype.c \
 	ompi_component/common/datatype.h \
 	ompi_component/common/layouts.c \
+	ompi_component/common/query.c \
 	ompi_component/common/report.c \
 	ompi_component/common/runtime.c \
 	ompi_component/common/runtime.h \

@@ -1,7 +1,7 @@
 noinst_LTLIBRARIES += libculvert.la
-libculvert_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
+libculvert_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS) $(HWLOC_CPPFLAGS)
 libculvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
-libculvert_la_LIBADD = $(UCX_LIBS) -ldl
+libculvert_la_LIBADD = $(UCX_LIBS) $(HWLOC_LIBS) -ldl
 libculvert_la_SOURCES = \
 	src/base/completion.h \
 	src/base/layout.c \
@@ -81,6 +81,8 @@ libculvert_la_SOURCES = \
 	src/memory/bounce.h \
 	src/memory/buffer.c \
 	src/memory/buffer.h \
+	src/memory/chunks.c \
+	src/memory/chunks.h \
 	src/memory/courier.c \
 	src/memory/courier.h \
 	src/memory/exports.c \
@@ -101,6 +103,7 @@ libculvert_la_SOURCES = \
 	src/p2p/connections.h \
 	src/p2p/context.c \
 	src/p2p/context.h \
+	src/p2p/fetch.c \
 	src/p2p/incoming.c \
 	src/p2p/local.c \
 	src/p2p/match.c \
@@ -116,6 +119,9 @@ libculvert_la_SOURCES = \
 	src/p2p/peer.h \
 	src/p2p/protocol.c \
 	src/p2p/protocol.h \
+	src/p2p/query.c \
+	src/p2p/query.h \
+	src/p2p/rdma.c \
 	src/p2p/receive.c \
 	src/p2p/request.c \
 	src/p2p/request.h \
@@ -127,12 +133,24 @@ libculvert_la_SOURCES = \
 	src/route/route.h \
 	src/route/tally.c \
 	src/route/tally.h \
+	src/topology/nics.c \
+	src/topology/nics.h \
+	src/topology/topology.c \
+	src/topology/topology.h \
+	src/wire/gateway.c \
+	src/wire/gateway.h \
+	src/wire/gpudirect.c \
+	src/wire/gpudirect.h \
+	src/wire/registrations.c \
+	src/wire/registrations.h \
 	src/wire/ring.c \
 	src/wire/ring.h \
 	src/wire/rings.c \
 	src/wire/rings.h \
 	src/wire/ucx.c \
 	src/wire/ucx.h \
+	src/wire/ucx_setup.c \
+	src/wire/ucx_setup.h \
 	src/wire/wire.h
 
 KERNEL_FILES = \

@@ -2,10 +2,11 @@ EXTRA_DIST += test/commands.sh test/environment.sh test/run test/suites/run test
 
 include test/sim/Makefile.am
 include test/mpi/Makefile.am
+include test/rigs/Makefile.am
 include test/unit/Makefile.am
 
 # test/run runs them, against an installation.
-test-programs: $(check_PROGRAMS)
+test-programs: $(check_LTLIBRARIES) $(check_PROGRAMS)
 
 # It tests the installed Culvert, so it follows "make install".
 suites:

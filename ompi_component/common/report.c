@@ -29,6 +29,16 @@ static void print_fabric_cause(const culvert_context_t *context, FILE *stream)
     }
 }
 
+static void print_gpudirect(const culvert_context_t *context, FILE *stream)
+{
+    CULVERT_LIST_EACH(link, &context->gpudirects.all) {
+        char text[3 * CULVERT_CAUSE_BYTES];
+        culvert_gpudirect_explain(CULVERT_CONTAINER(link, culvert_gpudirect_t, link), text,
+                                  sizeof text);
+        fprintf(stream, "  on rank 0, %s\n", text);
+    }
+}
+
 static void print(const culvert_context_t *context, const culvert_tally_t *tally)
 {
     /* One write, so that the ranks' own output does not cut the table up. */
@@ -40,6 +50,7 @@ static void print(const culvert_context_t *context, const culvert_tally_t *tally
     }
     culvert_tally_print(tally, (int)context->launcher.job_size, stream);
     print_fabric_cause(context, stream);
+    print_gpudirect(context, stream);
     if (fclose(stream) == 0) {
         fflush(stdout);
         fputs(text, stderr);

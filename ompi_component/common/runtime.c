@@ -147,7 +147,11 @@ static culvert_status_t start(bool threaded)
                                          .look_up = look_up,
                                          .idle = culvert_ompi_idle};
     culvert_wire_t *wire = NULL;
-    status = culvert_ucx_create(threaded, launcher.job_size, &wire);
+    culvert_log_t log;
+    culvert_log_init(&log, culvert_name_rank(launcher.name), 0);
+    /* One rank speaks for its node, and only if the network matters. */
+    const bool speaks = launcher.other_nodes && ompi_process_info.my_local_rank == 0;
+    status = culvert_ucx_create(threaded, launcher.job_size, speaks ? &log : NULL, &wire);
     if (status == CULVERT_OK) {
         status = culvert_rings_create(parameters.rings, &wire);
     }

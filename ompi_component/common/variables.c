@@ -81,6 +81,10 @@ static void register_pml_counters(const mca_base_component_t *component)
                      MCA_BASE_PVAR_CLASS_LEVEL, &context->mappings.open_now);
     register_counter(component, "mappings_opened", "How often one was mapped",
                      MCA_BASE_PVAR_CLASS_COUNTER, &context->mappings.opened);
+    register_counter(component, "registrations", "Allocations that are registered with a NIC now",
+                     MCA_BASE_PVAR_CLASS_LEVEL, &context->gpudirects.registered_now);
+    register_counter(component, "registrations_made", "How often one was registered",
+                     MCA_BASE_PVAR_CLASS_COUNTER, &context->gpudirects.registered);
 }
 
 int culvert_ompi_register(const mca_base_component_t *component)

@@ -37,11 +37,13 @@
     X(pml, pinned_limit, BYTES, "64m", "0", "1t",                                                  \
       "The most pinned host memory for pieces, per rank. It is allocated as needed")               \
     X(pml, bounce_size, BYTES, "64m", "4k", "1t",                                                  \
-      "The device memory for ipc-bounce, per rank and GPU. It is allocated on first use")          \
+      "The device memory for ipc-bounce and for scratch, per rank and GPU. Up to half as much "    \
+      "again serves rdma-bounce. It is allocated on first use")                                    \
     X(pml, mapping_cache_entries, NUMBER, "4096", "0", "1000000",                                  \
-      "The most allocations of other ranks that stay mapped. With 0, each is closed after use")    \
-    X(pml, mapping_cache_size, BYTES, "64g", "0", "1024t",                                         \
-      "The most bytes of other ranks' allocations that stay mapped")                               \
+      "The most allocations of other ranks that stay mapped, and of its own that stay "            \
+      "registered. "                                                                               \
+      "With 0, each is closed after use")                                                          \
+    X(pml, mapping_cache_size, BYTES, "64g", "0", "1024t", "The most bytes of either")             \
     X(pml, first_use_limit, BYTES, "512k", "0", "1g",                                              \
       "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
       "and pool memory, which is slower to map, the limit is 16 times this")                       \
@@ -54,6 +56,12 @@
     X(pml, rings, NUMBER, "32", "0", "1024",                                                       \
       "How many ranks of its node may send to a rank through rings of 512 KiB in shared memory. "  \
       "The others, and all with 0, use UCX")                                                       \
+    X(pml, rdma_distance, CHOICE, "socket", "switch, bridge, socket, any", "",                     \
+      "The longest PCIe route from a GPU to its NIC for which GPUDirect is used: within a "        \
+      "switch, "                                                                                   \
+      "a host bridge or a processor, or any. Beyond it, data is staged")                           \
+    X(pml, rdma_rails, NUMBER, "2", "1", "8",                                                      \
+      "The most NICs that a GPU uses, of those that are equally near")                             \
     X(pml, close_timeout, SECONDS, "10", "0", "86400",                                             \
       "How long MPI_Finalize waits for the last messages of a silent peer")                        \
     X(coll, priority, NUMBER, "95", "1", "100",                                                    \

@@ -8,6 +8,9 @@ const char *culvert_path_name(culvert_path_t path)
         [CULVERT_PATH_HOST] = "host",
         [CULVERT_PATH_IPC] = "ipc",
         [CULVERT_PATH_IPC_BOUNCE] = "ipc-bounce",
+        [CULVERT_PATH_RDMA_DMABUF] = "rdma-dmabuf",
+        [CULVERT_PATH_RDMA_PEERMEM] = "rdma-peermem",
+        [CULVERT_PATH_RDMA_BOUNCE] = "rdma-bounce",
         [CULVERT_PATH_STAGED] = "staged",
     };
     return names[path];

@@ -12,11 +12,16 @@ typedef enum {
     CULVERT_PATH_HOST,
     CULVERT_PATH_IPC,
     CULVERT_PATH_IPC_BOUNCE,
+    CULVERT_PATH_RDMA_DMABUF,
+    CULVERT_PATH_RDMA_PEERMEM,
+    CULVERT_PATH_RDMA_BOUNCE,
     CULVERT_PATH_STAGED,
     CULVERT_PATH_COUNT
 } culvert_path_t;
 
 #define CULVERT_ALL_PATHS ((UINT64_C(1) << CULVERT_PATH_COUNT) - 1)
+
+#define CULVERT_RDMA_PATHS (UINT64_C(7) << CULVERT_PATH_RDMA_DMABUF)
 
 #define CULVERT_REASONS(X)                                                                         \
     X(NONE, "")                                                                                    \
@@ -41,6 +46,14 @@ typedef enum {
     X(KERNEL_FAILED, "the driver failed to load or launch the kernel")                             \
     X(MISALIGNED, "a buffer is not aligned to its element")                                        \
     X(TWO_GPUS, "the send and receive buffers of a rank are in different contexts")                \
+    X(TOO_SHORT, "UCX would copy so little with the processor")                                    \
+    X(NO_NIC, "one of the nodes has no RDMA port that can be used")                                \
+    X(FAR_NIC, "a GPU's nearest NIC is beyond pml_culvert_rdma_distance")                          \
+    X(NO_GPUDIRECT, "one of the nodes registers GPU memory neither by dma-buf nor by peer memory") \
+    X(NO_DMABUF, "the receiver's node does not register GPU memory by dma-buf")                    \
+    X(NOT_CONTIGUOUS, "the datatype has gaps")                                                     \
+    X(REGISTRATION_FAILED, "a buffer could not be registered")                                     \
+    X(RDMA_FAILED, "reading from the other node failed")                                           \
     X(HOST_ALGORITHM, "up to coll_culvert_staging_limit, the ranks do not stop to compare "        \
                       "buffers")
 

@@ -33,6 +33,7 @@ typedef struct culvert_group {
     culvert_placement_t flat;
     culvert_placement_t by_node; /* made on first use */
     uint32_t started[CULVERT_FORM_COUNT];
+    unsigned blocking_meetings; /* counted between two groups only */
     uint64_t turns_given;
     /* Whoever has the turn owns the two after it. */
     uint64_t turn;

@@ -48,6 +48,13 @@ static uint64_t bytes_in(const culvert_block_t *blocks, int count)
     return bytes;
 }
 
+/* Between two groups, Open MPI does not pass a blocking call on to a rank that has no part in it.
+ * So those are not counted, and their order alone keeps them apart. */
+static bool shares_a_number(const culvert_operation_t *operation)
+{
+    return operation->group->remote_size > 0 && operation->facts.form == CULVERT_FORM_BLOCKING;
+}
+
 culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_group_t *group,
                                         const culvert_collective_t *call,
                                         const culvert_call_facts_t *facts,
@@ -67,8 +74,11 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
                                      group->context->parameters.mapping_cache_entries > 0;
     operation->task.bytes = culvert_max(bytes_in(call->sends, call->send_count),
                                         bytes_in(call->receives, call->receive_count));
-    /* It sends nothing, and several threads may run it on one group. */
-    if (call->kind != CULVERT_COLLECTIVE_REDUCE_LOCAL) {
+    operation->task.number = 0;
+    if (shares_a_number(operation)) {
+        operation->meetings = group->blocking_meetings;
+    } else if (call->kind != CULVERT_COLLECTIVE_REDUCE_LOCAL) {
+        /* That one sends nothing, and several threads may run it on one group. */
         operation->task.number = culvert_group_number(group, facts->form);
     }
     if (approach == CULVERT_APPROACH_LEARN) {
@@ -83,6 +93,9 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
 
 void culvert_operation_close(culvert_operation_t *operation)
 {
+    if (shares_a_number(operation)) {
+        operation->group->blocking_meetings = operation->meetings;
+    }
     if (operation->meeting != NULL) {
         culvert_meeting_release(operation->meeting, operation->task.context);
     }

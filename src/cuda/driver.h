@@ -21,6 +21,7 @@
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetPCIBusId)                                                                         \
     X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuMemGetAccess)                                                                              \
@@ -30,6 +31,7 @@
     X(cuEventDestroy)                                                                              \
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
+    X(cuFlushGPUDirectRDMAWrites)                                                                  \
     X(cuGetErrorName)                                                                              \
     X(cuIpcCloseMemHandle)                                                                         \
     X(cuIpcGetMemHandle)                                                                           \
@@ -42,6 +44,7 @@
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
     X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemGetHandleForAddressRange)                                                               \
     X(cuMemHostGetDevicePointer)                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \

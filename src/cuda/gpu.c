@@ -42,6 +42,10 @@ static culvert_status_t identify(culvert_gpu_t *gpu)
     }
     if (status == CULVERT_OK) {
         memcpy(&gpu->uuid, &uuid, sizeof gpu->uuid);
+        if (culvert_driver.cuDeviceGetPCIBusId(gpu->bus_id, sizeof gpu->bus_id, gpu->device) !=
+            CUDA_SUCCESS) {
+            gpu->bus_id[0] = '\0';
+        }
     }
     culvert_gpu_leave();
     return status;

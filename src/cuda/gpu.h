@@ -21,7 +21,8 @@ typedef struct {
     unsigned long long context_id;
     CUdevice device;
     culvert_uuid_t uuid;
-    bool retained; /* Culvert holds a reference to this primary context */
+    char bus_id[24]; /* empty if the driver does not tell */
+    bool retained;   /* Culvert holds a reference to this primary context */
     culvert_fabric_t fabric;
 } culvert_gpu_t;
 

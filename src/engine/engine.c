@@ -42,7 +42,8 @@ void culvert_engine_close(culvert_engine_t *engine)
 static culvert_status_t equip(culvert_station_t *station)
 {
     void *memory = NULL;
-    station->pinned = culvert_pinned_allocate(station->gpu, PINNED_BYTES, &memory) == CULVERT_OK;
+    station->pinned =
+        culvert_pinned_allocate(station->gpu, NULL, PINNED_BYTES, &memory) == CULVERT_OK;
     if (!station->pinned) {
         culvert_log(station->engine->log, CULVERT_LOG_FALLBACKS,
                     "no host memory can be pinned (%s). Using pageable memory.", culvert_cause());

@@ -17,13 +17,11 @@ typedef struct {
     culvert_link_t regions; /* by address */
 } bounce_t;
 
-void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, bool other_nodes,
+void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, culvert_bounce_use_t use,
                           culvert_gpus_t *gpus, const culvert_log_t *log)
 {
-    *bounces = (culvert_bounces_t){.bytes = bytes - bytes % REGION_ALIGNMENT,
-                                   .other_nodes = other_nodes,
-                                   .gpus = gpus,
-                                   .log = log};
+    *bounces = (culvert_bounces_t){
+        .bytes = bytes - bytes % REGION_ALIGNMENT, .use = use, .gpus = gpus, .log = log};
     culvert_list_init(&bounces->all);
 }
 
@@ -54,16 +52,12 @@ void culvert_bounces_close(culvert_bounces_t *bounces)
     }
 }
 
-static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bounce)
+static culvert_status_t allocate_shareable(const culvert_bounces_t *bounces, bounce_t *bounce)
 {
     culvert_gpu_t *gpu = bounce->gpu;
-    culvert_status_t status = culvert_gpu_enter(gpu);
-    if (status != CULVERT_OK) {
-        return status;
-    }
     /* A trial that fails shows as an error in compute-sanitizer, so one node does without. */
     CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    if (bounces->other_nodes || gpu->fabric.tried) {
+    if (bounces->use == CULVERT_BOUNCE_BETWEEN_NODES || gpu->fabric.tried) {
         if (culvert_fabric_works(&gpu->fabric, gpu->device)) {
             type = CU_MEM_HANDLE_TYPE_FABRIC;
         } else {
@@ -72,9 +66,18 @@ static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bou
                         gpu->fabric.cause);
         }
     }
-    status = culvert_virtual_allocate(gpu->device, bounces->bytes, type, &bounce->address,
-                                      &bounce->mapped);
+    return culvert_virtual_allocate(gpu->device, bounces->bytes, type, &bounce->address,
+                                    &bounce->mapped);
+}
+
+static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bounce)
+{
+    culvert_status_t status = culvert_gpu_enter(bounce->gpu);
     if (status != CULVERT_OK) {
+        return status;
+    }
+    if (bounces->use == CULVERT_BOUNCE_FOR_RDMA ||
+        allocate_shareable(bounces, bounce) != CULVERT_OK) {
         status = CULVERT_CUDA(cuMemAlloc, &bounce->address, bounces->bytes);
     }
     if (status == CULVERT_OK) {

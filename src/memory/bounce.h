@@ -9,10 +9,16 @@
 #include "base/log.h"
 #include "memory/buffer.h"
 
+typedef enum {
+    CULVERT_BOUNCE_IN_NODE,
+    CULVERT_BOUNCE_BETWEEN_NODES, /* fabric handles are worth a trial */
+    CULVERT_BOUNCE_FOR_RDMA       /* from cuMemAlloc, which both kinds of registration take */
+} culvert_bounce_use_t;
+
 typedef struct {
     culvert_link_t all;
     uint64_t bytes;
-    bool other_nodes; /* the job has some, so fabric handles are worth a trial */
+    culvert_bounce_use_t use;
     culvert_gpus_t *gpus;
     const culvert_log_t *log;
 } culvert_bounces_t;
@@ -23,7 +29,7 @@ typedef struct {
     culvert_buffer_t buffer;
 } culvert_region_t;
 
-void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, bool other_nodes,
+void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, culvert_bounce_use_t use,
                           culvert_gpus_t *gpus, const culvert_log_t *log);
 void culvert_bounces_close(culvert_bounces_t *bounces);
 

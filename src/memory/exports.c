@@ -1,5 +1,7 @@
 #include "memory/exports.h"
 
+#include "memory/chunks.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,20 +12,11 @@
  */
 #define REUSE_TIME 20000
 
-typedef struct {
-    uintptr_t address;
-    uint64_t bytes;
-    unsigned long long id;
-    unsigned long long handle_types;
-    CUmemoryPool pool;
-} chunk_t;
-
 struct culvert_export {
     culvert_entry_t entry;
     culvert_link_t link;
     culvert_handle_t handle;
-    chunk_t *chunks;
-    size_t chunk_count;
+    culvert_chunks_t chunks;
     uint64_t *holders;
     size_t holder_count;
 };
@@ -38,7 +31,7 @@ void culvert_exports_init(culvert_exports_t *exports, bool threaded, culvert_rev
 
 static void free_export(culvert_export_t *export)
 {
-    free(export->chunks);
+    culvert_chunks_free(&export->chunks);
     free(export->holders);
     free(export);
 }
@@ -53,38 +46,7 @@ void culvert_exports_close(culvert_exports_t *exports)
     pthread_mutex_destroy(&exports->list_lock);
 }
 
-static culvert_status_t chunk_at(uintptr_t address, chunk_t *chunk)
-{
-    static CUpointer_attribute names[] = {
-        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
-        CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
-    *chunk = (chunk_t){0};
-    void *values[] = {&chunk->address, &chunk->bytes, &chunk->id, &chunk->handle_types};
-    return CULVERT_CUDA(cuPointerGetAttributes, CULVERT_COUNT_OF(names), names, values, address);
-}
-
-typedef enum {
-    INTACT,
-    REPLACED,
-    UNKNOWN
-} condition_t;
-
-/* Whether the chunks from `first` on are still the ones that were exported. */
-static condition_t condition_of(const culvert_export_t *export, size_t first)
-{
-    for (size_t i = first; i < export->chunk_count; i++) {
-        chunk_t now;
-        if (chunk_at(export->chunks[i].address, &now) != CULVERT_OK) {
-            return UNKNOWN;
-        }
-        if (now.id != export->chunks[i].id) {
-            return REPLACED;
-        }
-    }
-    return INTACT;
-}
-
-static culvert_status_t share_chunk(const chunk_t *chunk, CUmemAllocationHandleType type,
+static culvert_status_t share_chunk(const culvert_chunk_t *chunk, CUmemAllocationHandleType type,
                                     void *shareable)
 {
     if (chunk->pool != NULL) {
@@ -101,7 +63,7 @@ static culvert_status_t share_chunk(const chunk_t *chunk, CUmemAllocationHandleT
     return status != CULVERT_OK ? status : released;
 }
 
-static culvert_status_t wrap_chunk(const chunk_t *chunk, culvert_parcel_t *parcel)
+static culvert_status_t wrap_chunk(const culvert_chunk_t *chunk, culvert_parcel_t *parcel)
 {
     parcel->bytes = chunk->bytes;
     return chunk->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
@@ -113,49 +75,29 @@ static culvert_status_t pack_parcel(void *owner, uint64_t id, uint64_t index,
                                     culvert_parcel_t *parcel)
 {
     culvert_exports_t *exports = owner;
-    chunk_t chunk = {0};
+    culvert_chunk_t chunk = {0};
     pthread_mutex_lock(&exports->list_lock);
     CULVERT_LIST_EACH(link, &exports->all) {
         const culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
-        if (export->handle.id == id && index < export->chunk_count) {
-            chunk = export->chunks[index];
+        if (export->handle.id == id && index < export->chunks.count) {
+            chunk = export->chunks.all[index];
         }
     }
     pthread_mutex_unlock(&exports->list_lock);
     return chunk.bytes > 0 ? wrap_chunk(&chunk, parcel) : CULVERT_ERROR_ARGUMENT;
 }
 
-static culvert_status_t add_chunk(culvert_export_t *export, const chunk_t *chunk)
+static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_export_t *export)
 {
-    chunk_t *chunks = realloc(export->chunks, (export->chunk_count + 1) * sizeof *chunks);
-    if (chunks == NULL) {
-        return CULVERT_OUT_OF_MEMORY("an export");
+    const culvert_chunks_t *chunks = &export->chunks;
+    for (size_t i = 0; i < chunks->count; i++) {
+        if (chunks->all[i].handle_types == 0) {
+            return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
+                                "a part of the range has no handle type");
+        }
     }
-    export->chunks = chunks;
-    chunks[export->chunk_count++] = *chunk;
-    export->handle.address = chunks[0].address;
-    export->handle.bytes += chunk->bytes;
-    return CULVERT_OK;
-}
-
-static CULVERT_APART culvert_status_t export_virtual(culvert_exports_t *exports,
-                                                     culvert_export_t *export, uintptr_t low,
-                                                     uintptr_t high)
-{
-    chunk_t chunk;
-    do {
-        culvert_status_t status = chunk_at(low, &chunk);
-        if (status == CULVERT_OK && (chunk.handle_types == 0 || chunk.bytes == 0)) {
-            status = CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
-                                  "a part of the range is unmapped or has no handle type");
-        }
-        if (status != CULVERT_OK || (status = add_chunk(export, &chunk)) != CULVERT_OK) {
-            return status;
-        }
-        low = chunk.address + chunk.bytes;
-    } while (low < high);
-    if (export->chunk_count == 1 && (chunk.handle_types & CU_MEM_HANDLE_TYPE_FABRIC) &&
-        share_chunk(&chunk, CU_MEM_HANDLE_TYPE_FABRIC, export->handle.opaque) == CULVERT_OK) {
+    if (chunks->count == 1 && (chunks->all->handle_types & CU_MEM_HANDLE_TYPE_FABRIC) &&
+        share_chunk(chunks->all, CU_MEM_HANDLE_TYPE_FABRIC, export->handle.opaque) == CULVERT_OK) {
         export->handle.kind = CULVERT_HANDLE_FABRIC;
         return CULVERT_OK;
     }
@@ -165,12 +107,10 @@ static CULVERT_APART culvert_status_t export_virtual(culvert_exports_t *exports,
     return status;
 }
 
-static CULVERT_APART culvert_status_t export_legacy(culvert_export_t *export,
-                                                    const culvert_buffer_t *buffer)
+static culvert_status_t export_legacy(culvert_export_t *export, const culvert_buffer_t *buffer)
 {
-    const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id, 0, NULL};
-    culvert_status_t status = add_chunk(export, &chunk);
-    if (status != CULVERT_OK || (status = culvert_gpu_enter(buffer->gpu)) != CULVERT_OK) {
+    culvert_status_t status = culvert_gpu_enter(buffer->gpu);
+    if (status != CULVERT_OK) {
         return status;
     }
     CUipcMemHandle handle = {{0}};
@@ -181,16 +121,13 @@ static CULVERT_APART culvert_status_t export_legacy(culvert_export_t *export,
     return status;
 }
 
-static CULVERT_APART culvert_status_t export_pooled(culvert_exports_t *exports,
-                                                    culvert_export_t *export,
-                                                    const culvert_buffer_t *buffer)
+static culvert_status_t export_pooled(culvert_exports_t *exports, culvert_export_t *export,
+                                      const culvert_buffer_t *buffer)
 {
-    const chunk_t chunk = {buffer->allocation, buffer->allocation_bytes, buffer->id,
-                           buffer->handle_types, buffer->pool};
     culvert_parcel_t parcel = {.descriptor = -1};
     /* The driver exports a pointer only once its pool has been exported. */
-    culvert_status_t status = add_chunk(export, &chunk);
-    if (status != CULVERT_OK || (status = wrap_chunk(&chunk, &parcel)) != CULVERT_OK) {
+    culvert_status_t status = wrap_chunk(export->chunks.all, &parcel);
+    if (status != CULVERT_OK) {
         return status;
     }
     if (parcel.descriptor >= 0) {
@@ -207,19 +144,6 @@ static CULVERT_APART culvert_status_t export_pooled(culvert_exports_t *exports,
     return status;
 }
 
-static culvert_export_t *look_up(const culvert_exports_t *exports, uint64_t id, uintptr_t high)
-{
-    for (culvert_entry_t *entry = culvert_table_first(&exports->by_buffer_id, id); entry != NULL;
-         entry = culvert_table_next(&exports->by_buffer_id, entry)) {
-        culvert_export_t *export = CULVERT_CONTAINER(entry, culvert_export_t, entry);
-        if (high <= export->handle.address + export->handle.bytes &&
-            condition_of(export, 1) == INTACT) {
-            return export;
-        }
-    }
-    return NULL;
-}
-
 bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffer_t *buffer)
 {
     uint64_t *seen = &exports->seen[buffer->id % CULVERT_SEEN_BUFFERS];
@@ -230,30 +154,26 @@ bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffe
     return true;
 }
 
-culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,
-                                      culvert_export_t **found)
+static CULVERT_APART culvert_status_t create(culvert_exports_t *exports,
+                                             const culvert_buffer_t *buffer,
+                                             culvert_export_t **found)
 {
-    uintptr_t low = 0;
-    uintptr_t high = 0;
-    if (!culvert_view_span(buffer->view, buffer->bytes, &low, &high)) {
-        return CULVERT_FAIL(CULVERT_ERROR_BUFFER, "the buffer leaves the address space");
-    }
-    *found = look_up(exports, buffer->id, high);
-    if (*found != NULL) {
-        return CULVERT_OK;
-    }
     culvert_export_t *export = calloc(1, sizeof *export);
     if (export == NULL) {
         return CULVERT_OUT_OF_MEMORY("an export");
     }
-    const culvert_status_t status =
-        buffer->kind == CULVERT_MEMORY_VIRTUAL ? export_virtual(exports, export, low, high)
-        : buffer->kind == CULVERT_MEMORY_POOL  ? export_pooled(exports, export, buffer)
-                                               : export_legacy(export, buffer);
+    culvert_status_t status = culvert_chunks_find(&export->chunks, buffer);
+    if (status == CULVERT_OK) {
+        status = buffer->kind == CULVERT_MEMORY_VIRTUAL ? export_virtual(exports, export)
+                 : buffer->kind == CULVERT_MEMORY_POOL  ? export_pooled(exports, export, buffer)
+                                                        : export_legacy(export, buffer);
+    }
     if (status != CULVERT_OK) {
         free_export(export);
         return status;
     }
+    export->handle.address = export->chunks.address;
+    export->handle.bytes = export->chunks.bytes;
     export->handle.id = ++exports->last_id;
     culvert_table_append(&exports->by_buffer_id, &export->entry, buffer->id);
     pthread_mutex_lock(&exports->list_lock);
@@ -261,6 +181,19 @@ culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_
     pthread_mutex_unlock(&exports->list_lock);
     *found = export;
     return CULVERT_OK;
+}
+
+culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,
+                                      culvert_export_t **found)
+{
+    for (culvert_entry_t *entry = culvert_table_first(&exports->by_buffer_id, buffer->id);
+         entry != NULL; entry = culvert_table_next(&exports->by_buffer_id, entry)) {
+        *found = CULVERT_CONTAINER(entry, culvert_export_t, entry);
+        if (culvert_chunks_hold(&(*found)->chunks, buffer)) {
+            return CULVERT_OK;
+        }
+    }
+    return create(exports, buffer, found);
 }
 
 const culvert_handle_t *culvert_export_handle(const culvert_export_t *export)
@@ -309,8 +242,8 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_on
         culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
         const bool skip = legacy_only && export->handle.kind != CULVERT_HANDLE_LEGACY;
         /* Only live exports count, so that the sweep keeps up with any rate of freeing. */
-        if (skip || condition_of(export, 0) != REPLACED) {
-            checked += export->chunk_count;
+        if (skip || !culvert_chunks_are_gone(&export->chunks)) {
+            checked += export->chunks.count;
             culvert_list_append(&exports->all, link);
             first_kept = first_kept != NULL ? first_kept : link;
             continue;

@@ -5,11 +5,15 @@
 
 #define RETRY_INTERVAL CULVERT_SECOND
 
-culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, uint64_t bytes, void **data)
+culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
+                                         uint64_t bytes, void **data)
 {
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         return CULVERT_OUT_OF_MEMORY("a pinned buffer");
+    }
+    if (topology != NULL) {
+        culvert_topology_place(topology, gpu->bus_id, memory, bytes);
     }
     culvert_status_t status = culvert_gpu_enter(gpu);
     if (status == CULVERT_OK) {
@@ -48,9 +52,10 @@ void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes)
     }
 }
 
-void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters)
+void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters,
+                         culvert_topology_t *topology)
 {
-    *pieces = (culvert_pieces_t){.parameters = parameters};
+    *pieces = (culvert_pieces_t){.parameters = parameters, .topology = topology};
     culvert_list_init(&pieces->spare);
 }
 
@@ -87,7 +92,8 @@ static culvert_piece_t *acquire_pinned(culvert_pieces_t *pieces, const culvert_g
         return NULL;
     }
     culvert_piece_t *piece = malloc(sizeof *piece);
-    if (piece == NULL || culvert_pinned_allocate(gpu, bytes, &piece->data) != CULVERT_OK) {
+    if (piece == NULL ||
+        culvert_pinned_allocate(gpu, pieces->topology, bytes, &piece->data) != CULVERT_OK) {
         pieces->retry_time = culvert_now() + RETRY_INTERVAL;
         free(piece);
         return NULL;

@@ -7,6 +7,7 @@
 
 #include "base/parameters.h"
 #include "cuda/gpu.h"
+#include "topology/topology.h"
 
 typedef struct {
     culvert_link_t link;
@@ -16,12 +17,14 @@ typedef struct {
 
 typedef struct {
     const culvert_parameters_t *parameters;
+    culvert_topology_t *topology; /* if not NULL, it puts pieces near their GPU */
     culvert_link_t spare;
     uint64_t pinned_bytes;
     uint64_t retry_time;
 } culvert_pieces_t;
 
-void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters);
+void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters,
+                         culvert_topology_t *topology);
 void culvert_pieces_close(culvert_pieces_t *pieces);
 
 /* With no pinned piece left for `gpu`, a `vital` request gets a pageable one, so that no transfer
@@ -32,7 +35,8 @@ void culvert_pieces_release(culvert_pieces_t *pieces, culvert_piece_t *piece);
 
 /* Host memory that the GPU reaches at the same address. It is ours and not the driver's, so it
  * stays readable when the application destroys the context. */
-culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, uint64_t bytes, void **data);
+culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
+                                         uint64_t bytes, void **data);
 void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes);
 
 #endif

@@ -87,7 +87,8 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     wire->ops->listen(wire, &(culvert_wire_handlers_t){on_arrival, on_failure, context});
     pthread_mutex_init(&context->lock, NULL);
     culvert_link_t *const lists[] = {&context->finished, &context->peers, &context->channels,
-                                     &context->starved,  &context->notes, &context->responders};
+                                     &context->starved,  &context->notes, &context->responders,
+                                     &context->fetches};
     for (size_t i = 0; i < CULVERT_COUNT_OF(lists); i++) {
         culvert_list_init(lists[i]);
     }
@@ -97,9 +98,24 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     culvert_gpus_init(&context->gpus);
     culvert_exports_init(&context->exports, launcher->threaded, revoke_export, context);
     culvert_mappings_init(&context->mappings, &context->parameters, &context->log);
-    culvert_bounces_init(&context->bounces, parameters->bounce_size, launcher->other_nodes,
+    culvert_bounces_init(&context->bounces, parameters->bounce_size,
+                         launcher->other_nodes ? CULVERT_BOUNCE_BETWEEN_NODES
+                                               : CULVERT_BOUNCE_IN_NODE,
                          &context->gpus, &context->log);
-    culvert_pieces_init(&context->pieces, &context->parameters);
+    /* A region is at least an eighth of its buffer, and has to make two reads. */
+    const uint64_t rdma_bytes =
+        culvert_max(parameters->bounce_size / 4, 16 * CULVERT_SHORTEST_READ);
+    culvert_bounces_init(&context->departures, rdma_bytes, CULVERT_BOUNCE_FOR_RDMA, &context->gpus,
+                         &context->log);
+    culvert_bounces_init(&context->landings, rdma_bytes, CULVERT_BOUNCE_FOR_RDMA, &context->gpus,
+                         &context->log);
+    context->gpudirects = (culvert_gpudirects_t){.parameters = &context->parameters,
+                                                 .log = &context->log,
+                                                 .topology = &context->topology,
+                                                 .threaded = launcher->threaded};
+    culvert_list_init(&context->gpudirects.all);
+    culvert_pieces_init(&context->pieces, &context->parameters,
+                        launcher->other_nodes ? &context->topology : NULL);
     culvert_engine_init(&context->engine, &context->parameters, &context->log);
     return CULVERT_OK;
 }
@@ -116,7 +132,11 @@ void culvert_context_close(culvert_context_t *context)
     culvert_notes_close(context);
     culvert_mappings_close(&context->mappings);
     culvert_exports_close(&context->exports);
+    culvert_gpudirects_close(&context->gpudirects);
     culvert_bounces_close(&context->bounces);
+    culvert_bounces_close(&context->departures);
+    culvert_bounces_close(&context->landings);
+    culvert_topology_close(&context->topology);
     culvert_pieces_close(&context->pieces);
     culvert_gpus_close(&context->gpus);
     pthread_mutex_destroy(&context->lock);
@@ -146,6 +166,10 @@ unsigned culvert_context_progress(culvert_context_t *context)
     unsigned events = context->wire->ops->progress(context->wire);
     if (context->engine.jobs > 0) {
         events += culvert_engine_progress(&context->engine);
+    }
+    if (!culvert_list_is_empty(&context->gpudirects.all)) {
+        events += culvert_gpudirects_progress(&context->gpudirects);
+        culvert_fetches_feed(context);
     }
     if (!culvert_list_is_empty(&context->starved)) {
         culvert_outgoing_feed_starved(context);

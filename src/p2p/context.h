@@ -11,6 +11,7 @@
 #include "memory/mappings.h"
 #include "memory/pieces.h"
 #include "route/tally.h"
+#include "wire/registrations.h"
 #include "wire/wire.h"
 
 typedef struct culvert_peer culvert_peer_t;
@@ -61,6 +62,7 @@ typedef struct {
     culvert_table_t transfers;
     uint64_t last_transfer_id;
     culvert_link_t starved; /* sends that wait for room in a bounce buffer */
+    culvert_link_t fetches; /* and parts that wait for room to land */
     uint64_t last_bounce_release;
     culvert_table_t notes_by_key;
     culvert_link_t notes;
@@ -74,6 +76,10 @@ typedef struct {
     culvert_exports_t exports;
     culvert_mappings_t mappings;
     culvert_bounces_t bounces;
+    culvert_bounces_t departures; /* the two ends of rdma-bounce */
+    culvert_bounces_t landings;
+    culvert_topology_t topology;
+    culvert_gpudirects_t gpudirects;
     culvert_pieces_t pieces;
     culvert_engine_t engine;
     culvert_counters_t counters;

@@ -1,6 +1,7 @@
 /* The receiving end of a rendezvous. It knows both buffers, so it chooses the path. */
 #include "p2p/transfer.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *offered);
@@ -146,7 +147,7 @@ static void take_waiting(culvert_transfer_t *transfer)
 {
     CULVERT_LIST_EACH(link, &transfer->parts) {
         culvert_part_t *part = CULVERT_CONTAINER(link, culvert_part_t, link);
-        if (transfer->finished || (part->waiting && !take(part))) {
+        if (transfer->finished || (part->offer != NULL && !take(part))) {
             return;
         }
     }
@@ -180,6 +181,46 @@ static void accept_data(culvert_transfer_t *transfer, uint64_t offset,
     take_waiting(transfer);
 }
 
+static void on_fetched(culvert_part_t *part, culvert_status_t status)
+{
+    culvert_transfer_t *transfer = part->transfer;
+    culvert_part_free(part);
+    if (status == CULVERT_OK) {
+        land(transfer, transfer->buffer.bytes);
+    } else {
+        transfer->in.facts.rdma_receiver.link_refusal = CULVERT_REASON_RDMA_FAILED;
+        choose_path(transfer, NULL);
+    }
+}
+
+/* Registering is slow, so it waits until no better path is left. False if the data is to be
+ * streamed. */
+static bool read_by_rdma(culvert_transfer_t *transfer)
+{
+    culvert_route_facts_t *facts = &transfer->in.facts;
+    if (!facts->by_network) {
+        facts->by_network = true;
+        if (facts->rdma_sender.link_refusal == CULVERT_REASON_NONE) {
+            facts->rdma_receiver =
+                culvert_rdma_survey(transfer->peer->context, &transfer->buffer,
+                                    &transfer->gpudirect, &transfer->registration);
+        }
+        transfer->in.route = culvert_route(facts);
+    }
+    culvert_part_t *part =
+        transfer->in.route.path != CULVERT_PATH_STAGED && transfer->in.window.data != NULL
+            ? culvert_part_create(transfer, whole(transfer))
+            : NULL;
+    if (part != NULL) {
+        culvert_fetch(part, &transfer->in.window, &transfer->in.remote, on_fetched);
+    } else if (transfer->in.route.path < CULVERT_PATH_RDMA_BOUNCE) {
+        /* There was no memory to keep the window, or for the part. */
+        facts->rdma_receiver.link_refusal = CULVERT_REASON_RDMA_FAILED;
+        transfer->in.route = culvert_route(facts);
+    }
+    return part != NULL;
+}
+
 /* `offered` is the sender's offer of the whole message, if it made one. */
 static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *offered)
 {
@@ -205,6 +246,10 @@ static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *o
             return;
         }
     }
+    if (transfer->in.between_nodes && route->path > CULVERT_PATH_IPC_BOUNCE &&
+        read_by_rdma(transfer)) {
+        return;
+    }
     culvert_header_t header = culvert_transfer_header(
         transfer, CULVERT_KIND_STREAM, (culvert_range_t){piece_bytes, buffer->bytes});
     header.transfer.path = route->path;
@@ -219,6 +264,24 @@ static bool sender_is_executor(const culvert_transfer_t *transfer)
            transfer->buffer.gpu != NULL &&
            memcmp(&transfer->in.remote.gpu, &transfer->buffer.gpu->uuid, sizeof(culvert_uuid_t)) ==
                0;
+}
+
+static void note_rdma_offer(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
+{
+    const culvert_message_body_t *body = &arrival->header.message;
+    const bool has_gateway = body->flags & CULVERT_READY_RDMA;
+    void *window = body->flags & CULVERT_READY_WINDOW ? malloc(arrival->payload.bytes) : NULL;
+    if (window != NULL) {
+        transfer->in.window =
+            (culvert_payload_t){memcpy(window, arrival->payload.data, arrival->payload.bytes),
+                                arrival->payload.bytes, NULL};
+    }
+    transfer->in.between_nodes = true;
+    transfer->in.facts.rdma_sender = (culvert_rdma_end_t){
+        .link_refusal = has_gateway
+                            ? CULVERT_REASON_NONE
+                            : culvert_max(body->rdma_refusal, CULVERT_REASON_NOT_APPLICABLE),
+        .refusal = body->rdma_refusal};
 }
 
 CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *arrival,
@@ -250,6 +313,9 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
         .sender = {body->flags & CULVERT_READY_DEVICE,
                    peer->unmappable ? CULVERT_REASON_OTHER_NODE : body->refusal},
         .receiver = {buffer->gpu != NULL, culvert_share_refusal(peer, buffer)}};
+    if (!peer->same_node) {
+        note_rdma_offer(transfer, arrival);
+    }
     choose_path(transfer, arrival->payload.offer != NULL ? &arrival->payload : NULL);
     culvert_transfer_settle(transfer);
     return CULVERT_OK;
@@ -265,7 +331,8 @@ static void on_unbounced(culvert_part_t *part, culvert_status_t status)
         land(transfer, range.bytes);
     } else {
         transfer->in.announced -= range.bytes;
-        release.transfer.reason = CULVERT_REASON_MAPPING_FAILED;
+        release.transfer.reason = transfer->gpudirect != NULL ? CULVERT_REASON_RDMA_FAILED
+                                                              : CULVERT_REASON_MAPPING_FAILED;
     }
     /* FINISH releases the last part. */
     if (!transfer->finished) {
@@ -273,12 +340,17 @@ static void on_unbounced(culvert_part_t *part, culvert_status_t status)
     }
 }
 
-static void unbounce(culvert_transfer_t *transfer, const culvert_header_t *header)
+static void unbounce(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
 {
+    const culvert_header_t *header = &arrival->header;
     const culvert_range_t range = {header->transfer.offset, header->transfer.bytes};
     culvert_part_t *part = culvert_part_create(transfer, range);
     if (part == NULL) {
         culvert_transfer_finish(transfer, CULVERT_ERROR_NO_MEMORY);
+        return;
+    }
+    if (header->transfer.path == CULVERT_PATH_RDMA_BOUNCE) {
+        culvert_fetch(part, &arrival->payload, header->attachment, on_unbounced);
         return;
     }
     const culvert_status_t status =
@@ -295,17 +367,22 @@ static culvert_status_t accept_part(culvert_transfer_t *transfer, const culvert_
     const uint64_t total = transfer->buffer.bytes;
     if (body->bytes == 0 || body->bytes > total - transfer->in.announced ||
         body->offset > total - body->bytes || transfer->in.route.path == CULVERT_PATH_IPC ||
-        (bounced && transfer->buffer.gpu == NULL)) {
+        (bounced && transfer->buffer.gpu == NULL) ||
+        (bounced && body->path == CULVERT_PATH_RDMA_BOUNCE &&
+         (transfer->gpudirect == NULL || transfer->gpudirect->gateway == NULL))) {
         culvert_payload_drop(transfer->peer->context, &arrival->payload);
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent data that was not asked for");
     }
     transfer->in.announced += body->bytes;
     if (bounced) {
-        unbounce(transfer, &arrival->header);
+        unbounce(transfer, arrival);
         return CULVERT_OK;
     }
     if (transfer->in.route.path == CULVERT_PATH_IPC_BOUNCE) {
         transfer->in.facts.bounce_refusal = body->reason;
+        transfer->in.route = culvert_route(&transfer->in.facts);
+    } else if (transfer->in.route.path == CULVERT_PATH_RDMA_BOUNCE) {
+        transfer->in.facts.rdma_sender.link_refusal = body->reason;
         transfer->in.route = culvert_route(&transfer->in.facts);
     }
     accept_data(transfer, body->offset, &arrival->payload);

@@ -32,6 +32,23 @@ static bool joins_backlog(const culvert_request_t *request, culvert_reason_t eag
            context->counters.backlog_bytes + request->bytes <= context->parameters.send_backlog;
 }
 
+static void describe_for_rdma(culvert_transfer_t *transfer, culvert_header_t *header,
+                              culvert_remote_t *remote)
+{
+    culvert_message_body_t *body = &header->message;
+    const culvert_rdma_end_t end = culvert_rdma_survey(
+        transfer->peer->context, &transfer->buffer, &transfer->gpudirect, &transfer->registration);
+    body->flags |= end.link_refusal == CULVERT_REASON_NONE ? CULVERT_READY_RDMA : 0;
+    body->rdma_refusal = end.link_refusal != CULVERT_REASON_NONE ? end.link_refusal : end.refusal;
+    if (transfer->registration != NULL) {
+        if (body->refusal != CULVERT_REASON_NONE) {
+            *remote =
+                (culvert_remote_t){.base = (uintptr_t)culvert_view_pointer(transfer->buffer.view)};
+        }
+        body->flags |= CULVERT_READY_WINDOW;
+    }
+}
+
 static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_t *header,
                                    culvert_remote_t *remote)
 {
@@ -44,12 +61,13 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
                             ? culvert_share(peer, &transfer->buffer, remote)
                             : CULVERT_REASON_SWITCHED_OFF;
     }
-    if (body->refusal == CULVERT_REASON_NONE) {
+    if (!peer->same_node) {
+        body->flags |= culvert_fabric_works(&gpu->fabric, gpu->device) ? CULVERT_READY_FABRIC : 0;
+        describe_for_rdma(transfer, header, remote);
+    }
+    if (body->refusal == CULVERT_REASON_NONE || transfer->registration != NULL) {
         header->attachment = remote;
         header->attachment_bytes = sizeof *remote;
-    }
-    if (!peer->same_node && culvert_fabric_works(&gpu->fabric, gpu->device)) {
-        body->flags |= CULVERT_READY_FABRIC;
     }
 }
 
@@ -72,6 +90,7 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
                     .flags = request->on_complete == NULL ? CULVERT_READY_WAITING : 0,
                     .eager_refusal = eager_refusal,
                     .refusal = first_use ? CULVERT_REASON_FIRST_USE : CULVERT_REASON_HOST_END,
+                    .rdma_refusal = CULVERT_REASON_HOST_END,
                     .id = transfer->entry.key,
                     .bytes = buffer->bytes}};
     culvert_remote_t remote;
@@ -84,9 +103,14 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
     const bool offer =
         eager_refusal == CULVERT_REASON_NOT_APPLICABLE && culvert_buffer_is_plain_host(buffer);
     peer->spent += inline_data ? culvert_eager_cost(buffer->bytes) : 0;
-    const culvert_status_t status = culvert_peer_send(
-        peer, &header, culvert_view_pointer(buffer->view), inline_data || offer ? buffer->bytes : 0,
-        offer, culvert_part_then(part, on_announced));
+    culvert_payload_t payload = {culvert_view_pointer(buffer->view),
+                                 inline_data || offer ? buffer->bytes : 0, NULL};
+    if (transfer->registration != NULL) {
+        payload = (culvert_payload_t){transfer->registration->registered.window,
+                                      transfer->registration->registered.window_bytes, NULL};
+    }
+    const culvert_status_t status = culvert_peer_send(peer, &header, payload.data, payload.bytes,
+                                                      offer, culvert_part_then(part, on_announced));
     if (status != CULVERT_PENDING) {
         culvert_part_free(part);
     }
@@ -177,7 +201,14 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
     if (header->kind == CULVERT_KIND_RELEASE) {
         return culvert_stream_released(transfer, body);
     }
-    const bool on_gpu = header->kind == CULVERT_KIND_PUSH || body->path == CULVERT_PATH_IPC_BOUNCE;
+    const bool by_rdma =
+        header->kind == CULVERT_KIND_STREAM && body->path == CULVERT_PATH_RDMA_BOUNCE;
+    const bool on_gpu =
+        header->kind == CULVERT_KIND_PUSH || body->path == CULVERT_PATH_IPC_BOUNCE || by_rdma;
+    if (by_rdma && (transfer->gpudirect == NULL || transfer->gpudirect->gateway == NULL ||
+                    body->bytes < CULVERT_SHORTEST_READ)) {
+        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for RDMA that was not offered");
+    }
     if (body->bytes == 0 || body->bytes > transfer->buffer.bytes || transfer->out.streaming ||
         (on_gpu && transfer->buffer.gpu == NULL) ||
         (header->kind == CULVERT_KIND_STREAM && body->offset == 0)) {
@@ -189,6 +220,7 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
     }
     transfer->out.streaming = true;
     transfer->out.bouncing = on_gpu;
+    transfer->out.by_rdma = by_rdma;
     transfer->out.piece_bytes =
         culvert_min(body->offset, transfer->peer->context->parameters.pipeline_size);
     transfer->out.unsent[transfer->out.unsent_count++] = (culvert_range_t){0, body->bytes};

@@ -13,9 +13,19 @@ culvert_part_t *culvert_part_create(culvert_transfer_t *transfer, culvert_range_
     }
     *part = (culvert_part_t){.transfer = transfer, .range = range};
     culvert_list_init(&part->region.link);
+    culvert_list_init(&part->queue);
     culvert_list_append(&transfer->parts, &part->link);
     transfer->part_count++;
     return part;
+}
+
+void culvert_part_release_region(culvert_part_t *part)
+{
+    if (!culvert_list_is_empty(&part->region.link)) {
+        culvert_registration_release(&part->registration);
+        culvert_region_release(&part->region);
+        part->transfer->peer->context->last_bounce_release = culvert_now();
+    }
 }
 
 void culvert_part_free(culvert_part_t *part)
@@ -30,10 +40,9 @@ void culvert_part_free(culvert_part_t *part)
     if (part->mapping != NULL) {
         culvert_mappings_release(&context->mappings, part->mapping);
     }
-    if (!culvert_list_is_empty(&part->region.link)) {
-        culvert_region_release(&part->region);
-        context->last_bounce_release = culvert_now();
-    }
+    culvert_part_release_region(part);
+    culvert_gateway_close_window(&part->fetch.opening);
+    culvert_list_remove(&part->queue);
     part->transfer->part_count--;
     culvert_list_remove(&part->link);
     free(part);

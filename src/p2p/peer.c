@@ -163,6 +163,7 @@ static void mourn(culvert_peer_t *peer)
     if (peer->endpoint != NULL) {
         context->wire->ops->disconnect(context->wire, peer->endpoint);
     }
+    culvert_gpudirects_abandon(&context->gpudirects, peer->name);
     culvert_mappings_forget_owner(&context->mappings, peer->name);
 }
 

@@ -31,6 +31,7 @@ struct culvert_peer {
     bool mourned; /* all that depended on it has been ended */
     bool closing;
     bool same_node;
+    bool warned_of_rdma;
     bool unmappable; /* its fabric handles do not work here */
     uint64_t our_close;
     uint64_t their_close;

@@ -1,6 +1,7 @@
 #include "p2p/protocol.h"
 
 #include "memory/handle.h"
+#include "wire/gateway.h"
 
 #include <string.h>
 
@@ -67,14 +68,23 @@ static bool is_valid_envelope(const culvert_message_body_t *message)
     return message->source >= 0 && message->tag != CULVERT_ANY && message->tag != INT32_MIN;
 }
 
+static bool is_window(const culvert_payload_t *payload)
+{
+    return payload->offer == NULL && payload->bytes > 0 && payload->bytes <= CULVERT_MAX_WINDOW;
+}
+
 static bool is_valid_ready(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     const culvert_message_body_t *message = &header->message;
+    const bool window = message->flags & CULVERT_READY_WINDOW;
     if (message->eager_refusal >= CULVERT_REASON_COUNT ||
-        message->refusal >= CULVERT_REASON_COUNT ||
+        message->refusal >= CULVERT_REASON_COUNT || message->rdma_refusal >= CULVERT_REASON_COUNT ||
         header->attachment_bytes !=
-            (message->refusal == CULVERT_REASON_NONE ? sizeof(culvert_remote_t) : 0)) {
+            (message->refusal == CULVERT_REASON_NONE || window ? sizeof(culvert_remote_t) : 0)) {
         return false;
+    }
+    if (window) {
+        return message->eager_refusal != CULVERT_REASON_NONE && is_window(payload);
     }
     if (message->eager_refusal == CULVERT_REASON_NONE) {
         return payload->offer == NULL && payload->bytes == message->bytes;
@@ -89,6 +99,9 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
     if (body->reason >= CULVERT_REASON_COUNT || body->path >= CULVERT_PATH_COUNT ||
         header->attachment_bytes != (attached ? sizeof(culvert_remote_t) : 0)) {
         return false;
+    }
+    if (header->kind == CULVERT_KIND_BOUNCE && body->path == CULVERT_PATH_RDMA_BOUNCE) {
+        return is_window(payload) && body->bytes >= CULVERT_SHORTEST_READ;
     }
     return header->kind == CULVERT_KIND_DATA ? payload->bytes == body->bytes
                                              : payload->bytes == 0 && payload->offer == NULL;

@@ -30,7 +30,7 @@ typedef enum {
     /* From a transfer's sender. */
     CULVERT_KIND_PUSHED, /* done, or with a `reason`, not done */
     CULVERT_KIND_DATA,
-    CULVERT_KIND_BOUNCE, /* a part waits in the attached culvert_remote_t */
+    CULVERT_KIND_BOUNCE, /* a part waits in the attached buffer, or behind a window on it */
     CULVERT_KIND_LOST,
     /* About the connection. */
     CULVERT_KIND_NOTE,
@@ -43,7 +43,9 @@ typedef enum {
 enum {
     CULVERT_READY_DEVICE = 1,
     CULVERT_READY_WAITING = 2, /* the sender stays in MPI until the message is done */
-    CULVERT_READY_FABRIC = 4   /* its bounce buffer can be mapped from another node */
+    CULVERT_READY_FABRIC = 4,  /* its bounce buffer can be mapped from another node */
+    CULVERT_READY_RDMA = 8,    /* its GPU has a gateway */
+    CULVERT_READY_WINDOW = 16  /* the payload is a window on the attached buffer */
 };
 
 typedef struct {
@@ -53,8 +55,8 @@ typedef struct {
     /* READY only, from here on. Without an eager_refusal, the data is its payload. */
     uint8_t flags;
     uint8_t eager_refusal;
-    uint8_t refusal; /* why there is no attachment */
-    uint8_t unused;
+    uint8_t refusal;      /* why the buffer cannot be mapped */
+    uint8_t rdma_refusal; /* why there is no window */
     uint64_t id;
     uint64_t bytes;
 } culvert_message_body_t;

@@ -43,9 +43,50 @@ static void stop_bouncing(culvert_part_t *part, culvert_reason_t reason)
     culvert_part_free(part);
 }
 
+static void release(culvert_part_t *part)
+{
+    if (part->refusal == CULVERT_REASON_NONE) {
+        culvert_part_free(part);
+    } else {
+        stop_bouncing(part, part->refusal);
+    }
+}
+
+static void on_window_sent(culvert_part_t *part, culvert_status_t status)
+{
+    /* A failure marks the peer, which ends the transfer. */
+    (void)status;
+    part->waiting = true;
+    if (part->released) {
+        culvert_transfer_t *transfer = part->transfer;
+        release(part);
+        culvert_stream_advance(transfer);
+    }
+}
+
+/* The wire borrows the window, so the part is kept until that has left, even if it is released. */
+static void send_window(culvert_part_t *part)
+{
+    const culvert_registered_t *registered = &part->registration->registered;
+    const culvert_remote_t remote = {.base = part->region.buffer.view.base};
+    culvert_header_t header =
+        culvert_transfer_header(part->transfer, CULVERT_KIND_BOUNCE, part->range);
+    header.transfer.path = CULVERT_PATH_RDMA_BOUNCE;
+    header.attachment = &remote;
+    header.attachment_bytes = sizeof remote;
+    part->announced = true;
+    part->waiting = culvert_peer_send(part->transfer->peer, &header, registered->window,
+                                      registered->window_bytes, false,
+                                      culvert_part_then(part, on_window_sent)) != CULVERT_PENDING;
+}
+
 static void on_bounced(culvert_part_t *part, culvert_status_t status)
 {
     culvert_transfer_t *transfer = part->transfer;
+    if (status == CULVERT_OK && transfer->out.by_rdma) {
+        send_window(part);
+        return;
+    }
     culvert_remote_t remote;
     const culvert_reason_t refusal =
         status == CULVERT_OK ? culvert_share(transfer->peer, &part->region.buffer, &remote)
@@ -58,6 +99,7 @@ static void on_bounced(culvert_part_t *part, culvert_status_t status)
     culvert_header_t header = culvert_transfer_header(transfer, CULVERT_KIND_BOUNCE, part->range);
     header.attachment = &remote;
     header.attachment_bytes = sizeof remote;
+    part->announced = true;
     part->waiting = true;
     culvert_peer_tell(transfer->peer, &header);
 }
@@ -87,9 +129,12 @@ static culvert_status_t bounce_part(culvert_part_t *part)
     /* Each part may cost two context switches, so a message that fits goes whole. */
     const uint64_t left = next_range(transfer)->bytes;
     const uint64_t room = context->bounces.bytes;
-    const culvert_status_t status = culvert_bounces_reserve(
-        &context->bounces, transfer->buffer.gpu,
-        left <= room ? left : room / CULVERT_BOUNCES_IN_FLIGHT, &part->region);
+    const culvert_status_t status =
+        transfer->out.by_rdma
+            ? culvert_part_reserve_registered(part, &context->departures, left)
+            : culvert_bounces_reserve(&context->bounces, transfer->buffer.gpu,
+                                      left <= room ? left : room / CULVERT_BOUNCES_IN_FLIGHT,
+                                      &part->region);
     if (status == CULVERT_BUSY && (transfer->part_count > 1 || starve(transfer))) {
         culvert_part_free(part);
         return CULVERT_BUSY;
@@ -189,15 +234,15 @@ culvert_status_t culvert_stream_released(culvert_transfer_t *transfer,
 {
     CULVERT_LIST_EACH(link, &transfer->parts) {
         culvert_part_t *part = CULVERT_CONTAINER(link, culvert_part_t, link);
-        if (!part->waiting || part->range.offset != body->offset) {
+        if (!part->announced || part->released || part->range.offset != body->offset) {
             continue;
         }
-        if (body->reason == CULVERT_REASON_NONE) {
-            culvert_part_free(part);
-        } else {
-            stop_bouncing(part, body->reason);
+        part->released = true;
+        part->refusal = body->reason;
+        if (part->waiting) {
+            release(part);
+            culvert_stream_advance(transfer);
         }
-        culvert_stream_advance(transfer);
         return CULVERT_OK;
     }
     return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it released a part that it never had");

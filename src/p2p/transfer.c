@@ -43,6 +43,11 @@ static void destroy(culvert_transfer_t *transfer)
     if (transfer->is_send) {
         context->counters.backlog_bytes -= transfer->request == NULL ? transfer->buffer.bytes : 0;
         free(transfer->out.copy);
+    } else {
+        free((void *)transfer->in.window.data);
+    }
+    if (transfer->registration != NULL) {
+        culvert_registration_release(&transfer->registration);
     }
     culvert_table_remove(&context->transfers, &transfer->entry);
     culvert_list_remove(&transfer->link);

@@ -28,6 +28,8 @@ typedef struct culvert_transfer {
     bool finished;
     bool owes_header; /* the last one goes out when the transfer is settled */
     culvert_kind_t last_kind;
+    culvert_gpudirect_t *gpudirect;       /* once RDMA has been considered */
+    culvert_registration_t *registration; /* of the buffer itself */
     culvert_link_t parts;
     unsigned part_count;
     union {
@@ -35,6 +37,7 @@ typedef struct culvert_transfer {
             void *copy;
             bool streaming;
             bool bouncing;
+            bool by_rdma; /* that is, for rdma-bounce */
             culvert_reason_t bounce_refusal;
             uint64_t piece_bytes;
             /* What is not yet sent: the rest, and each bounced part that was refused. */
@@ -47,6 +50,8 @@ typedef struct culvert_transfer {
             culvert_route_facts_t facts;
             culvert_route_t route;
             culvert_remote_t remote;
+            culvert_payload_t window; /* a copy of the sender's */
+            bool between_nodes;
             uint64_t announced; /* bytes of the parts that have arrived */
             uint64_t landed;
             unsigned parts_working;
@@ -60,11 +65,22 @@ typedef struct culvert_part {
     culvert_range_t range;
     culvert_job_t job; /* its completion serves the wire too */
     void (*done)(struct culvert_part *part, culvert_status_t status);
-    bool waiting; /* for the peer or for memory; neither the wire nor the engine holds it */
+    bool waiting;   /* for the peer or for memory; neither the wire nor the engine holds it */
+    bool announced; /* a bounced part, to its receiver */
+    bool released;  /* by that receiver, perhaps with a refusal */
+    culvert_reason_t refusal;
     culvert_offer_t *offer;
     culvert_piece_t *piece;
     culvert_mapping_t *mapping;
     culvert_region_t region;
+    culvert_registration_t *registration; /* of the region */
+    culvert_link_t queue;
+    struct {
+        culvert_range_t whole; /* while `range` is what is being read */
+        uint64_t source;
+        culvert_opening_t opening;
+        void (*done)(struct culvert_part *part, culvert_status_t status);
+    } fetch;
 } culvert_part_t;
 
 typedef void culvert_part_done_t(culvert_part_t *part, culvert_status_t status);
@@ -86,6 +102,7 @@ void culvert_transfers_discard(culvert_peer_t *peer);
 
 culvert_part_t *culvert_part_create(culvert_transfer_t *transfer, culvert_range_t range);
 void culvert_part_free(culvert_part_t *part);
+void culvert_part_release_region(culvert_part_t *part);
 /* The completion to give to the wire. The transfer is settled after `done`. */
 culvert_completion_t *culvert_part_then(culvert_part_t *part, culvert_part_done_t *done);
 /* These copy between the part's range of the transfer's buffer and somewhere else, in the
@@ -103,6 +120,21 @@ culvert_reason_t culvert_share(culvert_peer_t *peer, const culvert_buffer_t *buf
 /* Whether the buffer could be mapped, but is new, and is cheaper to copy. Ask once for a message.
  */
 bool culvert_share_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer);
+/* What this end can do by RDMA. It registers the buffer, if it can, and the caller releases that.
+ */
+culvert_rdma_end_t culvert_rdma_survey(culvert_context_t *context, const culvert_buffer_t *buffer,
+                                       culvert_gpudirect_t **gpudirect,
+                                       culvert_registration_t **registration);
+/* How much of `left` to read next, so as to leave no rest that is too short. */
+uint64_t culvert_rdma_cut(uint64_t left, uint64_t most);
+/* Gives the part a registered region for the next of `left` bytes, or returns CULVERT_BUSY. */
+culvert_status_t culvert_part_reserve_registered(culvert_part_t *part, culvert_bounces_t *bounces,
+                                                 uint64_t left);
+/* Reads the part's range from the start of a culvert_remote_t. `done` may be called at once. */
+void culvert_fetch(culvert_part_t *part, const culvert_payload_t *window, const void *remote,
+                   culvert_part_done_t *done);
+void culvert_fetches_feed(culvert_context_t *context);
+
 /* A packed host copy of a buffer, which the caller frees. */
 culvert_status_t culvert_pack_copy(culvert_context_t *context, const culvert_buffer_t *buffer,
                                    void **copy);

@@ -11,6 +11,26 @@ static culvert_reason_t refuse_ipc(const culvert_route_facts_t *facts)
                                                            : facts->receiver.refusal;
 }
 
+/* The two ends may register differently, and the path is named for the receiver's way. */
+static culvert_reason_t refuse_rdma(const culvert_route_facts_t *facts, culvert_path_t path)
+{
+    const culvert_rdma_end_t *sender = &facts->rdma_sender;
+    const culvert_rdma_end_t *receiver = &facts->rdma_receiver;
+    if (sender->link_refusal != CULVERT_REASON_NONE ||
+        receiver->link_refusal != CULVERT_REASON_NONE) {
+        return sender->link_refusal != CULVERT_REASON_NONE ? sender->link_refusal
+                                                           : receiver->link_refusal;
+    }
+    if (path == CULVERT_PATH_RDMA_BOUNCE) {
+        return CULVERT_REASON_NONE;
+    }
+    if (path != receiver->method) {
+        return path == CULVERT_PATH_RDMA_DMABUF ? CULVERT_REASON_NO_DMABUF
+                                                : CULVERT_REASON_NOT_APPLICABLE;
+    }
+    return sender->refusal > receiver->refusal ? sender->refusal : receiver->refusal;
+}
+
 /* Why a path that the user allows cannot carry this message. */
 static culvert_reason_t refuse(const culvert_route_facts_t *facts, culvert_path_t path)
 {
@@ -36,6 +56,10 @@ static culvert_reason_t refuse(const culvert_route_facts_t *facts, culvert_path_
                        : CULVERT_REASON_HOST_END;
         }
         return path == CULVERT_PATH_IPC ? refuse_ipc(facts) : facts->bounce_refusal;
+    case CULVERT_PATH_RDMA_DMABUF:
+    case CULVERT_PATH_RDMA_PEERMEM:
+    case CULVERT_PATH_RDMA_BOUNCE:
+        return facts->by_network ? refuse_rdma(facts, path) : CULVERT_REASON_NOT_APPLICABLE;
     default:
         return CULVERT_REASON_NONE;
     }

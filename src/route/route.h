@@ -10,6 +10,12 @@ typedef struct {
 } culvert_end_t;
 
 typedef struct {
+    culvert_reason_t link_refusal; /* why this end can do no RDMA at all */
+    culvert_reason_t refusal;      /* why its NIC cannot reach the buffer itself */
+    culvert_path_t method;         /* rdma-dmabuf or rdma-peermem */
+} culvert_rdma_end_t;
+
+typedef struct {
     uint64_t paths; /* those that the user allows */
     bool same_process;
     bool sender_copies;             /* the sender is its GPU's executor, and is waiting in MPI */
@@ -17,6 +23,9 @@ typedef struct {
     culvert_reason_t bounce_refusal;
     culvert_end_t sender;
     culvert_end_t receiver;
+    bool by_network; /* the ranks are on two nodes, and the next two are known */
+    culvert_rdma_end_t rdma_sender;
+    culvert_rdma_end_t rdma_receiver;
 } culvert_route_facts_t;
 
 typedef struct {

@@ -1,10 +1,11 @@
 #include "wire/ucx.h"
 
 #include "base/list.h"
+#include "wire/ucx_setup.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/api/ucp.h>
 
 #define MESSAGE_ID 0
 
@@ -29,6 +30,7 @@ typedef struct ucx_wire {
     culvert_link_t endpoints;
     void *arriving_offer; /* inside its own callback, an offer is declined by the return value */
     bool declined;
+    char ports[96]; /* for RDMA; they may be cut short */
 } ucx_wire_t;
 
 struct culvert_endpoint {
@@ -42,13 +44,6 @@ struct culvert_endpoint {
 static ucx_wire_t *ucx_of(culvert_wire_t *wire)
 {
     return CULVERT_CONTAINER(wire, ucx_wire_t, base);
-}
-
-static culvert_status_t check(ucs_status_t result, const char *what)
-{
-    return result == UCS_OK
-               ? CULVERT_OK
-               : CULVERT_FAIL(CULVERT_ERROR_WIRE, "%s: %s", what, ucs_status_string(result));
 }
 
 static ucs_status_t on_message(void *argument, const void *header, size_t header_bytes, void *data,
@@ -73,7 +68,18 @@ static void on_failure(void *argument, ucp_ep_h handle, ucs_status_t result)
 {
     (void)handle;
     const culvert_endpoint_t *endpoint = argument;
-    check(result, "the connection");
+    const char *ports = endpoint->reports_failure ? endpoint->wire->ports : "";
+    if (*ports != '\0') {
+        culvert_record_cause("the connection: %s. If it still runs, check with ib_read_bw that %s "
+                             "reaches its node, or set UCX_TLS=^ib for TCP",
+                             ucs_status_string(result), ports);
+    } else {
+        culvert_record_cause("the connection: %s%s", ucs_status_string(result),
+                             endpoint->reports_failure
+                                 ? ". If it still runs, check the network, or choose an interface "
+                                   "with UCX_NET_DEVICES"
+                                 : "");
+    }
     endpoint->wire->handlers.failed(endpoint->peer);
 }
 
@@ -98,8 +104,8 @@ static culvert_status_t ucx_connect(culvert_wire_t *base, const void *address, b
         .address = address,
         .err_mode = same_node ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER,
         .err_handler = {on_failure, endpoint}};
-    const culvert_status_t status =
-        check(ucp_ep_create(wire->worker, &parameters, &endpoint->handle), "ucp_ep_create");
+    const culvert_status_t status = culvert_ucx_check(
+        ucp_ep_create(wire->worker, &parameters, &endpoint->handle), "ucp_ep_create");
     if (status != CULVERT_OK) {
         free(endpoint);
         return status;
@@ -114,12 +120,7 @@ static void ucx_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
     (void)wire;
     /* UCX can force only these. The others go with the worker. */
     if (endpoint->reports_failure && endpoint->handle != NULL) {
-        const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                           .flags = UCP_EP_CLOSE_FLAG_FORCE};
-        void *request = ucp_ep_close_nbx(endpoint->handle, &force);
-        if (UCS_PTR_IS_PTR(request)) {
-            ucp_request_free(request);
-        }
+        culvert_ucx_abort_endpoint(endpoint->handle);
         endpoint->handle = NULL;
     }
 }
@@ -142,7 +143,7 @@ static culvert_status_t started(ucx_wire_t *wire, ucs_status_ptr_t request,
                                 culvert_completion_t *completion, const char *function)
 {
     if (!UCS_PTR_IS_PTR(request)) {
-        return check(UCS_PTR_STATUS(request), function);
+        return culvert_ucx_check(UCS_PTR_STATUS(request), function);
     }
     culvert_link_t *link = culvert_list_pop(&wire->spare);
     CULVERT_CONTAINER(link, operation_t, link)->completion = completion;
@@ -236,7 +237,7 @@ static unsigned ucx_progress(culvert_wire_t *base)
         culvert_list_append(&wire->spare, link);
         wire->pending--;
         if (completion != NULL) {
-            completion->done(completion, check(operation->result, "a UCX transfer"));
+            completion->done(completion, culvert_ucx_check(operation->result, "a UCX transfer"));
         }
     }
     return events;
@@ -275,30 +276,52 @@ static void ucx_destroy(culvert_wire_t *base)
     free(wire);
 }
 
-static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size)
+/* Where RDMA is there but cannot work, UCX would fail, or wait for minutes. */
+static void adapt_to_nics(ucx_wire_t *wire, ucp_config_t *configuration, const culvert_log_t *log)
+{
+    culvert_nics_t nics;
+    culvert_nics_find(&nics, CULVERT_NIC_FOLDER, getenv("UCX_NET_DEVICES"));
+    const culvert_status_t status = culvert_ucx_refuse_rdma(&nics);
+    /* Whoever lists transports or devices gets no others. */
+    const bool free_to_choose = getenv("UCX_TLS") == NULL && getenv("UCX_NET_DEVICES") == NULL;
+    if (status == CULVERT_ERROR_WIRE && getenv("UCX_TLS") == NULL) {
+        ucp_config_modify(configuration, "TLS", "^ib");
+    }
+    if (status == CULVERT_ERROR_WIRE && log != NULL) {
+        culvert_log(log, CULVERT_LOG_ALWAYS, "%s. Using %s.", culvert_cause(),
+                    free_to_choose ? "TCP" : "what else UCX_TLS and UCX_NET_DEVICES allow");
+    }
+    for (int i = 0; status == CULVERT_OK && i < nics.count; i++) {
+        const size_t used = strlen(wire->ports);
+        if (nics.nics[i].problem[0] == '\0') {
+            snprintf(wire->ports + used, sizeof wire->ports - used, "%s%s", used > 0 ? "," : "",
+                     nics.nics[i].name);
+        }
+    }
+    culvert_ucx_adapt(configuration, wire->ports);
+}
+
+static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, const culvert_log_t *log)
 {
     ucp_config_t *configuration = NULL;
     culvert_status_t status =
-        check(ucp_config_read("MPI", NULL, &configuration), "ucp_config_read");
+        culvert_ucx_check(ucp_config_read("MPI", NULL, &configuration), "ucp_config_read");
     if (status != CULVERT_OK) {
         return status;
     }
+    adapt_to_nics(wire, configuration, log);
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES |
                                                    UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
                                      .features = UCP_FEATURE_AM,
                                      .estimated_num_eps = job_size};
-    status = check(ucp_init(&parameters, configuration, &wire->context), "ucp_init");
+    status = culvert_ucx_check(ucp_init(&parameters, configuration, &wire->context), "ucp_init");
     ucp_config_release(configuration);
     return status;
 }
 
 static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
 {
-    const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                            .thread_mode = threaded ? UCS_THREAD_MODE_SERIALIZED
-                                                                    : UCS_THREAD_MODE_SINGLE};
-    culvert_status_t status =
-        check(ucp_worker_create(wire->context, &parameters, &wire->worker), "ucp_worker_create");
+    culvert_status_t status = culvert_ucx_create_worker(wire->context, threaded, &wire->worker);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -309,19 +332,21 @@ static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
         .flags = UCP_AM_FLAG_WHOLE_MSG,
         .cb = on_message,
         .arg = wire};
-    status = check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
-                   "ucp_worker_set_am_recv_handler");
+    status = culvert_ucx_check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
+                               "ucp_worker_set_am_recv_handler");
     if (status != CULVERT_OK) {
         return status;
     }
     ucp_address_t *address = NULL;
-    status = check(ucp_worker_get_address(wire->worker, &address, &wire->base.address_bytes),
-                   "ucp_worker_get_address");
+    status =
+        culvert_ucx_check(ucp_worker_get_address(wire->worker, &address, &wire->base.address_bytes),
+                          "ucp_worker_get_address");
     wire->base.address = address;
     return status;
 }
 
-culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, culvert_wire_t **created)
+culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, const culvert_log_t *log,
+                                    culvert_wire_t **created)
 {
     static const culvert_wire_ops_t ops = {.listen = ucx_listen,
                                            .connect = ucx_connect,
@@ -342,7 +367,7 @@ culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, culvert_wire
     culvert_list_init(&wire->active);
     culvert_list_init(&wire->ended);
     culvert_list_init(&wire->endpoints);
-    culvert_status_t status = create_context(wire, job_size);
+    culvert_status_t status = create_context(wire, job_size, log);
     if (status != CULVERT_OK || (status = create_worker(wire, threaded)) != CULVERT_OK) {
         ucx_destroy(&wire->base);
         return status;

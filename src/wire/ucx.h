@@ -2,8 +2,11 @@
 #ifndef CULVERT_WIRE_UCX_H
 #define CULVERT_WIRE_UCX_H
 
+#include "base/log.h"
 #include "wire/wire.h"
 
-culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, culvert_wire_t **wire);
+/* With a `log`, it tells the user of an RDMA port that cannot be used. */
+culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, const culvert_log_t *log,
+                                    culvert_wire_t **wire);
 
 #endif

@@ -52,7 +52,8 @@ DEFINE(alltoall, Alltoall, Ialltoall, SEND, c->count, c->type, RECEIVE, c->count
 DEFINE(alltoallv, Alltoallv, Ialltoallv, SEND, EACH(SENT), RECEIVE, EACH(RECEIVED))
 DEFINE(alltoallw, Alltoallw, Ialltoallw, SEND, TYPED(SENT, byte_places), RECEIVE,
        TYPED(RECEIVED, byte_places))
-DEFINE(bcast, Bcast, Ibcast, c->receive->data, c->count, c->type, c->mpi_root)
+DEFINE(bcast, Bcast, Ibcast, c->receive->data, c->mpi_root == MPI_PROC_NULL ? 0 : c->count, c->type,
+       c->mpi_root)
 DEFINE(gather, Gather, Igather, SEND, c->count, c->type, RECEIVE, c->count, c->type, c->mpi_root)
 DEFINE(gatherv, Gatherv, Igatherv, SEND, ONE(SENT), RECEIVE, EACH(RECEIVED), c->mpi_root)
 DEFINE(scatter, Scatter, Iscatter, SEND, c->count, c->type, RECEIVE, c->count, c->type, c->mpi_root)

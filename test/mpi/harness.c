@@ -150,7 +150,9 @@ size_t parameter(const char *name)
 
 const char *path_taken(const char *framework)
 {
-    static const char *const paths[] = {"local", "eager", "host", "ipc", "ipc_bounce", "staged"};
+    static const char *const paths[] = {"local",        "eager",       "host",
+                                        "ipc",          "ipc_bounce",  "rdma_dmabuf",
+                                        "rdma_peermem", "rdma_bounce", "staged"};
     static unsigned long long before[2][CULVERT_COUNT_OF(paths)];
     const char *taken = "none";
     for (size_t i = 0; i < CULVERT_COUNT_OF(paths); i++) {

@@ -254,3 +254,12 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t
     *(int *)handle = dup(region->memory->file);
     return *(int *)handle >= 0 ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
+
+void *culvert_sim_alias(uintptr_t address, size_t bytes)
+{
+    SIM_LOCKED;
+    const sim_region_t *region = sim_region_find(address);
+    const bool whole = region != NULL && region->memory != NULL && region->kind != SIM_IMPORTED &&
+                       address - region->address + bytes <= region->bytes;
+    return whole ? region->alias + (address - region->address) : NULL;
+}

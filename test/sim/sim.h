@@ -170,6 +170,8 @@ void sim_streams_destroy(CUcontext context);
 /* For tests, by dlsym. The first makes a function fail `count` times after `skip` calls. */
 void culvert_sim_fail(const char *function, unsigned skip, unsigned count, CUresult error);
 unsigned long culvert_sim_calls(const char *function);
+/* Where the processor may reach device memory that a NIC could register, or NULL. */
+void *culvert_sim_alias(uintptr_t address, size_t bytes);
 
 #ifdef __cplusplus
 }

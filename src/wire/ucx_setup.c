@@ -1,0 +1,133 @@
+#include "wire/ucx_setup.h"
+
+#include "base/quantity.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <uct/api/uct.h>
+#include <unistd.h>
+
+/* UCX's own queues and buffers take about half of it. */
+#define LEAST_LOCKED_BYTES (UINT64_C(32) << 20)
+
+/* UCT_MD_FLAG_REG_DMABUF, which the headers have from 1.14 on. */
+#define REGISTERS_DMABUF UCS_BIT(10)
+
+unsigned culvert_ucx_version(void)
+{
+    unsigned major = 0;
+    unsigned minor = 0;
+    unsigned release = 0;
+    ucp_get_version(&major, &minor, &release);
+    return 100 * (major - 1) + minor;
+}
+
+culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics)
+{
+    const char *transports = getenv("UCX_TLS");
+    if (nics->count == 0) {
+        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "the node has no RDMA device%s",
+                            getenv("UCX_NET_DEVICES") != NULL ? " that UCX_NET_DEVICES allows"
+                                                              : "");
+    }
+    if (!culvert_list_allows(transports, "ib,rc,rc_v,rc_verbs") &&
+        !culvert_list_allows(transports, "ib,rc,rc_x,rc_mlx5") &&
+        !culvert_list_allows(transports, "ib,dc,dc_x,dc_mlx5")) {
+        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "UCX_TLS allows neither rc nor dc");
+    }
+    /* A card's second port is often unused. */
+    const culvert_nic_t *usable = nics->nics;
+    while (usable < nics->nics + nics->count && usable->problem[0] != '\0') {
+        usable++;
+    }
+    if (usable == nics->nics + nics->count) {
+        return CULVERT_FAIL(CULVERT_ERROR_WIRE, "%s", nics->nics->problem);
+    }
+    struct rlimit locked;
+    if (geteuid() != 0 && getrlimit(RLIMIT_MEMLOCK, &locked) == 0 &&
+        locked.rlim_cur < LEAST_LOCKED_BYTES) {
+        return CULVERT_FAIL(CULVERT_ERROR_WIRE,
+                            "the locked-memory limit is %s, too low for %s. Set memlock to "
+                            "unlimited in /etc/security/limits.conf, or in the batch system",
+                            culvert_format_bytes(locked.rlim_cur).text, usable->name);
+    }
+    return CULVERT_OK;
+}
+
+void culvert_ucx_set(ucp_config_t *configuration, const char *prefix, const char *name,
+                     const char *value)
+{
+    char whole[64];
+    snprintf(whole, sizeof whole, "%s%s", culvert_ucx_version() >= 17 ? prefix : "", name);
+    ucp_config_modify(configuration, whole, value);
+}
+
+void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices)
+{
+    /* Otherwise UCX drops all that comes over Soft-RoCE while it connects. */
+    if (culvert_ucx_version() <= 18 && strstr(devices, "rxe") != NULL) {
+        culvert_ucx_set(configuration, "UD_VERBS_", "ETH_DGID_CHECK", "n");
+    }
+}
+
+culvert_status_t culvert_ucx_create_worker(ucp_context_h context, bool threaded,
+                                           ucp_worker_h *worker)
+{
+    const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                            .thread_mode = threaded ? UCS_THREAD_MODE_SERIALIZED
+                                                                    : UCS_THREAD_MODE_SINGLE};
+    return culvert_ucx_check(ucp_worker_create(context, &parameters, worker), "ucp_worker_create");
+}
+
+void culvert_ucx_abort_endpoint(ucp_ep_h endpoint)
+{
+    const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                       .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    void *request = ucp_ep_close_nbx(endpoint, &force);
+    if (UCS_PTR_IS_PTR(request)) {
+        ucp_request_free(request);
+    }
+}
+
+static void ask_domain(uct_component_h component, const char *device, culvert_ucx_claims_t *claims)
+{
+    uct_md_config_t *configuration = NULL;
+    uct_md_h domain = NULL;
+    uct_md_attr_t attributes;
+    if (uct_md_config_read(component, NULL, NULL, &configuration) != UCS_OK) {
+        return;
+    }
+    if (uct_md_open(component, device, configuration, &domain) == UCS_OK) {
+        claims->opens = uct_md_query(domain, &attributes) == UCS_OK;
+        claims->takes_dmabuf = claims->opens && culvert_ucx_version() >= 14 &&
+                               (attributes.cap.flags & REGISTERS_DMABUF);
+        claims->takes_peer_memory =
+            claims->opens && (attributes.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA));
+        uct_md_close(domain);
+    }
+    uct_config_release(configuration);
+}
+
+culvert_ucx_claims_t culvert_ucx_claims(const char *device)
+{
+    culvert_ucx_claims_t claims = {0};
+    uct_component_h *components = NULL;
+    unsigned count = 0;
+    if (uct_query_components(&components, &count) != UCS_OK) {
+        return claims;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        uct_component_attr_t attributes = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
+        if (uct_component_query(components[i], &attributes) != UCS_OK) {
+            continue;
+        }
+        claims.has_cuda |= strcmp(attributes.name, "cuda_cpy") == 0;
+        if (strcmp(attributes.name, "ib") == 0) {
+            ask_domain(components[i], device, &claims);
+        }
+    }
+    uct_release_component_list(components);
+    return claims;
+}

@@ -1,0 +1,45 @@
+/* What Culvert asks of the installed UCX and tells it, for the wire and for gateways alike. */
+#ifndef CULVERT_WIRE_UCX_SETUP_H
+#define CULVERT_WIRE_UCX_SETUP_H
+
+#include "topology/nics.h"
+
+#include <ucp/api/ucp.h>
+
+static inline culvert_status_t culvert_ucx_check(ucs_status_t result, const char *what)
+{
+    return result == UCS_OK
+               ? CULVERT_OK
+               : CULVERT_FAIL(CULVERT_ERROR_WIRE, "%s: %s", what, ucs_status_string(result));
+}
+
+/* Of the library that is loaded: 13 for 1.13. */
+unsigned culvert_ucx_version(void);
+
+/* Fails, with the cause and its cure, if RDMA cannot or may not be used on any of these ports:
+ * CULVERT_ERROR_WIRE if something is wrong, and CULVERT_ERROR_UNSUPPORTED if nobody wanted it. */
+culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics);
+
+/* Sets a variable of one of UCX's transports, such as "IB_" and "REG_METHODS". Up to 1.16, that is
+ * named without its prefix. */
+void culvert_ucx_set(ucp_config_t *configuration, const char *prefix, const char *name,
+                     const char *value);
+/* What these devices need in order to work, so that users need set nothing. */
+void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices);
+
+culvert_status_t culvert_ucx_create_worker(ucp_context_h context, bool threaded,
+                                           ucp_worker_h *worker);
+/* Ends what is pending on it, with an error. */
+void culvert_ucx_abort_endpoint(ucp_ep_h endpoint);
+
+/* What UCX claims of a NIC, before any trial. */
+typedef struct {
+    bool opens;
+    bool has_cuda; /* UCX has the module that exports dma-bufs */
+    bool takes_dmabuf;
+    bool takes_peer_memory;
+} culvert_ucx_claims_t;
+
+culvert_ucx_claims_t culvert_ucx_claims(const char *device);
+
+#endif
