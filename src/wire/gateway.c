@@ -82,7 +82,7 @@ static void configure(ucp_config_t *configuration, const char *ports, int port_c
     }
     /* Its own cache would outlive a free, unless it hooks CUDA's allocator. */
     if (version < 16) {
-        culvert_ucx_set(configuration, "IB_", "REG_METHODS", "direct");
+        ucp_config_modify(configuration, "REG_METHODS", "direct");
     }
     culvert_ucx_adapt(configuration, ports);
 }

@@ -286,6 +286,8 @@ static void adapt_to_nics(ucx_wire_t *wire, ucp_config_t *configuration, const c
     const bool free_to_choose = getenv("UCX_TLS") == NULL && getenv("UCX_NET_DEVICES") == NULL;
     if (status == CULVERT_ERROR_WIRE && getenv("UCX_TLS") == NULL) {
         ucp_config_modify(configuration, "TLS", "^ib");
+        /* It would warn that it has none of what is excluded. */
+        ucp_config_modify(configuration, "WARN_INVALID_CONFIG", "n");
     }
     if (status == CULVERT_ERROR_WIRE && log != NULL) {
         culvert_log(log, CULVERT_LOG_ALWAYS, "%s. Using %s.", culvert_cause(),

@@ -56,19 +56,11 @@ culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics)
     return CULVERT_OK;
 }
 
-void culvert_ucx_set(ucp_config_t *configuration, const char *prefix, const char *name,
-                     const char *value)
-{
-    char whole[64];
-    snprintf(whole, sizeof whole, "%s%s", culvert_ucx_version() >= 17 ? prefix : "", name);
-    ucp_config_modify(configuration, whole, value);
-}
-
 void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices)
 {
     /* Otherwise UCX drops all that comes over Soft-RoCE while it connects. */
     if (culvert_ucx_version() <= 18 && strstr(devices, "rxe") != NULL) {
-        culvert_ucx_set(configuration, "UD_VERBS_", "ETH_DGID_CHECK", "n");
+        ucp_config_modify(configuration, "UD_ETH_DGID_CHECK", "n");
     }
 }
 

@@ -20,10 +20,6 @@ unsigned culvert_ucx_version(void);
  * CULVERT_ERROR_WIRE if something is wrong, and CULVERT_ERROR_UNSUPPORTED if nobody wanted it. */
 culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics);
 
-/* Sets a variable of one of UCX's transports, such as "IB_" and "REG_METHODS". Up to 1.16, that is
- * named without its prefix. */
-void culvert_ucx_set(ucp_config_t *configuration, const char *prefix, const char *name,
-                     const char *value);
 /* What these devices need in order to work, so that users need set nothing. */
 void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices);
 

@@ -19,7 +19,7 @@ static const char *forecast(const buffer_t *buffer, size_t bytes)
     CHECK_EQUAL(culvert_query_path(buffer->data, bytes, partner(), WORLD, &answer), MPI_SUCCESS);
     const bool rdma = strncmp(answer.path, "rdma", 4) == 0;
     CHECK(rdma == (answer.ports[0] != '\0') && rdma == (strcmp(answer.registration, "none") != 0));
-    CHECK(strstr(answer.why, "not by ipc: the ranks are on different nodes\n") != NULL &&
+    CHECK(strstr(answer.why, "not by ipc: the ranks are on different nodes") != NULL &&
           strstr(answer.why, "GPUDirect RDMA") != NULL);
     for (char *dash = answer.path; (dash = strchr(dash, '-')) != NULL;) {
         *dash = '_';
@@ -67,6 +67,7 @@ static void swap_with_gaps(const char *path)
     MPI_Type_commit(&type);
     buffer_fill(&spread, 8 * (size_t)BLOCKS, rank);
     buffer_fill(&packed, 4 * (size_t)BLOCKS, 0);
+    path_taken("pml");
     MPI_Sendrecv(spread.data, 1, type, partner(), 0, packed.data, BLOCKS, MPI_INT, partner(), 0,
                  WORLD, MPI_STATUS_IGNORE);
     MPI_Sendrecv(packed.data, BLOCKS, MPI_INT, partner(), 0, spread.data, 1, type, partner(), 0,

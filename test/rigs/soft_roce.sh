@@ -13,7 +13,7 @@ debian_fails_above_a_size debian peermem,small-bar        rdma_peermem rdma_boun
 conda_neither             conda  none                     staged staged staged
 conda_dmabuf              conda  dmabuf                   rdma_dmabuf rdma_bounce rdma_dmabuf
 conda_peermem             conda  peermem                  rdma_peermem rdma_bounce rdma_peermem
-conda_both                conda  dmabuf,peermem           rdma_dmabuf rdma_bounce rdma_dmabuf
+conda_both                conda  dmabuf,unwanted-peermem  rdma_dmabuf rdma_bounce rdma_dmabuf
 conda_dmabuf_fails        conda  broken-dmabuf,peermem    rdma_peermem rdma_bounce rdma_peermem
 conda_registration_fails  conda  broken-dmabuf,broken-peermem staged staged staged
 conda_fails_above_a_size  conda  dmabuf,small-bar         rdma_dmabuf rdma_bounce rdma_bounce
@@ -52,6 +52,7 @@ guest_trial() {
 
 guest_job() {
     local name rest
+    hostname a
     ip link set lo up
     ip link add d0 mtu 9000 type dummy
     ip address add 198.18.0.1/24 dev d0
@@ -61,6 +62,8 @@ guest_job() {
     mkdir /run/conda
     ln -s "$build"/rigs/ucx/lib/{libuc[mpst].so.0,libibverbs.so.1,librdmacm.so.1} /run/conda
     export TMPDIR=/run HOME=/run OMPI_MCA_plm_rsh_agent=$tests/rigs/agent
+    # Fewer components start sooner, and these would load another verbs library.
+    export OMPI_MCA_btl=self OMPI_MCA_mtl=^ofi,psm,psm2 OMPI_MCA_osc=pt2pt
     small_sizes 0
     while read -r name rest; do
         # shellcheck disable=SC2086

@@ -6,6 +6,7 @@
  * CULVERT_SHIM holds words:
  *   dmabuf, peermem   the kinds of registration that it claims
  *   broken-dmabuf, broken-peermem   that kind then fails
+ *   unwanted-peermem   using that kind ends the process
  *   small-bar         both fail above 4 MiB
  */
 #include <cuda.h>
@@ -63,6 +64,9 @@ static struct ibv_mr *register_device(struct ibv_pd *domain, uint64_t address, s
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *memory, size_t bytes, uint64_t address,
                                 unsigned access)
 {
+    if (has("unwanted-peermem") && alias_of((uintptr_t)memory, 1) != NULL) {
+        abort();
+    }
     return alias_of((uintptr_t)memory, 1) == NULL
                ? register_at(domain, memory, bytes, address, access)
                : register_device(domain, address, bytes, access,

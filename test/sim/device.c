@@ -132,6 +132,12 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    SIM_CALL_IN(context);
+    return flags == CU_CTX_SYNC_MEMOPS ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
 {
     SIM_CALL;

@@ -259,7 +259,9 @@ void *culvert_sim_alias(uintptr_t address, size_t bytes)
 {
     SIM_LOCKED;
     const sim_region_t *region = sim_region_find(address);
-    const bool whole = region != NULL && region->memory != NULL && region->kind != SIM_IMPORTED &&
-                       address - region->address + bytes <= region->bytes;
+    const size_t page = (size_t)getpagesize();
+    const bool whole =
+        region != NULL && region->memory != NULL && region->kind != SIM_IMPORTED &&
+        address - region->address + bytes <= (region->bytes + page - 1) / page * page;
     return whole ? region->alias + (address - region->address) : NULL;
 }

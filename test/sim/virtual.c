@@ -88,6 +88,21 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
+                                                CUmemGenericAllocationHandle handle)
+{
+    SIM_CALL;
+    const sim_memory_t *memory = (const sim_memory_t *)(uintptr_t)handle;
+    *properties = (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                        .requestedHandleTypes = memory->handle_types,
+                                        .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    for (int device = 0; device < sim_settings.device_count; device++) {
+        properties->location.id =
+            sim_settings.gpus[device] == memory->gpu ? device : properties->location.id;
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
     SIM_CALL;

@@ -21,6 +21,10 @@ test_unit_test_route_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_schedules
 test_unit_test_schedules_SOURCES = test/unit/playback.c test/unit/playback.h test/unit/test_schedules.c
 test_unit_test_schedules_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_topology
+test_unit_test_topology_CPPFLAGS = $(test_unit_test_parameters_CPPFLAGS) $(UCX_CPPFLAGS)
+test_unit_test_topology_LDADD = $(UNIT_LIBS)
+EXTRA_DIST += test/unit/topologies
 test_unit_test_parameters_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_FOLDER='"$(abs_srcdir)"'
 
 # test_p2p again, each time with one safeguard taken out. test/commands.sh sees that it then fails.

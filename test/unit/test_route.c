@@ -71,7 +71,33 @@ TEST(the_list_of_paths_governs_device_data_only)
                      CULVERT_REASON_NO_CREDIT);
 }
 
-UNIT_MAIN(RUN(whichever_side_can_export_is_mapped),
+TEST(between_nodes_both_ends_decide_the_kind_of_rdma)
+{
+    const culvert_end_t far = {true, CULVERT_REASON_OTHER_NODE};
+    culvert_route_facts_t facts = {.paths = CULVERT_ALL_PATHS,
+                                   .eager_refusal = CULVERT_REASON_NOT_APPLICABLE,
+                                   .bounce_refusal = CULVERT_REASON_OTHER_NODE,
+                                   .sender = far,
+                                   .receiver = far,
+                                   .by_network = true,
+                                   .rdma_receiver.method = CULVERT_PATH_RDMA_DMABUF};
+    assert_int_equal(culvert_route(&facts).path, CULVERT_PATH_RDMA_DMABUF);
+    facts.rdma_receiver.method = CULVERT_PATH_RDMA_PEERMEM;
+    assert_int_equal(culvert_route(&facts).path, CULVERT_PATH_RDMA_PEERMEM);
+    assert_int_equal(culvert_route(&facts).refused[CULVERT_PATH_RDMA_DMABUF],
+                     CULVERT_REASON_NO_DMABUF);
+    facts.rdma_sender.refusal = CULVERT_REASON_IMPORTED;
+    assert_int_equal(culvert_route(&facts).path, CULVERT_PATH_RDMA_BOUNCE);
+    assert_int_equal(culvert_route(&facts).refused[CULVERT_PATH_RDMA_PEERMEM],
+                     CULVERT_REASON_IMPORTED);
+    facts.rdma_receiver.link_refusal = CULVERT_REASON_FAR_NIC;
+    assert_int_equal(culvert_route(&facts).path, CULVERT_PATH_STAGED);
+    assert_int_equal(culvert_route(&facts).refused[CULVERT_PATH_RDMA_BOUNCE],
+                     CULVERT_REASON_FAR_NIC);
+}
+
+UNIT_MAIN(RUN(between_nodes_both_ends_decide_the_kind_of_rdma),
+          RUN(whichever_side_can_export_is_mapped),
           RUN(a_pull_is_preferred_unless_the_executor_is_waiting),
           RUN(each_refusal_falls_to_the_next_path_with_its_reason),
           RUN(the_list_of_paths_governs_device_data_only))
