@@ -52,8 +52,10 @@ DEFINE(alltoall, Alltoall, Ialltoall, SEND, c->count, c->type, RECEIVE, c->count
 DEFINE(alltoallv, Alltoallv, Ialltoallv, SEND, EACH(SENT), RECEIVE, EACH(RECEIVED))
 DEFINE(alltoallw, Alltoallw, Ialltoallw, SEND, TYPED(SENT, byte_places), RECEIVE,
        TYPED(RECEIVED, byte_places))
-DEFINE(bcast, Bcast, Ibcast, c->receive->data, c->mpi_root == MPI_PROC_NULL ? 0 : c->count, c->type,
-       c->mpi_root)
+/* With a count of 0, Open MPI does not pass the call on. Its own non-blocking collectives do not
+ * survive that on only some ranks. */
+DEFINE(bcast, Bcast, Ibcast, c->receive->data,
+       c->mpi_root == MPI_PROC_NULL && c->form == BLOCKING ? 0 : c->count, c->type, c->mpi_root)
 DEFINE(gather, Gather, Igather, SEND, c->count, c->type, RECEIVE, c->count, c->type, c->mpi_root)
 DEFINE(gatherv, Gatherv, Igatherv, SEND, ONE(SENT), RECEIVE, EACH(RECEIVED), c->mpi_root)
 DEFINE(scatter, Scatter, Iscatter, SEND, c->count, c->type, RECEIVE, c->count, c->type, c->mpi_root)

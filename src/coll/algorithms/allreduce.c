@@ -84,15 +84,26 @@ static culvert_elements_t segment_of(const culvert_planner_t *planner, int team,
                            turn % segments, segments);
 }
 
+/* Where a segment that is to be added arrives: in the output, unless that holds the input. */
+static culvert_site_t arrival_of(const culvert_planner_t *planner, culvert_site_t own,
+                                 uint64_t turn, culvert_elements_t part)
+{
+    return own.view.base == planner->output.view.base
+               ? culvert_slot(planner, (int)(turn % 2))
+               : culvert_element_at(planner->reduction, planner->output, part.first);
+}
+
 static void add_segment(const culvert_planner_t *planner, culvert_site_t own, uint64_t turn,
                         uint64_t segments)
 {
     const culvert_reduction_t *reduction = planner->reduction;
     const culvert_elements_t part = segment_of(planner, planner->team.index - 1, turn, segments);
-    culvert_schedule_fold(
-        planner->schedule, culvert_element_at(reduction, planner->output, part.first),
-        culvert_slot(planner, (int)(turn % 2)), culvert_element_at(reduction, own, part.first),
-        part.count * reduction->size);
+    const culvert_site_t theirs = arrival_of(planner, own, turn, part);
+    const culvert_site_t ours = culvert_element_at(reduction, own, part.first);
+    /* The operation commutes, so whichever is in the output may be on the right. */
+    const bool in_place = theirs.area == CULVERT_AREA_SCRATCH;
+    culvert_schedule_fold(planner->schedule, in_place ? ours : theirs, in_place ? theirs : ours,
+                          in_place ? ours : theirs, part.count * reduction->size);
 }
 
 /* Each chunk goes round once to be summed, and once more to be handed out. If it has several
@@ -112,7 +123,7 @@ static void lead_ring(culvert_planner_t *planner, culvert_site_t own)
         const culvert_elements_t out = segment_of(planner, team, turn, segments);
         culvert_schedule_receive(schedule, leader_of(planner, team - 1),
                                  turn < summing_turns
-                                     ? culvert_slot(planner, (int)(turn % 2))
+                                     ? arrival_of(planner, own, turn, in)
                                      : culvert_element_at(reduction, planner->output, in.first),
                                  in.count * reduction->size);
         culvert_schedule_send(

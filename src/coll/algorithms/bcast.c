@@ -3,6 +3,7 @@
 
 #define SMALLEST_LINK (64 * UINT64_C(1024))
 #define SEGMENTS_PER_TEAM 4
+#define FEW_TEAMS 4
 
 typedef struct {
     const culvert_planner_t *planner;
@@ -37,6 +38,19 @@ static void down_a_tree(const bcast_t *bcast)
             culvert_schedule_send(schedule, leader_at(bcast, bcast->distance + bit), bcast->data,
                                   bcast->bytes);
         }
+    }
+}
+
+/* A few small messages leave sooner than one could be passed on. */
+static void straight_to_all(const bcast_t *bcast)
+{
+    culvert_schedule_t *schedule = bcast->planner->schedule;
+    if (bcast->distance > 0) {
+        culvert_schedule_receive(schedule, bcast->root, bcast->data, bcast->bytes);
+    }
+    for (int distance = 1; bcast->distance == 0 && distance < bcast->planner->placement->teams;
+         distance++) {
+        culvert_schedule_send(schedule, leader_at(bcast, distance), bcast->data, bcast->bytes);
     }
 }
 
@@ -97,6 +111,9 @@ void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert
         planner->schedule->algorithm = chain ? CULVERT_ALGORITHM_RING : CULVERT_ALGORITHM_TREE;
         if (planner->rank == leader && chain) {
             along_a_chain(&bcast, segment);
+        } else if (planner->rank == leader && teams <= FEW_TEAMS &&
+                   bytes <= planner->parameters->tree_limit) {
+            straight_to_all(&bcast);
         } else if (planner->rank == leader) {
             down_a_tree(&bcast);
         }
