@@ -157,7 +157,6 @@ KERNEL_FILES = \
 	src/engine/kernels/arguments.h \
 	src/engine/kernels/block.cuh \
 	src/engine/kernels/copy.cuh \
-	src/engine/kernels/float16.cuh \
 	src/engine/kernels/float80.cuh \
 	src/engine/kernels/kernels.cu \
 	src/engine/kernels/operations.cuh \

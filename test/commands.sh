@@ -30,6 +30,7 @@ check_example() {
     lacks out '[1-9][0-9]* wrong|^culvert: node|WARN'
     has out "ipc-bounce .* $mebibytes MiB$"
     has out 'not by ipc: memory opened from another process'
+    has out '[0-9] by the algorithm direct'
     # The last column is the largest operation, and 4 KiB is the largest size under the eager limit.
     grep '^ *staged' out >staged
     has staged ' 4 KiB$'
@@ -74,6 +75,8 @@ test_a_bad_parameter_stops_the_job_and_names_the_choices() {
     has out 'pml_culvert_paths cannot be "ipc,fast". It takes all, local, eager'
     fails launch --mca pml_culvert_eager_limit 1q -np 2 "$example" 1
     has out 'pml_culvert_eager_limit cannot be "1q". It takes bytes from 0 to 1m'
+    fails launch --mca coll_culvert_algorithm star -np 2 "$example" 1
+    has out 'coll_culvert_algorithm cannot be "star". It takes auto, tree, ring'
 }
 
 test_another_open_mpi_is_refused_once() {
@@ -104,6 +107,15 @@ test_bench_checks_every_work() {
     has out '^allreduce,1024,device,3,[0-9.]+,[0-9.]+,right,'
     fails culvert-bench --memory flash
     has out '"flash" is not a kind of memory'
+}
+
+test_bench_checks_every_collective_in_every_form() {
+    local form
+    for form in blocking non-blocking persistent; do
+        succeeds launch -np 3 culvert-bench --csv --time 1 --form $form allreduce:1k reduce:64k reduce_scatter:1k \
+            scan:64k alltoall:1k alltoallv:1k allgather:1k gather:1k gatherv:1k scatter:256k bcast:64k
+        [ "$(grep -c ',right,' out)" -eq 11 ]
+    done
 }
 
 test_culvert_run_explains_itself() {

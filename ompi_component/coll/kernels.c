@@ -105,7 +105,7 @@ static culvert_element_t element_of(family_t family, size_t bytes)
     static const culvert_element_t elements[FAMILY_COUNT][5] = {
         [SIGNED] = {E(INT8), E(INT16), E(INT32), E(INT64), NO_KERNEL},
         [UNSIGNED] = {E(UINT8), E(UINT16), E(UINT32), E(UINT64), NO_KERNEL},
-        [REAL] = {NO_KERNEL, E(FLOAT16), E(FLOAT32), E(FLOAT64), E(FLOAT80)},
+        [REAL] = {NO_KERNEL, NO_KERNEL, E(FLOAT32), E(FLOAT64), E(FLOAT80)},
         [COMPLEX] = {NO_KERNEL, NO_KERNEL, E(COMPLEX32), E(COMPLEX64), E(COMPLEX80)},
         [SIGNED_AT] = {NO_KERNEL, E(INT16_INT), E(INT32_INT), E(INT64_INT), NO_KERNEL},
         [REAL_AT] = {NO_KERNEL, NO_KERNEL, E(FLOAT32_INT), E(FLOAT64_INT), E(FLOAT80_INT)},

@@ -116,6 +116,7 @@ void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *st
     offered->gpu = NULL;
     offered->sides[CULVERT_SOURCES].bytes = 0;
     offered->sides[CULVERT_TARGETS].bytes = 0;
+    statement->eager_limit = (uint32_t)task->context->parameters.eager_limit;
     statement->room = culvert_scratch_limit(task->context) -
                       (runner->scratch.on_device ? runner->schedule->scratch_bytes : 0);
     if (step->action == CULVERT_STEP_TEAM_FOLD) {

@@ -63,14 +63,14 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
     culvert_task_t *task = runner->task;
     const culvert_parameters_t *parameters = &task->context->parameters;
     const uint64_t bytes = range.count * task->call->reduction.size;
-    /* Slices of it would be eager, and so leave the GPU. */
-    const bool small = bytes / agreement->members <= parameters->eager_limit;
     uint64_t kept[CULVERT_TEAM_MAX];
     uint64_t room = UINT64_MAX;
     bool any_gpu = false;
+    bool small = false; /* slices of it would be eager, and so leave the GPU */
     for (int member = 0; member < agreement->members; member++) {
         kept[member] = agreement->of[member]->kept;
         room = culvert_min(room, agreement->of[member]->room);
+        small |= bytes / agreement->members <= agreement->of[member]->eager_limit;
         any_gpu |= agreement->of[member]->veto == CULVERT_REASON_NONE;
     }
     /* Each window costs a shared GPU several context switches, but the host likes them small. */

@@ -26,7 +26,7 @@ typedef struct {
     uint8_t went_ahead;             /* it has host buffers, and says no more than this */
     uint8_t veto;                   /* why no GPU can work on its buffers */
     uint8_t refusal[CULVERT_SIDES]; /* why others cannot map them */
-    uint32_t unused;
+    uint32_t eager_limit;
     uint64_t room;  /* for scratch */
     uint64_t count; /* of the elements in a reduction's input */
     uint64_t kept;  /* and in its output */

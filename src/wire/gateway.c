@@ -46,19 +46,11 @@ typedef struct {
 
 static void choose_transports(ucp_config_t *configuration, bool dmabuf)
 {
-    /* Each with the names that allow or exclude it in UCX_TLS. */
-    static const char *const transports[][2] = {{"rc_v", "ib,rc,rc_v,rc_verbs"},
-                                                {"rc_x", "ib,rc,rc_x,rc_mlx5"},
-                                                {"dc", "ib,dc,dc_x,dc_mlx5"}};
-    char list[64] = "";
-    for (size_t i = 0; i < CULVERT_COUNT_OF(transports); i++) {
-        if (culvert_list_allows(getenv("UCX_TLS"), transports[i][1])) {
-            snprintf(list + strlen(list), sizeof list - strlen(list), ",%s", transports[i][0]);
-        }
-    }
+    char list[64];
     /* That module gives UCX its dma-bufs. */
-    snprintf(list + strlen(list), sizeof list - strlen(list), "%s", dmabuf ? ",cuda_copy" : "");
-    ucp_config_modify(configuration, "TLS", list + (list[0] == ','));
+    snprintf(list, sizeof list, "%s%s", culvert_ucx_rdma_transports().list,
+             dmabuf ? ",cuda_copy" : "");
+    ucp_config_modify(configuration, "TLS", list);
 }
 
 /* A setting that this version lacks is for behaviour that it lacks too. */

@@ -1,6 +1,7 @@
 #include "wire/ucx_setup.h"
 
 #include "base/quantity.h"
+#include "base/util.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,17 +25,31 @@ unsigned culvert_ucx_version(void)
     return 100 * (major - 1) + minor;
 }
 
+culvert_ucx_transports_t culvert_ucx_rdma_transports(void)
+{
+    /* Each with the names that allow or exclude it. */
+    static const char *const known[][2] = {{"rc_v", "ib,rc,rc_v,rc_verbs"},
+                                           {"rc_x", "ib,rc,rc_x,rc_mlx5"},
+                                           {"dc", "ib,dc,dc_x,dc_mlx5"}};
+    culvert_ucx_transports_t allowed = {""};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(known); i++) {
+        const size_t used = strlen(allowed.list);
+        if (culvert_list_allows(getenv("UCX_TLS"), known[i][1])) {
+            snprintf(allowed.list + used, sizeof allowed.list - used, "%s%s", used > 0 ? "," : "",
+                     known[i][0]);
+        }
+    }
+    return allowed;
+}
+
 culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics)
 {
-    const char *transports = getenv("UCX_TLS");
     if (nics->count == 0) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "the node has no RDMA device%s",
                             getenv("UCX_NET_DEVICES") != NULL ? " that UCX_NET_DEVICES allows"
                                                               : "");
     }
-    if (!culvert_list_allows(transports, "ib,rc,rc_v,rc_verbs") &&
-        !culvert_list_allows(transports, "ib,rc,rc_x,rc_mlx5") &&
-        !culvert_list_allows(transports, "ib,dc,dc_x,dc_mlx5")) {
+    if (culvert_ucx_rdma_transports().list[0] == '\0') {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "UCX_TLS allows neither rc nor dc");
     }
     /* A card's second port is often unused. */

@@ -16,6 +16,13 @@ static inline culvert_status_t culvert_ucx_check(ucs_status_t result, const char
 /* Of the library that is loaded: 13 for 1.13. */
 unsigned culvert_ucx_version(void);
 
+typedef struct {
+    char list[32];
+} culvert_ucx_transports_t;
+
+/* The reliable RDMA transports that UCX_TLS allows, with commas between them. */
+culvert_ucx_transports_t culvert_ucx_rdma_transports(void);
+
 /* Fails, with the cause and its cure, if RDMA cannot or may not be used on any of these ports:
  * CULVERT_ERROR_WIRE if something is wrong, and CULVERT_ERROR_UNSUPPORTED if nobody wanted it. */
 culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics);

@@ -48,7 +48,7 @@ static void swap_kinds(memory_kind_t from, memory_kind_t to, size_t bytes, const
     buffer_t send = buffer_create(from, bytes, 104);
     buffer_t receive = buffer_create(to, bytes, 7);
     swap(&send, &receive, bytes, path);
-    if (from == to) {
+    if (from == to && test_arguments[5] == NULL) {
         CHECK(strcmp(forecast(&send, bytes), path) == 0);
     }
     buffer_free(&receive);
@@ -108,7 +108,7 @@ static void check_cache(const char *path)
 }
 
 /* The arguments are the paths of a buffer that can be registered, of one that cannot, and of a
- * large one. */
+ * large one. With a fourth, the query cannot know them. */
 static void takes_the_expected_paths(void)
 {
     const char *direct = test_arguments[2];

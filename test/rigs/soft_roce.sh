@@ -3,7 +3,7 @@
 # have a host name each. GPUDirect is emulated by verbs_shim.c. The guest starts once, and runs all the
 # trials; each is then counted as a test.
 
-# NAME UCX SHIM PATHS...: the paths are the arguments of takes_the_expected_paths, and settings may follow.
+# NAME UCX SHIM PATHS...: the paths are the arguments of takes_the_expected_paths.
 soft_roce_trials='
 debian_neither            debian none                     staged staged staged
 debian_peermem            debian peermem                  rdma_peermem rdma_bounce rdma_peermem
@@ -17,6 +17,8 @@ conda_both                conda  dmabuf,unwanted-peermem  rdma_dmabuf rdma_bounc
 conda_dmabuf_fails        conda  broken-dmabuf,peermem    rdma_peermem rdma_bounce rdma_peermem
 conda_registration_fails  conda  broken-dmabuf,broken-peermem staged staged staged
 conda_fails_above_a_size  conda  dmabuf,small-bar         rdma_dmabuf rdma_bounce rdma_bounce
+debian_reads_fail         debian peermem,unreadable       staged staged staged unforeseen
+conda_reads_fail          conda  dmabuf,unreadable        staged staged staged unforeseen
 debian_port_down          debian peermem                  staged staged staged
 '
 
@@ -45,6 +47,7 @@ guest_trial() {
     has /sys/class/infiniband/rxe0/ports/1/link_layer Ethernet
     [[ $1 != *registration_fails ]] || has /run/out 'a trial registration on rxe0:1 failed'
     [[ $1 != *neither ]] || has /run/out 'Not by dma-buf: .*. Not by peer memory: .*modprobe nvidia_peermem'
+    [[ $1 != *reads_fail ]] || [ "$(grep -c 'RDMA on rxe0:1 from process . failed .*Staging' /run/out)" -eq 2 ]
     # Each way, over 600 KiB go in packets of at most 4 KiB.
     echo "# $1: $(($(packets_sent) - before)) RoCE packets"
     [ $(($(packets_sent) - before)) -gt 300 ]

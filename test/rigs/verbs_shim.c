@@ -7,6 +7,7 @@
  *   dmabuf, peermem   the kinds of registration that it claims
  *   broken-dmabuf, broken-peermem   that kind then fails
  *   unwanted-peermem   using that kind ends the process
+ *   unreadable        other nodes cannot read what it registers
  *   small-bar         both fail above 4 MiB
  */
 #include <cuda.h>
@@ -58,7 +59,8 @@ static struct ibv_mr *register_device(struct ibv_pd *domain, uint64_t address, s
         errno = works ? ENOMEM : EFAULT;
         return NULL;
     }
-    return register_at(domain, alias, bytes, address, access);
+    return register_at(domain, alias, bytes, address,
+                       has("unreadable") ? IBV_ACCESS_LOCAL_WRITE : access);
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *domain, void *memory, size_t bytes, uint64_t address,

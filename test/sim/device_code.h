@@ -8,7 +8,6 @@
 
 #include "sim.h"
 
-#include <cmath>
 #include <type_traits>
 #include <vector>
 
@@ -105,28 +104,6 @@ static inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t bit
 static inline int __clzll(uint64_t value)
 {
     return value != 0 ? __builtin_clzll(value) : 64;
-}
-
-static inline float float_of_half(uint16_t bits)
-{
-    const int exponent = (bits >> 10) & 31;
-    const int fraction = bits & 1023;
-    const float size = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                       : exponent == 0 ? std::ldexp(float(fraction), -24)
-                                       : std::ldexp(float(1024 + fraction), exponent - 25);
-    return bits >> 15 ? -size : size;
-}
-
-static inline uint16_t half_of_float(float value)
-{
-    const float size = std::fabs(value);
-    if (!(size < 65520)) {
-        return std::isnan(value) ? 0x7fff : std::signbit(value) << 15 | 0x7c00;
-    }
-    /* A fraction that rounds up to 2,048 carries into the exponent. */
-    const int exponent = size < 0x1p-14F ? -14 : std::ilogb(size);
-    const int fraction = int(std::nearbyint(std::ldexp(size, 10 - exponent)));
-    return std::signbit(value) << 15 | (((exponent + 14) << 10) + fraction);
 }
 
 static inline uint32_t atomicInc(uint32_t *counter, uint32_t limit)

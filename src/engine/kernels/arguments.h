@@ -50,7 +50,6 @@ typedef enum {
     X(UINT16, culvert_reduce_uint16, 2, 2, uint16_t)                                               \
     X(UINT32, culvert_reduce_uint32, 4, 4, uint32_t)                                               \
     X(UINT64, culvert_reduce_uint64, 8, 8, uint64_t)                                               \
-    X(FLOAT16, culvert_reduce_float16, 2, 2, float16)                                              \
     X(FLOAT32, culvert_reduce_float32, 4, 4, float)                                                \
     X(FLOAT64, culvert_reduce_float64, 8, 8, double)                                               \
     X(FLOAT80, culvert_reduce_float80, 16, 16, float80)                                            \

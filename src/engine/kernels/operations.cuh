@@ -2,7 +2,6 @@
 #ifndef CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
 #define CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
 
-#include "engine/kernels/float16.cuh"
 #include "engine/kernels/float80.cuh"
 
 #include <string.h>
