@@ -49,7 +49,7 @@ static int neighbor(ompi_communicator_t *comm, int index, bool sends)
 static bool add_plain_blocks(const coll_operand_t *operand, coll_translation_t *translation)
 {
     const ompi_datatype_t *type = operand->type;
-    if (operand->blocks == 0 || operand->counts == NULL || type == NULL ||
+    if (operand->blocks == 0 || operand->counts == NULL || operand->types != NULL ||
         !ompi_datatype_is_predefined(type) || (MPI_Aint)type->super.size != extent_of(type)) {
         return false;
     }

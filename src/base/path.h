@@ -49,13 +49,12 @@ typedef enum {
     X(TOO_SHORT, "UCX would copy so little with the processor")                                    \
     X(NO_NIC, "one of the nodes has no RDMA port that can be used")                                \
     X(FAR_NIC, "a GPU's nearest NIC is beyond pml_culvert_rdma_distance")                          \
-    X(NO_GPUDIRECT, "one of the nodes registers GPU memory neither by dma-buf nor by peer memory") \
+    X(NO_GPUDIRECT, "one of the nodes registers GPU memory in neither way")                        \
     X(NO_DMABUF, "the receiver's node does not register GPU memory by dma-buf")                    \
     X(NOT_CONTIGUOUS, "the datatype has gaps")                                                     \
     X(REGISTRATION_FAILED, "a buffer could not be registered")                                     \
     X(RDMA_FAILED, "reading from the other node failed")                                           \
-    X(HOST_ALGORITHM, "up to coll_culvert_staging_limit, the ranks do not stop to compare "        \
-                      "buffers")
+    X(HOST_ALGORITHM, "its blocks are within coll_culvert_staging_limit")
 
 typedef enum {
 #define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,

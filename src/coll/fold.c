@@ -22,7 +22,8 @@ static culvert_status_t classify(folding_t *folding, const culvert_operand_t *op
                                  uint64_t bytes)
 {
     culvert_status_t status = CULVERT_OK;
-    for (int i = 0; status == CULVERT_OK && i < folding->count; i++) {
+    int i = 0;
+    do {
         status = culvert_task_classify(folding->task, operands[i].input.view, bytes,
                                        &folding->inputs[i]);
         if (status == CULVERT_OK) {
@@ -30,7 +31,7 @@ static culvert_status_t classify(folding_t *folding, const culvert_operand_t *op
                                            operands[i].output.area != CULVERT_AREA_NONE ? bytes : 0,
                                            &folding->outputs[i]);
         }
-    }
+    } while (status == CULVERT_OK && ++i < folding->count);
     return status;
 }
 
@@ -190,9 +191,11 @@ CULVERT_APART culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t
     folding.count = count;
     const uint64_t elements = bytes / folding.reduction->size;
     culvert_context_lock(task->context);
-    folding.status = classify(&folding, operands, bytes);
-    folding.reason =
-        folding.status == CULVERT_OK ? refuse_kernel(&folding) : CULVERT_REASON_NOT_APPLICABLE;
+    if ((folding.status = classify(&folding, operands, bytes)) != CULVERT_OK) {
+        culvert_context_unlock(task->context);
+        return folding.status;
+    }
+    folding.reason = refuse_kernel(&folding);
     if (folding.reason == CULVERT_REASON_NONE) {
         folding.reason = launch_kernel(&folding, elements, launch);
     }

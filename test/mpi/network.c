@@ -141,7 +141,7 @@ static void the_query_says_which_buffers_are_dmabufs(void)
         if (memory_kind_works(kind)) {
             SITUATION("%s", memory_kind_name(kind));
             buffer_t buffer = buffer_create(kind, 5 * MIB, 104);
-            culvert_answer_t answer;
+            culvert_answer_t answer = {0};
             CHECK_EQUAL(culvert_query_path(buffer.data, 5 * MIB, partner(), WORLD, &answer),
                         MPI_SUCCESS);
             CHECK_EQUAL(answer.exports_dmabuf,

@@ -147,17 +147,17 @@ static bool try_send(stage_t *stage, int rank, const reel_t *reel, const culvert
     return false;
 }
 
-static void spread(stage_t *stage, const culvert_team_t *team, const culvert_step_t *const *steps,
+static void spread(stage_t *stage, const culvert_team_t team, const culvert_step_t *const *steps,
                    const uint64_t *kept_bytes)
 {
-    const uint64_t room = 256 * (uint64_t)team->size * (1 + below(&stage->seed, 4));
+    const uint64_t room = 256 * (uint64_t)team.size * (1 + below(&stage->seed, 4));
     const bool one_worker = below(&stage->seed, 2);
     uint64_t kept[CULVERT_TEAM_MAX];
-    for (int member = 0; member < team->size; member++) {
+    for (int member = 0; member < team.size; member++) {
         kept[member] = kept_bytes[member] / sizeof(uint64_t);
     }
-    for (int member = 0; member < team->size; member++) {
-        const int rank = culvert_team_rank(team, member);
+    for (int member = 0; member < team.size; member++) {
+        const int rank = culvert_team_rank(&team, member);
         rank_t *each = &stage->ranks[rank];
         const culvert_step_t *step = steps[member];
         culvert_spread_t work = {
@@ -211,7 +211,7 @@ static bool try_meeting(stage_t *stage, const culvert_team_t *team)
         fold(&stage->players->reduction, steps[0]->fold, inputs, outputs, kept, team->size,
              steps[0]->bytes);
     } else if (steps[0]->action == CULVERT_STEP_TEAM_FOLD) {
-        spread(stage, team, steps, kept);
+        spread(stage, *team, steps, kept);
     }
     return true;
 }
