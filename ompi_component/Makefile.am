@@ -9,7 +9,8 @@ COMPONENT_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) 
 pkglib_LTLIBRARIES += libmca_common_culvert.la
 libmca_common_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
 libmca_common_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
-libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS)
+# It is never unloaded: PMIx's thread may still be returning from its callback when MPI_Finalize ends.
+libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-z,nodelete
 libmca_common_culvert_la_LIBADD = libculvert.la $(MPI_LIBS)
 libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/datatype.c \

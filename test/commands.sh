@@ -53,6 +53,11 @@ test_env_makes_plain_mpirun_work() {
     has out '1048576 bytes on 2 ranks: 0 wrong'
 }
 
+test_the_library_outlives_the_threads_that_call_it() {
+    readelf -d "$prefix/lib/culvert/libmca_common_culvert.so" >flags
+    has flags NODELETE
+}
+
 test_other_pmls_are_undisturbed() {
     eval "$(culvert-run --env)"
     succeeds timeout 100 mpirun --mca pml ob1 -np 2 culvert-bench --memory host --time 1 allreduce:1k

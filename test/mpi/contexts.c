@@ -166,7 +166,7 @@ static void beside_unfinished_work(buffer_t *own)
     CUDA(cuStreamSynchronize, stream);
     CUDA(cuStreamDestroy, stream);
     /* The first reduction on each GPU loads the kernels, which does wait. */
-    MPI_Allreduce(MPI_IN_PLACE, own->data, 4, MPI_BYTE, MPI_BAND, MPI_COMM_SELF);
+    MPI_Reduce_local(own->data + 4, own->data, 4, MPI_BYTE, MPI_BAND);
     kernels_loaded = true;
 }
 
