@@ -166,7 +166,10 @@ static void beside_unfinished_work(buffer_t *own)
     CUDA(cuStreamSynchronize, stream);
     CUDA(cuStreamDestroy, stream);
     /* The first reduction on each GPU loads the kernels, which does wait. */
-    MPI_Reduce_local(own->data + 4, own->data, 4, MPI_BYTE, MPI_BAND);
+    buffer_t spare = local_buffer(own->kind, 8);
+    buffer_fill(&spare, 8, 0);
+    MPI_Reduce_local(spare.data + 4, spare.data, 4, MPI_BYTE, MPI_BAND);
+    buffer_free(&spare);
     kernels_loaded = true;
 }
 
