@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 # Two network namespaces as two nodes, over TCP. One link carries the data, and another Open MPI's own
 # traffic. test/run calls each rig_ function as it does those of test/commands.sh.
 

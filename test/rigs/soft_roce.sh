@@ -105,7 +105,11 @@ run_soft_roce() {
     mkdir "$shared"
     while read -r name ucx rest; do
         if [[ -n $name && "rigs soft_roce $name" =~ $only ]]; then
-            (refuse_guest "$ucx") >"$log" && echo "$name $ucx $rest" || record "rigs soft_roce $name" 77 >&3
+            if (refuse_guest "$ucx") >"$log"; then
+                echo "$name $ucx $rest"
+            else
+                record "rigs soft_roce $name" 77 >&3
+            fi
         fi
     done 3>&1 >"$shared/trials" <<<"$soft_roce_trials"
     [ ! -s "$shared/trials" ] || run_guest "$shared" >"$shared/qemu" 2>&1

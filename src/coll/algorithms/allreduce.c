@@ -153,6 +153,29 @@ static void round_a_ring(culvert_planner_t *planner)
     }
 }
 
+/* Each rank sends as little as round a ring, but in two rounds. That is for a few ranks only, since
+ * each has a message in flight to every other. */
+static void directly(const culvert_planner_t *planner)
+{
+    const int size = planner->placement->size;
+    const culvert_placement_t together = culvert_placement_even(size, 0, size);
+    const culvert_team_t all = culvert_team(&together, planner->rank);
+    uint64_t kept[CULVERT_FEW_RANKS];
+    for (int rank = 0; rank < size; rank++) {
+        kept[rank] = planner->count;
+    }
+    culvert_plan_spread(planner->schedule,
+                        &(culvert_spread_t){.team = &all,
+                                            .reduction = planner->reduction,
+                                            .fold = CULVERT_FOLD_TOTAL,
+                                            .input = planner->input,
+                                            .output = planner->output,
+                                            .kept = kept,
+                                            .range = {0, planner->count},
+                                            .room = planner->parameters->segment_size,
+                                            .output_can_be_sent = true});
+}
+
 static void between_groups(const culvert_planner_t *planner)
 {
     const int other = planner->placement->size;
@@ -180,6 +203,12 @@ void culvert_plan_allreduce(culvert_planner_t *planner)
     if (planner->placement->teams == 1) {
         culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, planner->output, planner->input,
                                planner->count, planner->count);
+        return;
+    }
+    if (culvert_are_few_and_alone(planner) &&
+        planner->parameters->algorithm == CULVERT_SHAPE_AUTO &&
+        culvert_prefers_ring(planner, bytes) && bytes <= WORTH_OVERLAPPING) {
+        directly(planner);
         return;
     }
     if (planner->reduction->commutative && culvert_prefers_ring(planner, bytes)) {

@@ -56,6 +56,15 @@ static inline culvert_site_t culvert_slot(const culvert_planner_t *planner, int 
     return culvert_schedule_slot(planner->schedule, planner->reduction, index, planner->window);
 }
 
+#define CULVERT_FEW_RANKS 8
+
+/* Whether there are a few ranks, and each is a team of its own. */
+static inline bool culvert_are_few_and_alone(const culvert_planner_t *planner)
+{
+    return planner->placement->teams == planner->placement->size &&
+           planner->placement->size <= CULVERT_FEW_RANKS;
+}
+
 /* A team is led by its first rank, unless it holds the root. */
 int culvert_leader(const culvert_planner_t *planner, int team, int root);
 /* Whether so many bytes are better sent round a ring than along a tree. */

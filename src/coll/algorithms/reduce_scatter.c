@@ -4,8 +4,6 @@
 
 #include <stdlib.h>
 
-#define FEW_RANKS 8
-
 typedef struct {
     culvert_planner_t *planner;
     const uint64_t *starts; /* of each rank's share, and then the count */
@@ -216,8 +214,8 @@ void culvert_plan_reduce_scatter(culvert_planner_t *planner)
             culvert_flatten(&own, &flat);
         }
         round_a_ring(&scatter);
-    } else if (placement->remote_size == 0 && placement->teams == placement->size &&
-               placement->size <= FEW_RANKS && planner->window == planner->count) {
+    } else if (placement->remote_size == 0 && culvert_are_few_and_alone(planner) &&
+               planner->window == planner->count) {
         directly(&scatter);
     } else {
         reduce_then_scatter(&scatter);
