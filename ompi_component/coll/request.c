@@ -35,7 +35,8 @@ static struct {
     bool any;
     bool registered;
     bool open;
-} active = {PTHREAD_MUTEX_INITIALIZER, {&active.requests, &active.requests}, false, false, false};
+    unsigned completions; /* whoever makes progress sees what these wrote, as request_of explains */
+} active = {.lock = PTHREAD_MUTEX_INITIALIZER, .requests = {&active.requests, &active.requests}};
 
 static coll_request_t *request_of(ompi_request_t *base)
 {
@@ -56,6 +57,9 @@ static bool advance(coll_request_t *request)
     culvert_list_remove(&request->link);
     request->super.super.req_status.MPI_ERROR = culvert_ompi_error(status);
     __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
+    if (opal_using_threads()) {
+        __atomic_fetch_add(&active.completions, 1, __ATOMIC_ACQ_REL);
+    }
     ompi_request_complete(&request->super.super, true);
     return true;
 }
@@ -80,6 +84,7 @@ static void move(culvert_link_t *to, culvert_link_t *from)
 
 static int progress(void)
 {
+    (void)__atomic_load_n(&active.completions, __ATOMIC_ACQUIRE);
     if (!__atomic_load_n(&active.any, __ATOMIC_RELAXED)) {
         return 0;
     }
