@@ -13,27 +13,21 @@ pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LTLIBRARIES =
+dist_man1_MANS =
 BUILT_SOURCES =
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs quickstart
 
 pkginclude_HEADERS = include/culvert/culvert.h
 
-exampledir = $(pkglibdir)/examples
-example_PROGRAMS = imported_allreduce
-imported_allreduce_SOURCES = docs/examples/imported_allreduce.c
-imported_allreduce_CPPFLAGS = $(MPI_CPPFLAGS) $(CUDA_CPPFLAGS)
-# A run path, unlike the older rpath, lets --sim put its own libcudart first.
-imported_allreduce_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,$(CUDA_LIBDIR)
-imported_allreduce_LDADD = $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart
-
+include docs/examples/Makefile.am
 include src/Makefile.am
 include ompi_component/Makefile.am
 include test/Makefile.am
 
 LINTED = $(shell cd $(srcdir) && find docs include ompi_component src test -name '*.c' -o -name '*.h' \
 	-o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
-SCRIPTS_LINTED = .ci/run autogen.sh quickstart src/tools/culvert-run.in test/commands.sh test/run \
+SCRIPTS_LINTED = .ci/run autogen.sh quickstart src/tools/culvert-run.in test/commands/*.sh test/run \
 	test/environment.sh test/sim/unsupported.sh test/suites/run test/rigs/agent test/rigs/fetch \
 	test/rigs/guest_init test/rigs/namespaces.sh test/rigs/soft_roce.sh
 TIDY_TARGETS = $(addprefix tidy/,$(filter %.c,$(LINTED)))

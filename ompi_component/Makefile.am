@@ -54,3 +54,5 @@ mca_coll_culvert_la_SOURCES = \
 # Libtool links the components again as it installs them, against the installed library.
 INSTALL_COMPONENTS = install-componentLTLIBRARIES
 $(INSTALL_COMPONENTS): install-pkglibLTLIBRARIES
+
+include ompi_component/shim/Makefile.am

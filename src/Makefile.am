@@ -174,43 +174,4 @@ kernels.fatbin: $(KERNEL_FILES) src/base/run.h
 KERNEL_IMAGE = src/engine/libculvert_la-image.lo
 $(KERNEL_IMAGE): kernels.fatbin
 
-# Programs link these few files and not libculvert, so that they need no UCX and run on any MPI.
-noinst_LTLIBRARIES += libtools.la
-libtools_la_CPPFLAGS = $(AM_CPPFLAGS)
-libtools_la_LIBADD = $(MPI_LIBS) -ldl
-libtools_la_SOURCES = \
-	src/base/quantity.c \
-	src/base/status.c \
-	src/memory/courier.c \
-	src/tools/common/allocation.c \
-	src/tools/common/allocation.h \
-	src/tools/common/cuda_api.c \
-	src/tools/common/cuda_api.h
-
-bin_PROGRAMS += culvert-bench
-culvert_bench_LDADD = libtools.la
-culvert_bench_SOURCES = \
-	src/tools/bench/bare.c \
-	src/tools/bench/bench.h \
-	src/tools/bench/collectives.c \
-	src/tools/bench/image.S \
-	src/tools/bench/kernels.h \
-	src/tools/bench/main.c \
-	src/tools/bench/measure.c \
-	src/tools/bench/messages.c
-EXTRA_DIST += src/tools/bench/kernels.cu
-CLEANFILES += bench.fatbin
-
-bench.fatbin: src/tools/bench/kernels.cu src/tools/bench/kernels.h src/engine/kernels/block.cuh
-	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/tools/bench/kernels.cu
-BENCH_IMAGE = src/tools/bench/image.$(OBJEXT)
-$(BENCH_IMAGE): bench.fatbin
-
-bin_SCRIPTS += culvert-run
-EXTRA_DIST += src/tools/culvert-run.in
-CLEANFILES += culvert-run
-
-culvert-run: src/tools/culvert-run.in Makefile
-	$(AM_V_GEN)sed -e 's|[@]MPIRUN@|$(MPIRUN)|' -e 's|[@]OMPI_INFO@|$(OMPI_INFO)|' \
-		-e 's|[@]VERSION@|$(VERSION)|' -e 's|[@]pkglibdir@|$(pkglibdir)|' \
-		$(srcdir)/src/tools/culvert-run.in >$@ && chmod +x $@
+include src/tools/Makefile.am

@@ -1,7 +1,10 @@
-EXTRA_DIST += test/commands.sh test/environment.sh test/run test/suites/run test/tsan.suppressions
+EXTRA_DIST += test/commands test/environment.sh test/run test/suites/run test/tsan.suppressions
 
 include test/sim/Makefile.am
 include test/mpi/Makefile.am
+include test/shim/Makefile.am
+include test/soak/Makefile.am
+include test/versions/Makefile.am
 include test/rigs/Makefile.am
 include test/unit/Makefile.am
 

@@ -1,0 +1,25 @@
+# Programs link these few files and not libculvert, so that they need no UCX and run on any MPI.
+noinst_LTLIBRARIES += libtools.la
+libtools_la_CPPFLAGS = $(AM_CPPFLAGS)
+libtools_la_LIBADD = $(MPI_LIBS) -ldl
+libtools_la_SOURCES = \
+	src/base/quantity.c \
+	src/base/status.c \
+	src/memory/courier.c \
+	src/tools/common/allocation.c \
+	src/tools/common/allocation.h \
+	src/tools/common/cuda_api.c \
+	src/tools/common/cuda_api.h
+
+bin_SCRIPTS += culvert-run
+EXTRA_DIST += src/tools/culvert-run.in
+CLEANFILES += culvert-run
+
+culvert-run: src/tools/culvert-run.in Makefile
+	$(AM_V_GEN)sed -e 's|[@]MPIRUN@|$(MPIRUN)|' -e 's|[@]OMPI_INFO@|$(OMPI_INFO)|' \
+		-e 's|[@]VERSION@|$(VERSION)|' -e 's|[@]pkglibdir@|$(pkglibdir)|' \
+		$(srcdir)/src/tools/culvert-run.in >$@ && chmod +x $@
+
+include src/tools/bench/Makefile.am
+include src/tools/info/Makefile.am
+include src/tools/tune/Makefile.am

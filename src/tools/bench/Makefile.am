@@ -1,0 +1,18 @@
+bin_PROGRAMS += culvert-bench
+culvert_bench_LDADD = libtools.la
+culvert_bench_SOURCES = \
+	src/tools/bench/bare.c \
+	src/tools/bench/bench.h \
+	src/tools/bench/collectives.c \
+	src/tools/bench/image.S \
+	src/tools/bench/kernels.h \
+	src/tools/bench/main.c \
+	src/tools/bench/measure.c \
+	src/tools/bench/messages.c
+EXTRA_DIST += src/tools/bench/kernels.cu
+CLEANFILES += bench.fatbin
+
+bench.fatbin: src/tools/bench/kernels.cu src/tools/bench/kernels.h src/engine/kernels/block.cuh
+	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/tools/bench/kernels.cu
+BENCH_IMAGE = src/tools/bench/image.$(OBJEXT)
+$(BENCH_IMAGE): bench.fatbin
