@@ -4,6 +4,8 @@ libculvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 libculvert_la_LIBADD = $(UCX_LIBS) $(HWLOC_LIBS) -ldl
 libculvert_la_SOURCES = \
 	src/base/completion.h \
+	src/base/json.c \
+	src/base/json.h \
 	src/base/layout.c \
 	src/base/layout.h \
 	src/base/list.h \

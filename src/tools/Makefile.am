@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += libtools.la
 libtools_la_CPPFLAGS = $(AM_CPPFLAGS)
 libtools_la_LIBADD = $(MPI_LIBS) -ldl
 libtools_la_SOURCES = \
+	src/base/json.c \
 	src/base/quantity.c \
 	src/base/status.c \
 	src/memory/courier.c \
