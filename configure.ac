@@ -20,6 +20,7 @@ LT_INIT([disable-static])
 CULVERT_CHECK_OMPI
 CULVERT_CHECK_UCX
 CULVERT_CHECK_CUDA
+CULVERT_CHECK_FORTRAN
 
 AC_CHECK_HEADER([cmocka.h], [have_cmocka=yes], [have_cmocka=no],
   [#include <setjmp.h>

@@ -141,3 +141,14 @@ AC_DEFUN([CULVERT_CHECK_OMPI],
    AC_SUBST([MPI_CPPFLAGS])
    AC_SUBST([MPI_LIBS])
    AC_SUBST([OMPI_CPPFLAGS])])
+
+dnl Only a test is in Fortran. Debian installs the wrapper even where there is no compiler behind it.
+AC_DEFUN([CULVERT_CHECK_FORTRAN],
+  [AC_PATH_PROGS([MPIFORT], [mpifort.openmpi mpifort], [false], [${ompi_path:-$PATH}])
+   AC_MSG_CHECKING([whether $MPIFORT builds a program])
+   printf '%s\n' 'program p' 'use mpi_f08' 'call MPI_Init()' 'end program' >conftest.f90
+   AS_IF(["$MPIFORT" -o conftest conftest.f90 >&AS_MESSAGE_LOG_FD 2>&1],
+     [have_fortran=yes], [have_fortran=no])
+   rm -f conftest conftest.f90
+   AC_MSG_RESULT([$have_fortran])
+   AM_CONDITIONAL([HAVE_FORTRAN], [test $have_fortran = yes])])
