@@ -1,0 +1,29 @@
+/* Open MPI answers this question for its own build, which under Culvert says nothing. */
+#include "shim/shim.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Some programs ask before MPI_Init. mpirun has put its options into the environment. */
+static bool will_run_on_culvert(void)
+{
+    const char *pml = getenv("OMPI_MCA_pml");
+    __typeof__(&PMPI_Initialized) initialized = shim_find("PMPI_Initialized");
+    int started = 0;
+    return pml != NULL && strcmp(pml, "culvert") == 0 && initialized != NULL &&
+           initialized(&started) == MPI_SUCCESS && !started;
+}
+
+SHIM_EXPORT int MPIX_Query_cuda_support(void)
+{
+    if (culvert_shim_services != NULL && culvert_shim_services->is_running()) {
+        return culvert_shim_services->serves_device_buffers();
+    }
+    if (will_run_on_culvert()) {
+        /* MPI_Init is about to load it anyway. */
+        return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL) != NULL;
+    }
+    int (*real)(void) = shim_find("MPIX_Query_cuda_support");
+    return real != NULL ? real() : 0;
+}

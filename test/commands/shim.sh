@@ -1,0 +1,82 @@
+# shellcheck shell=bash disable=SC2154
+# How the shim is loaded. What its calls do is in test/mpi/cases/shim.
+
+shim=$prefix/lib/culvert/libculvert_shim.so
+shim_tests=$build/test/shim
+
+# preloading LIBRARIES RANKS PROGRAM...
+preloading() {
+    launch -np "$2" env "LD_PRELOAD=$1" "${@:3}"
+}
+
+test_the_shim_serves_fortran() {
+    [ -x "$shim_tests/fortran" ] || skip "mpifort was not found"
+    succeeds preloading "$shim" 2 "$shim_tests/fortran"
+    [ "$(grep -c 'all three interfaces are right' out)" -eq 2 ]
+}
+
+test_the_calls_fail_without_the_shim() {
+    [ "$driver" = sim ] || skip "it needs the simulated driver"
+    [ "$(ompi_info --parsable | sed -n 's/^ompi:version:full:\(.\).*/\1/p')" = 4 ] ||
+        skip "on Open MPI 5, the accelerator component serves some of them too"
+    local run
+    ulimit -c 0
+    for run in 'calls replaces' 'calls packs' 'calls refuses_device_memory' 'files reads_and_writes' fortran; do
+        [ -x "$shim_tests/${run% *}" ] || continue
+        # shellcheck disable=SC2086
+        OMPI_MCA_odls_base_sigkill_timeout=0 fails preloading '' 1 "$shim_tests/"$run
+        has out 'Segmentation fault|\((MPI_File_write of|MPI_Buffer_attach)'
+    done
+}
+
+test_the_shim_bounds_host_memory() {
+    succeeds preloading "$shim" 1 "$shim_tests/files" host_memory_is_bounded
+}
+
+test_a_refusal_by_the_shim_names_the_call_and_the_cause() {
+    OMPI_MCA_odls_base_sigkill_timeout=0 fails preloading "$shim" 1 "$shim_tests/calls" a_refusal_is_fatal
+    has out 'rank 0: MPI_Buffer_attach failed: the buffer for buffered sends cannot be device memory'
+}
+
+test_the_shim_needs_nothing_of_mpi() {
+    [ "$(LD_BIND_NOW=1 LD_PRELOAD=$shim sh -c 'echo quiet' 2>&1)" = quiet ]
+    readelf -d "$shim" >needed
+    lacks needed 'NEEDED.*(mpi|cuda|ucp)'
+    nm -D --defined-only "$shim" | grep -Ev ' (P?MPI_|MPIX_Query_cuda_support$)' >others
+    [ "$(awk '{print $3}' others | LC_ALL=C sort | xargs)" = '__asan_default_options culvert_shim_services' ]
+}
+
+test_the_shim_finds_an_mpi_that_is_loaded_locally() {
+    succeeds preloading "$shim" 2 "$shim_tests/module_host" "$shim_tests/.libs/calls_module.so" replaces
+}
+
+test_the_shim_works_before_and_behind_a_profiler() {
+    local order profiler=$shim_tests/.libs/profiler.so
+    for order in "$shim:$profiler" "$profiler:$shim"; do
+        succeeds preloading "$order" 1 "$shim_tests/calls" replaces
+        # Five shapes, and a twin of each.
+        [ "$(grep -c '^profiled' out)" -eq 10 ]
+    done
+}
+
+# supports PRELOADED ANSWER: what MPIX_Query_cuda_support says.
+supports() {
+    succeeds preloading "$1" 1 "$shim_tests/calls" prints_support
+    has out "^support: $2"
+}
+
+test_cuda_support_is_claimed_when_device_buffers_work() {
+    supports "$shim" '1 before MPI_Init, 1 after'
+    OMPI_MCA_coll=^culvert supports "$shim" '.*, 0 after'
+    # Under another PML, the answer is Open MPI's own.
+    launch --mca pml ob1 -np 1 env LD_PRELOAD= "$shim_tests/calls" prints_support >own
+    launch --mca pml ob1 -np 1 env "LD_PRELOAD=$shim" "$shim_tests/calls" prints_support >passed_on
+    has own '^support'
+    diff own passed_on
+}
+
+test_cuda_support_is_denied_with_no_driver() {
+    ! has_real_driver || skip "this machine has a CUDA driver"
+    driver=none
+    supports "$shim" '0 before MPI_Init, 0 after'
+}
