@@ -1,7 +1,5 @@
 #include "harness.h"
 
-#define GUARD_BYTES 256
-
 static size_t lead_of(const buffer_t *buffer)
 {
     return (size_t)(buffer->data - buffer->allocation.own.data);
@@ -24,6 +22,15 @@ buffer_t local_buffer(memory_kind_t kind, size_t bytes)
                        .bytes = bytes};
     buffer.data = buffer.allocation.own.data + 104;
     return buffer;
+}
+
+buffer_t buffer_within(const allocation_t *memory, size_t start, size_t bytes, size_t offset)
+{
+    const allocation_t part = {
+        .kind = memory->kind, .data = memory->data + start, .bytes = offset + bytes + GUARD_BYTES};
+    CHECK(start + part.bytes <= memory->bytes);
+    return (buffer_t){
+        .allocation.own = part, .kind = part.kind, .data = part.data + offset, .bytes = bytes};
 }
 
 void buffer_free(buffer_t *buffer)

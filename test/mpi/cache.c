@@ -1,8 +1,6 @@
 /* The mapping cache never serves stale data, is bounded, and gives memory back. Two ranks. */
 #include "harness.h"
 
-#include <dirent.h>
-
 #define MAPPINGS "pml_culvert_mappings"
 #define LARGE (4 * MIB)
 
@@ -114,18 +112,6 @@ static void it_is_bounded(void)
     for (int i = 0; i < 6; i++) {
         buffer_free(&buffers[i]);
     }
-}
-
-static int open_files(void)
-{
-    int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    CHECK(folder != NULL);
-    while (readdir(folder) != NULL) {
-        count++;
-    }
-    closedir(folder);
-    return count;
 }
 
 static void churn(int rounds, size_t largest, uint64_t seed, size_t *lowest_free)

@@ -165,8 +165,14 @@ static void find_peers(call_t *call)
     int peers[MOST_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7};
     CHECK(call->peers <= MOST_RANKS);
     if (has(call, NEIGHBORS)) {
+        int topology = 0;
+        MPI_Topo_test(call->comm, &topology);
         call->peers = 2;
-        MPI_Cart_shift(call->comm, 0, 1, &peers[0], &peers[1]);
+        peers[0] = (call->own + call->size - 1) % call->size;
+        peers[1] = (call->own + 1) % call->size;
+        if (topology == MPI_CART) {
+            MPI_Cart_shift(call->comm, 0, 1, &peers[0], &peers[1]);
+        }
     }
     MPI_Group_translate_ranks(group, call->peers, peers, world, call->world_ranks);
     MPI_Group_free(&world);

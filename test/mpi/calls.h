@@ -43,6 +43,8 @@ struct call {
     /* Set by the test. */
     const collective_t *collective;
     form_t form;
+    /* A topology is Cartesian with one dimension, or a graph in which each of three or more ranks
+     * lists the one before it and then the one after. */
     MPI_Comm comm;
     int root; /* in the root's own group, which is the one that holds world rank 0 */
     bool in_place;

@@ -2,6 +2,7 @@
 
 #include "base/quantity.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -31,16 +32,25 @@ int harness_main(int count, char **arguments, const test_case_t *cases, size_t c
         return count > 1;
     }
     test_arguments = arguments;
-    const int wanted = chosen->needs & THREADS ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
-    int provided = 0;
-    MPI_Init_thread(&count, &arguments, wanted, &provided);
-    MPI_Comm_rank(WORLD, &rank);
-    MPI_Comm_size(WORLD, &ranks);
-    CHECK_EQUAL(provided, wanted);
+    harness_start(chosen->needs & THREADS ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     if (!(chosen->needs & NO_GPU)) {
         CHECK(cuda_start(rank));
     }
     chosen->run();
+    return harness_finish();
+}
+
+void harness_start(int thread_level)
+{
+    int provided = 0;
+    MPI_Init_thread(NULL, NULL, thread_level, &provided);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &ranks);
+    CHECK_EQUAL(provided, thread_level);
+}
+
+int harness_finish(void)
+{
     if (session != NULL) {
         MPI_T_pvar_session_free(&session);
         MPI_T_finalize();
@@ -90,11 +100,30 @@ uint64_t next_random(uint64_t *state)
     return value ^ value >> 31;
 }
 
+int below(uint64_t *state, int limit)
+{
+    return (int)(next_random(state) % (uint64_t)limit);
+}
+
+int open_files(void)
+{
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    CHECK(folder != NULL);
+    while (readdir(folder) != NULL) {
+        count++;
+    }
+    closedir(folder);
+    return count;
+}
+
 static void start_tools(void)
 {
-    int provided = 0;
+    int level = 0;
     if (session == NULL) {
-        CHECK_EQUAL(MPI_T_init_thread(MPI_THREAD_SINGLE, &provided), MPI_SUCCESS);
+        /* Open MPI makes the level that is asked for here the whole library's. */
+        MPI_Query_thread(&level);
+        CHECK_EQUAL(MPI_T_init_thread(level, &level), MPI_SUCCESS);
         CHECK_EQUAL(MPI_T_pvar_session_create(&session), MPI_SUCCESS);
     }
 }

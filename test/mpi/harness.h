@@ -54,6 +54,9 @@ extern char **test_arguments; /* the program, the case, and whatever follows */
 extern _Thread_local char situation[256];
 
 int harness_main(int count, char **arguments, const test_case_t *cases, size_t case_count);
+/* What that does round a case, for a program with a main of its own. */
+void harness_start(int thread_level);
+int harness_finish(void);
 void check_equal(long long actual, long long expected, const char *what, const char *file,
                  int line);
 /* Every rank calls it. */
@@ -61,6 +64,8 @@ __attribute__((noreturn)) void skip(const char *reason);
 void *checked_malloc(size_t bytes);
 int error_class(int code);
 uint64_t next_random(uint64_t *state);
+int below(uint64_t *state, int limit);
+int open_files(void);
 
 /* One of Culvert's MPI_T variables, such as "pml_culvert_ipc_operations". */
 unsigned long long counter(const char *name);
@@ -95,6 +100,9 @@ buffer_t buffer_create(memory_kind_t kind, size_t bytes, size_t offset);
 void buffer_free(buffer_t *buffer);
 /* For one rank alone; not for the imported kinds. */
 buffer_t local_buffer(memory_kind_t kind, size_t bytes);
+/* One that begins `start` bytes into memory that stays the caller's, and takes up
+ * `offset + bytes + GUARD_BYTES` of it. */
+buffer_t buffer_within(const allocation_t *memory, size_t start, size_t bytes, size_t offset);
 
 /* `bytes` of data, and guard bytes everywhere else. */
 void buffer_write(const buffer_t *buffer, const void *data, size_t bytes);
@@ -103,6 +111,7 @@ void buffer_expect(const buffer_t *buffer, const void *data, size_t bytes);
 void buffer_fill(const buffer_t *buffer, size_t bytes, uint64_t seed);
 void buffer_check(const buffer_t *buffer, size_t bytes, uint64_t seed);
 #define GUARD_BYTE 0xee
+#define GUARD_BYTES 256
 /* The caller frees it. */
 unsigned char *pattern(size_t bytes, uint64_t seed);
 
