@@ -144,10 +144,50 @@ CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
     return CUDA_SUCCESS;
 }
 
+/* An imported allocation comes back at the same address, which stays reserved for its pool. */
+typedef struct place {
+    struct place *next;
+    uint64_t inode;
+    CUmemoryPool pool;
+    uintptr_t address;
+    size_t bytes;
+} place_t;
+
+static place_t *places;
+
+static place_t *place_of(const sim_memory_t *memory, CUmemoryPool pool)
+{
+    place_t *place = places;
+    while (place != NULL && place->inode != memory->inode) {
+        place = place->next;
+    }
+    if (place == NULL && (place = malloc(sizeof *place)) != NULL) {
+        *place = (place_t){places, memory->inode, pool, sim_addresses_reserve(memory->bytes),
+                           memory->bytes};
+        places = place;
+    }
+    return place;
+}
+
+static void free_places(CUmemoryPool pool)
+{
+    for (place_t **link = &places; *link != NULL;) {
+        place_t *place = *link;
+        if (place->pool == pool && sim_region_find(place->address) == NULL) {
+            sim_addresses_free(place->address, place->bytes);
+            *link = place->next;
+            free(place);
+        } else {
+            link = &place->next;
+        }
+    }
+}
+
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
     SIM_CALL;
     SIM_REQUIRE(pool != &default_pools[pool->device], CUDA_ERROR_INVALID_VALUE);
+    free_places(pool);
     free(pool);
     return CUDA_SUCCESS;
 }
@@ -246,15 +286,10 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool,
         sim_memory_release(region.memory);
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }
-    /* An allocation comes back at the same address, which stays reserved. */
-    static struct {
-        uint64_t inode;
-        uintptr_t address;
-    } places[256];
-    __typeof__(&places[0]) place = &places[ticket.inode % 256];
-    if (place->inode != ticket.inode) {
-        place->inode = ticket.inode;
-        place->address = sim_addresses_reserve(region.memory->bytes);
+    const place_t *place = place_of(region.memory, pool);
+    if (place == NULL) {
+        sim_memory_release(region.memory);
+        return CUDA_ERROR_OUT_OF_MEMORY;
     }
     region.address = *address = place->address;
     region.bytes = region.memory->bytes;
