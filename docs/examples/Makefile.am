@@ -5,3 +5,17 @@ imported_allreduce_CPPFLAGS = $(MPI_CPPFLAGS) $(CUDA_CPPFLAGS)
 # A run path, unlike the older rpath, lets --sim put its own libcudart first.
 imported_allreduce_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,$(CUDA_LIBDIR)
 imported_allreduce_LDADD = $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart
+
+dist_example_DATA = docs/examples/cupy_arrays.py docs/examples/jax_arrays.py \
+	docs/examples/torch_tensors.py
+
+# Automake knows no CUDA. The source that does not exist makes it link as C++.
+example_PROGRAMS += jacobi
+jacobi_SOURCES =
+nodist_EXTRA_jacobi_SOURCES = linked_as.cpp
+jacobi_LDADD = jacobi.o $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart_static -ldl -lrt
+CLEANFILES += jacobi.o
+
+jacobi.o: docs/examples/jacobi.cu
+	$(AM_V_GEN)$(NVCC) -std=c++17 -O2 $(NVCC_ARCHS) $(NVCCFLAGS) $(MPI_CPPFLAGS) -Xcompiler -fPIE \
+		-c -o $@ $(srcdir)/docs/examples/jacobi.cu
