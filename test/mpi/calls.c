@@ -331,9 +331,7 @@ void call_check(call_t *call)
         MPI_Wait(&call->request, MPI_STATUS_IGNORE);
     }
     if (call->form == PERSISTENT) {
-        /* Waiting for one runs no code of Culvert's, so TSan sees the order only by this. */
-        int waiting = 0;
-        MPI_Iprobe(0, 0, MPI_COMM_SELF, &waiting, MPI_STATUS_IGNORE);
+        show_completion_to_tsan();
     }
     const size_t bytes = bytes_of(call);
     uint32_t *expected = initial(call, rank, RECEIVED);

@@ -117,6 +117,14 @@ int open_files(void)
     return count;
 }
 
+void show_completion_to_tsan(void)
+{
+#ifdef __SANITIZE_THREAD__
+    int waiting = 0;
+    MPI_Iprobe(0, 0, MPI_COMM_SELF, &waiting, MPI_STATUS_IGNORE);
+#endif
+}
+
 static void start_tools(void)
 {
     int level = 0;

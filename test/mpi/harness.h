@@ -66,6 +66,9 @@ int error_class(int code);
 uint64_t next_random(uint64_t *state);
 int below(uint64_t *state, int limit);
 int open_files(void);
+/* Waiting for a persistent request runs no code of Culvert's, so TSan sees the order only by this.
+ */
+void show_completion_to_tsan(void);
 
 /* One of Culvert's MPI_T variables, such as "pml_culvert_ipc_operations". */
 unsigned long long counter(const char *name);

@@ -216,6 +216,9 @@ void end_check(worker_t *worker, end_t *end)
     const uint64_t digest = worker->digest;
     end_announce(worker, end);
     worker->digest = digest;
+    if (end->request != MPI_REQUEST_NULL) {
+        show_completion_to_tsan();
+    }
     const buffer_t *buffer = &end->buffer;
     if (end->sends) {
         buffer_check(buffer, buffer->bytes, end->message.seed);
