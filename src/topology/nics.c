@@ -36,10 +36,12 @@ bool culvert_list_allows(const char *list, const char *names)
 }
 
 /* False, and an empty text, if it cannot be read. */
-static bool read_line(const char *port, const char *name, char *text, int capacity)
+static bool read_line(const culvert_nic_t *nic, const char *folder, const char *name, char *text,
+                      int capacity)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", port, name);
+    snprintf(path, sizeof path, "%s/%s/ports/%s/%s", folder, nic->device,
+             strrchr(nic->name, ':') + 1, name);
     FILE *file = fopen(path, "re");
     const bool found = file != NULL && fgets(text, capacity, file) != NULL;
     text[found ? strcspn(text, "\n") : 0] = '\0';
@@ -49,35 +51,40 @@ static bool read_line(const char *port, const char *name, char *text, int capaci
     return found;
 }
 
-/* On Ethernet, a GID comes from an address of the port's network interface. */
-static bool has_gid(const char *port)
+bool culvert_nic_find_gid(const culvert_nic_t *nic, const char *folder, int first,
+                          culvert_gid_t *gid)
 {
-    for (int index = 0; index < MOST_GIDS; index++) {
+    for (gid->index = first; gid->index < MOST_GIDS; gid->index++) {
         char name[32];
-        char gid[64];
-        snprintf(name, sizeof name, "gids/%d", index);
+        char *address = gid->address;
+        snprintf(name, sizeof name, "gids/%d", gid->index);
         /* The lower half, which names the interface, is zero in an unused entry. */
-        if (read_line(port, name, gid, sizeof gid) && strlen(gid) > 20 &&
-            gid[20 + strspn(gid + 20, "0:")] != '\0') {
+        if (read_line(nic, folder, name, address, sizeof gid->address) && strlen(address) > 20 &&
+            address[20 + strspn(address + 20, "0:")] != '\0') {
+            snprintf(name, sizeof name, "gid_attrs/types/%d", gid->index);
+            read_line(nic, folder, name, gid->type, sizeof gid->type);
             return true;
         }
     }
     return false;
 }
 
-static void diagnose(culvert_nic_t *nic, const char *name, const char *port)
+static void diagnose(culvert_nic_t *nic, const char *name, const char *folder)
 {
-    char state[32];
-    read_line(port, "state", state, sizeof state);
-    read_line(port, "link_layer", nic->link_layer, sizeof nic->link_layer);
+    char numbered[sizeof nic->state];
+    culvert_gid_t gid;
+    read_line(nic, folder, "state", numbered, sizeof numbered);
+    read_line(nic, folder, "link_layer", nic->link_layer, sizeof nic->link_layer);
+    const char *state = numbered + strspn(numbered, "0123456789: ");
     const bool ethernet = strcmp(nic->link_layer, "Ethernet") == 0;
+    snprintf(nic->state, sizeof nic->state, "%s", state);
     nic->problem[0] = '\0';
     if (strstr(state, "ACTIVE") == NULL) {
-        snprintf(nic->problem, sizeof nic->problem, "the port %s is %s. %s", name,
-                 state + strspn(state, "0123456789: "),
+        snprintf(nic->problem, sizeof nic->problem, "the port %s is %s. %s", name, state,
                  ethernet ? "Check its cable, and bring its network interface up"
                           : "Check its cable, and that a subnet manager runs");
-    } else if (!has_gid(port)) {
+    } else if (!culvert_nic_find_gid(nic, folder, 0, &gid)) {
+        /* On Ethernet, a GID comes from an address of the port's network interface. */
         snprintf(nic->problem, sizeof nic->problem, "the port %s has no usable GID. %s", name,
                  ethernet ? "Give its network interface an IP address"
                           : "Check that a subnet manager runs");
@@ -104,7 +111,7 @@ void culvert_nics_find(culvert_nics_t *nics, const char *folder, const char *all
         snprintf(names, sizeof names, "%s,%s", name, nic->device);
         memcpy(nic->name, name, sizeof name);
         if (culvert_list_allows(allowed, names)) {
-            diagnose(nic, name, ports.gl_pathv[i]);
+            diagnose(nic, name, folder);
             nics->count++;
         }
     }

@@ -14,6 +14,7 @@ typedef struct {
     char device[64];
     char name[72]; /* with the port, as UCX names it */
     char link_layer[16];
+    char state[32];
     char problem[CULVERT_CAUSE_BYTES]; /* with its cure; empty if the port is usable */
 } culvert_nic_t;
 
@@ -22,8 +23,18 @@ typedef struct {
     culvert_nic_t nics[CULVERT_MAX_NICS];
 } culvert_nics_t;
 
+typedef struct {
+    int index;
+    char address[48];
+    char type[32]; /* such as "RoCE v2"; empty if the kernel does not tell */
+} culvert_gid_t;
+
 /* In the order of their names. `allowed` is the value of UCX_NET_DEVICES, or NULL. */
 void culvert_nics_find(culvert_nics_t *nics, const char *folder, const char *allowed);
+
+/* The port's next GID that is in use, from the index `first` on. */
+bool culvert_nic_find_gid(const culvert_nic_t *nic, const char *folder, int first,
+                          culvert_gid_t *gid);
 
 /* Whether a list in UCX's syntax, such as "a,b", "^a" or "all", allows any of the names. NULL
  * allows all. `names` has commas between them. */

@@ -90,6 +90,17 @@ static int rate(hwloc_topology_t hwloc, hwloc_obj_t gpu, hwloc_obj_t nic)
                : CULVERT_DISTANCE_ANY * MOST_BRIDGES;
 }
 
+bool culvert_topology_distance(culvert_topology_t *topology, const char *gpu,
+                               const culvert_nic_t *nic, culvert_distance_t *distance)
+{
+    hwloc_obj_t from = find_gpu(topology, gpu);
+    hwloc_obj_t to = from != NULL ? find_nic(topology->hwloc, nic->device) : NULL;
+    if (to != NULL) {
+        *distance = rate(topology->hwloc, from, to) / MOST_BRIDGES;
+    }
+    return to != NULL;
+}
+
 /* How many GPUs come before this one on the buses. */
 static int gpus_before(hwloc_topology_t hwloc, hwloc_obj_t gpu)
 {

@@ -34,6 +34,10 @@ typedef struct {
 
 void culvert_topology_close(culvert_topology_t *topology);
 
+/* False if hwloc cannot place one of the two. */
+bool culvert_topology_distance(culvert_topology_t *topology, const char *gpu,
+                               const culvert_nic_t *nic, culvert_distance_t *distance);
+
 /* Up to `most` of the usable NICs that are nearest. GPUs that are near the same ones start with
  * different ones. */
 culvert_nic_choice_t culvert_topology_choose(culvert_topology_t *topology, const char *gpu,

@@ -42,33 +42,35 @@ static culvert_status_t check_dmabuf(const trial_t *trial)
     const char *switched = getenv("UCX_CUDA_COPY_DMABUF");
     struct utsname system = {0};
     if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) {
-        return MISSING("the GPU does not export dma-bufs, which takes NVIDIA's open kernel module");
+        return MISSING("the GPU does not export dma-bufs. Install NVIDIA's open kernel module");
     }
     if (culvert_chunks_try_dmabuf(&trial->memory, gpu) != CULVERT_OK) {
-        return MISSING("the GPU claims to export dma-bufs, but failed to (%s)", culvert_cause());
+        return MISSING("the GPU claims to export dma-bufs, but failed to (%s). See dmesg",
+                       culvert_cause());
     }
     if (culvert_ucx_version() < 14 || !trial->claims.has_cuda) {
-        return MISSING("it takes UCX 1.14 or later built with CUDA, and this is %s%s",
+        return MISSING("this is UCX %s%s. Install UCX 1.14 or later, built with CUDA",
                        ucp_get_version_string(), trial->claims.has_cuda ? "" : " without CUDA");
     }
     if (switched != NULL && strchr("nN0", switched[0]) != NULL) {
-        return MISSING("UCX_CUDA_COPY_DMABUF switches it off");
+        return MISSING("UCX_CUDA_COPY_DMABUF switches it off. Unset it");
     }
     /* Distributions add it to older kernels, so the version only explains a refusal. */
     if (!trial->claims.takes_dmabuf && uname(&system) == 0 &&
         !kernel_has_dmabuf_verbs(system.release)) {
-        return MISSING("it takes Linux 5.12, and this is %s", system.release);
+        return MISSING("this is Linux %s. Install 5.12 or later", system.release);
     }
     return trial->claims.takes_dmabuf
                ? CULVERT_OK
-               : MISSING("the driver of %s does not register dma-bufs", trial->first->device);
+               : MISSING("the driver of %s does not register dma-bufs. Update it and rdma-core",
+                         trial->first->device);
 }
 
 static culvert_status_t check_peer_memory(const trial_t *trial)
 {
     return trial->claims.takes_peer_memory
                ? CULVERT_OK
-               : MISSING("UCX finds no peer-memory module; try modprobe nvidia_peermem");
+               : MISSING("UCX finds no peer-memory module. Try modprobe nvidia_peermem");
 }
 
 static culvert_status_t try_method(const trial_t *trial, culvert_path_t method)
@@ -93,8 +95,10 @@ static culvert_status_t try_method(const trial_t *trial, culvert_path_t method)
     if (culvert_gateway_register(gateway, trial->memory.address, trial->memory.bytes,
                                  &registered) != CULVERT_OK) {
         culvert_gateway_close(gateway);
-        return MISSING("all seems present, but a trial registration on %s failed (%s)",
-                       gpudirect->ports, culvert_cause());
+        return CULVERT_FAIL(CULVERT_ERROR_WIRE,
+                            "all seems present, but a trial registration on %s failed (%s). See "
+                            "dmesg, and the size of BAR1 in nvidia-smi -q",
+                            gpudirect->ports, culvert_cause());
     }
     culvert_gateway_deregister(gateway, &registered);
     gpudirect->gateway = gateway;
@@ -139,6 +143,23 @@ static void take_nics(trial_t *trial, const culvert_nics_t *nics, uint64_t chose
     }
 }
 
+culvert_status_t culvert_gpudirect_try(const culvert_buffer_t *memory, const culvert_nics_t *nics,
+                                       int nic, culvert_path_t method)
+{
+    const culvert_parameters_t everything = {.paths = CULVERT_ALL_PATHS};
+    const culvert_gpudirects_t all = {.parameters = &everything};
+    culvert_gpudirect_t gpudirect = {.gpu = memory->gpu};
+    trial_t trial = {.all = &all,
+                     .gpudirect = &gpudirect,
+                     .memory = {.address = memory->allocation, .bytes = memory->allocation_bytes}};
+    take_nics(&trial, nics, UINT64_C(1) << nic);
+    const culvert_status_t status = try_method(&trial, method);
+    if (status == CULVERT_OK) {
+        culvert_gateway_close(gpudirect.gateway);
+    }
+    return status;
+}
+
 /* If it returns a reason that both methods share, it has recorded the cause. */
 static culvert_reason_t choose_nics(trial_t *trial, culvert_nics_t *nics)
 {
@@ -155,13 +176,13 @@ static culvert_reason_t choose_nics(trial_t *trial, culvert_nics_t *nics)
         trial->all->topology, trial->gpudirect->gpu->bus_id, nics, (int)parameters->rdma_rails);
     take_nics(trial, nics, choice.nics);
     if (choice.distance > parameters->rdma_distance) {
-        culvert_record_cause("the nearest NIC, %s, is beyond pml_culvert_rdma_distance",
+        culvert_record_cause("the nearest NIC, %s, is beyond pml_culvert_rdma_distance. Use a GPU "
+                             "that is nearer to one, or raise that parameter",
                              trial->first->name);
         return CULVERT_REASON_FAR_NIC;
     }
     if (!trial->claims.opens) {
-        culvert_record_cause("UCX cannot open %s. Install rdma-core, and a UCX built with verbs",
-                             trial->gpudirect->ports);
+        culvert_record_cause(CULVERT_CANNOT_OPEN, trial->gpudirect->ports);
         return CULVERT_REASON_NO_NIC;
     }
     return CULVERT_REASON_NONE;

@@ -13,6 +13,8 @@
 #include "topology/topology.h"
 #include "wire/gateway.h"
 
+#define CULVERT_CANNOT_OPEN "UCX cannot open %s. Install rdma-core, and a UCX built with verbs"
+
 typedef struct {
     culvert_link_t link;
     struct culvert_gpudirects *owner;
@@ -22,7 +24,7 @@ typedef struct {
     culvert_gateway_t *gateway;
     culvert_path_t method; /* the path rdma-dmabuf or rdma-peermem */
     char ports[256];
-    char causes[2][CULVERT_CAUSE_BYTES]; /* why not dma-buf, and why not peer memory */
+    char causes[2][CULVERT_CAUSE_BYTES]; /* why not dma-buf or peer memory, with the cure */
     bool needs_flush;
     /* For registrations.h. */
     culvert_table_t by_buffer_id;
@@ -49,6 +51,12 @@ void culvert_gpudirects_abandon(culvert_gpudirects_t *all, uint64_t peer);
 
 /* The first call for a GPU makes its trials. NULL without memory. */
 culvert_gpudirect_t *culvert_gpudirect_find(culvert_gpudirects_t *all, const culvert_gpu_t *gpu);
+
+/* The same trial of one method, on one NIC and with memory from cuMemAlloc, whatever the parameters
+ * allow. It fails with CULVERT_ERROR_UNSUPPORTED if a prerequisite is missing, and nothing was
+ * tried. The GPU's context is current. */
+culvert_status_t culvert_gpudirect_try(const culvert_buffer_t *memory, const culvert_nics_t *nics,
+                                       int nic, culvert_path_t method);
 
 /* Makes what a NIC has written visible to the GPU's kernels and copies. */
 culvert_status_t culvert_gpudirect_flush(const culvert_gpudirect_t *gpudirect);

@@ -131,7 +131,7 @@ culvert_ucx_claims_t culvert_ucx_claims(const char *device)
             continue;
         }
         claims.has_cuda |= strcmp(attributes.name, "cuda_cpy") == 0;
-        if (strcmp(attributes.name, "ib") == 0) {
+        if (device != NULL && strcmp(attributes.name, "ib") == 0) {
             ask_domain(components[i], device, &claims);
         }
     }

@@ -43,6 +43,7 @@ typedef struct {
     bool takes_peer_memory;
 } culvert_ucx_claims_t;
 
+/* With no device, only `has_cuda` is known. */
 culvert_ucx_claims_t culvert_ucx_claims(const char *device);
 
 #endif

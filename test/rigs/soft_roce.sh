@@ -28,6 +28,15 @@ packets_sent() {
     cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
 }
 
+# guest_survey SHIM DMABUF PEER_MEMORY PATH: what culvert-info has to say of the port, and of IPC off.
+guest_survey() {
+    CULVERT_SHIM=$1 LD_PRELOAD=$build/test/rigs/.libs/verbs_shim.so survey >/run/out
+    cat /run/out
+    has /run/out "^  rxe0:1 +Ethernet +ACTIVE +[1-9] +yes/yes +$2( \[[0-9]\])? +$3"
+    has /run/out "with IPC off +staged +$4"
+    has /run/out 'GPUDirect RDMA is still used between nodes'
+}
+
 guest_trial() {
     local before
     unset UCX_NET_DEVICES
@@ -48,6 +57,8 @@ guest_trial() {
     [[ $1 != *registration_fails ]] || has /run/out 'a trial registration on rxe0:1 failed'
     [[ $1 != *neither ]] || has /run/out 'Not by dma-buf: .*. Not by peer memory: .*modprobe nvidia_peermem'
     [[ $1 != *reads_fail ]] || [ "$(grep -c 'RDMA on rxe0:1 from process . failed .*Staging' /run/out)" -eq 2 ]
+    [ "$1" != conda_dmabuf ] || guest_survey "$3" yes/yes no/- rdma-dmabuf
+    [ "$1" != conda_dmabuf_fails ] || guest_survey "$3" yes/no yes/yes rdma-peermem
     # Each way, over 600 KiB go in packets of at most 4 KiB.
     echo "# $1: $(($(packets_sent) - before)) RoCE packets"
     [ $(($(packets_sent) - before)) -gt 300 ]

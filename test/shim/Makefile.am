@@ -24,6 +24,10 @@ check_LTLIBRARIES += test/shim/profiler.la
 test_shim_profiler_la_LDFLAGS = $(SHIM_TEST_MODULE)
 test_shim_profiler_la_LIBADD = $(MPI_LIBS)
 
+check_LTLIBRARIES += test/shim/saboteur.la
+test_shim_saboteur_la_LDFLAGS = $(SHIM_TEST_MODULE)
+test_shim_saboteur_la_LIBADD = $(MPI_LIBS)
+
 EXTRA_DIST += test/shim/fortran.F90 test/shim/fortran_calls.inc
 if HAVE_FORTRAN
 check_PROGRAMS += test/shim/fortran

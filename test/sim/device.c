@@ -175,6 +175,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
         *value = 1;
         break;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
+        *value = (int)setting("CULVERT_SIM_MPS", 0);
+        break;
     default:
         *value = 0;
     }

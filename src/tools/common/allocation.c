@@ -36,24 +36,55 @@ bool memory_kind_works(memory_kind_t kind)
            CUDA_FUNCTION(cuMemRelease)(memory) == CUDA_SUCCESS;
 }
 
-static void map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle memory)
+static bool succeeded(CUresult result, const char *function)
+{
+    const char *name = NULL;
+    if (result != CUDA_SUCCESS) {
+        CUDA_FUNCTION(cuGetErrorName)(result, &name);
+        culvert_record_cause("%s: %s", function, name != NULL ? name : "an unknown error");
+    }
+    return result == CUDA_SUCCESS;
+}
+
+/* Calls the driver, and on failure makes the caller return false. */
+#define TRY(function, ...)                                                                         \
+    do {                                                                                           \
+        if (!succeeded(CUDA_FUNCTION(function)(__VA_ARGS__), #function)) {                         \
+            return false;                                                                          \
+        }                                                                                          \
+    } while (0)
+
+static void require(bool made)
+{
+    if (!made) {
+        tool_abort("%s", culvert_cause());
+    }
+}
+
+static bool map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle memory)
 {
     const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, cuda_device()},
                                     CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUDA(cuMemMap, address, bytes, 0, memory, 0);
-    CUDA(cuMemRelease, memory);
-    CUDA(cuMemSetAccess, address, bytes, &access, 1);
+    TRY(cuMemMap, address, bytes, 0, memory, 0);
+    TRY(cuMemRelease, memory);
+    TRY(cuMemSetAccess, address, bytes, &access, 1);
+    return true;
+}
+
+static bool map_chunk(CUdeviceptr address, size_t bytes, CUmemAllocationHandleType type)
+{
+    const CUmemAllocationProp properties = culvert_allocation_properties(cuda_device(), type);
+    CUmemGenericAllocationHandle memory = 0;
+    TRY(cuMemCreate, &memory, bytes, &properties, 0);
+    return map(address, bytes, memory);
 }
 
 void allocation_map_chunk(char *address, size_t bytes, CUmemAllocationHandleType type)
 {
-    const CUmemAllocationProp properties = culvert_allocation_properties(cuda_device(), type);
-    CUmemGenericAllocationHandle memory = 0;
-    CUDA(cuMemCreate, &memory, bytes, &properties, 0);
-    map((uintptr_t)address, bytes, memory);
+    require(map_chunk((uintptr_t)address, bytes, type));
 }
 
-static CUdeviceptr create_virtual(allocation_t *allocation)
+static bool create_virtual(const allocation_t *allocation, CUdeviceptr *address)
 {
     const memory_kind_t kind = allocation->kind;
     const CUmemAllocationHandleType type = kind == MEMORY_VMM ? CU_MEM_HANDLE_TYPE_NONE
@@ -63,59 +94,64 @@ static CUdeviceptr create_virtual(allocation_t *allocation)
     const size_t bytes = culvert_round_up(allocation->bytes, CHUNK_UNIT);
     const size_t chunk =
         kind == MEMORY_VMM_CHUNKS ? culvert_round_up(bytes / MOST_CHUNKS, CHUNK_UNIT) : bytes;
-    CUdeviceptr address = 0;
-    CUDA(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+    TRY(cuMemAddressReserve, address, bytes, 0, 0, 0);
     for (size_t offset = 0; offset < bytes; offset += chunk) {
-        allocation_map_chunk((char *)(uintptr_t)address + offset,
-                             culvert_min(chunk, bytes - offset), type);
+        if (!map_chunk(*address + offset, culvert_min(chunk, bytes - offset), type)) {
+            return false;
+        }
     }
-    return address;
+    return true;
 }
 
-static CUdeviceptr create_in_pool(allocation_t *allocation)
+static bool create_in_pool(allocation_t *allocation, CUdeviceptr *address)
 {
-    CUdeviceptr address = 0;
     if (allocation->kind == MEMORY_POOL) {
-        CUDA(cuMemAllocAsync, &address, allocation->bytes, NULL);
+        TRY(cuMemAllocAsync, address, allocation->bytes, NULL);
     } else {
         const CUmemPoolProps properties = {
             .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
             .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
             .location = {CU_MEM_LOCATION_TYPE_DEVICE, cuda_device()}};
-        CUDA(cuMemPoolCreate, &allocation->pool, &properties);
-        CUDA(cuMemAllocFromPoolAsync, &address, allocation->bytes, allocation->pool, NULL);
+        TRY(cuMemPoolCreate, &allocation->pool, &properties);
+        TRY(cuMemAllocFromPoolAsync, address, allocation->bytes, allocation->pool, NULL);
     }
-    CUDA(cuStreamSynchronize, NULL);
-    return address;
+    TRY(cuStreamSynchronize, NULL);
+    return true;
+}
+
+bool allocation_try(memory_kind_t kind, size_t bytes, allocation_t *allocation)
+{
+    *allocation = (allocation_t){.kind = kind, .bytes = bytes};
+    CUdeviceptr address = 0;
+    bool made = true;
+    switch (kind) {
+    case MEMORY_HOST:
+        allocation->data = aligned_alloc(256, culvert_round_up(bytes, 256));
+        return allocation->data != NULL || CULVERT_FAIL(false, "out of host memory");
+    case MEMORY_PINNED:
+        TRY(cuMemAllocHost, (void **)&allocation->data, bytes);
+        return true;
+    case MEMORY_DEVICE:
+        TRY(cuMemAlloc, &address, bytes);
+        break;
+    case MEMORY_MANAGED:
+        TRY(cuMemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
+        break;
+    case MEMORY_POOL:
+    case MEMORY_SHARED_POOL:
+        made = create_in_pool(allocation, &address);
+        break;
+    default:
+        made = create_virtual(allocation, &address);
+    }
+    allocation->data = made ? (char *)(uintptr_t)address : NULL;
+    return made;
 }
 
 allocation_t allocation_create(memory_kind_t kind, size_t bytes)
 {
-    allocation_t allocation = {.kind = kind, .bytes = bytes};
-    CUdeviceptr address = 0;
-    switch (kind) {
-    case MEMORY_HOST:
-        if ((allocation.data = aligned_alloc(256, culvert_round_up(bytes, 256))) == NULL) {
-            tool_abort("out of host memory");
-        }
-        return allocation;
-    case MEMORY_PINNED:
-        CUDA(cuMemAllocHost, (void **)&allocation.data, bytes);
-        return allocation;
-    case MEMORY_DEVICE:
-        CUDA(cuMemAlloc, &address, bytes);
-        break;
-    case MEMORY_MANAGED:
-        CUDA(cuMemAllocManaged, &address, bytes, CU_MEM_ATTACH_GLOBAL);
-        break;
-    case MEMORY_POOL:
-    case MEMORY_SHARED_POOL:
-        address = create_in_pool(&allocation);
-        break;
-    default:
-        address = create_virtual(&allocation);
-    }
-    allocation.data = (char *)(uintptr_t)address;
+    allocation_t allocation;
+    require(allocation_try(kind, bytes, &allocation));
     return allocation;
 }
 
@@ -202,7 +238,7 @@ static allocation_t borrow(memory_kind_t kind, size_t bytes, const loan_t *loan)
              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
         close(descriptor);
         CUDA(cuMemAddressReserve, &address, culvert_round_up(bytes, CHUNK_UNIT), 0, 0, 0);
-        map(address, culvert_round_up(bytes, CHUNK_UNIT), memory);
+        require(map(address, culvert_round_up(bytes, CHUNK_UNIT), memory));
     }
     return (allocation_t){.kind = kind, .data = (char *)(uintptr_t)address, .bytes = bytes};
 }

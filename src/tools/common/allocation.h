@@ -48,6 +48,8 @@ bool memory_kind_works(memory_kind_t kind);
 
 /* Not for the two imported kinds. */
 allocation_t allocation_create(memory_kind_t kind, size_t bytes);
+/* The same, but a failure only records its cause, and may leave a part allocated. */
+bool allocation_try(memory_kind_t kind, size_t bytes, allocation_t *allocation);
 void allocation_free(allocation_t *allocation);
 shared_allocation_t shared_allocation_create(memory_kind_t kind, size_t bytes, MPI_Comm comm);
 void shared_allocation_free(shared_allocation_t *allocation);
