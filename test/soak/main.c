@@ -134,6 +134,7 @@ int main(int count, char **arguments)
     options_parse(count, arguments);
     start();
     watchdog_start();
+    shelf_survey();
     for (size_t i = 0; i < options.threads; i++) {
         workers[i].index = (int)i;
         MPI_Comm_dup(WORLD, &workers[i].home);

@@ -5,6 +5,26 @@
 #define CHUNK (2 * MIB)
 #define MANAGED_MARGIN (1024 * MIB)
 
+static bool can_import;
+
+void shelf_survey(void)
+{
+    MPI_Comm node;
+    int neighbours = 0;
+    int gpus = 0;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_size(node, &neighbours);
+    MPI_Comm_free(&node);
+    CUDA(cuDeviceGetCount, &gpus);
+    int reaches = 1;
+    CUdevice lender = 0;
+    CUDA(cuDeviceGet, &lender, (rank + 1) % ranks % gpus);
+    if (lender != cuda_device()) {
+        CUDA(cuDeviceCanAccessPeer, &reaches, cuda_device(), lender);
+    }
+    can_import = neighbours == ranks && reaches;
+}
+
 /* A real GPU can hang when it has to evict managed memory. */
 static bool has_room_for_managed(size_t bytes)
 {
@@ -31,7 +51,7 @@ static void create_arena(worker_t *worker, int index)
 {
     const size_t bytes = CHUNK + 2 * options.largest + random_size(&worker->whim, CHUNK);
     faults_pause();
-    const memory_kind_t kind = random_kind(worker, bytes, true);
+    const memory_kind_t kind = random_kind(worker, bytes, can_import);
     announce(worker, "making an arena of %zu bytes of %s memory", bytes, memory_kind_name(kind));
     worker->shelf.arenas[index] = shared_allocation_create(kind, bytes, worker->home);
     faults_resume();

@@ -87,6 +87,8 @@ void dawdle(worker_t *worker);
 /* From 1 to `largest`, with every power of two as likely, and often one or just beside one. */
 size_t random_size(uint64_t *state, size_t largest);
 
+/* Every rank calls it first. It finds out whether memory can be opened from the next rank. */
+void shelf_survey(void);
 /* These three are collective over the worker's home. */
 void shelf_stock(worker_t *worker);
 void shelf_replace_arena(worker_t *worker);
