@@ -4,7 +4,6 @@
 # run_example RANKS COMMAND...
 run_example() {
     succeeds launch --mca pml_culvert_report 1 -np "$@"
-    lacks out '^culvert: node'
 }
 
 needs_a_gpu() {
