@@ -3,7 +3,9 @@ culvert_bench_LDADD = libtools.la
 culvert_bench_SOURCES = \
 	src/tools/bench/bare.c \
 	src/tools/bench/bench.h \
+	src/tools/bench/churn.c \
 	src/tools/bench/collectives.c \
+	src/tools/bench/halos.c \
 	src/tools/bench/image.S \
 	src/tools/bench/kernels.h \
 	src/tools/bench/main.c \

@@ -26,14 +26,13 @@ typedef struct {
 
 typedef struct {
     row_t row;
-    size_t offset;
     MPI_Comm comm;
     int rank;
     int ranks;
     float *send;
     float *receive;
-    size_t count; /* floats in each of the two */
-    MPI_Datatype type;
+    size_t count;         /* floats in each of the two */
+    void *state;          /* the work's own */
     MPI_Request *request; /* a persistent one is made by the first run */
     char *bare;           /* aligned device memory for the floor and the step */
 } trial_t;
@@ -48,17 +47,26 @@ struct work {
     /* The same with no MPI call on GPU memory, or NULL. */
     void (*floor)(const trial_t *trial);
     float (*expected)(const trial_t *trial, size_t index);
+    /* Both or neither. The first makes `state`, once the buffers are filled. */
+    void *(*prepare)(const trial_t *trial);
+    void (*release)(const trial_t *trial);
+    bool computes; /* every rank needs `bare` for a kernel of its own */
 };
 
 /* Each ends with a work that has no name. */
 extern const work_t collective_works[];
 extern const work_t message_works[];
+extern const work_t halo_works[];
+extern const work_t churn_works[];
+extern const work_t start_work;
 
 #define UNTOUCHED (-1.0F)
 
+#define VALUE_PERIOD 1021
+
 static inline float initial_value(int rank, size_t index)
 {
-    return (float)(index % 1021 + (size_t)rank * 1024);
+    return (float)(index % VALUE_PERIOD + (size_t)rank * 1024);
 }
 
 static inline int floats(const trial_t *trial)
@@ -66,7 +74,21 @@ static inline int floats(const trial_t *trial)
     return (int)(trial->row.bytes / sizeof(float));
 }
 
-void trial_prepare_type(trial_t *trial);
+static inline float from_partner(const trial_t *trial, size_t index)
+{
+    return initial_value(1 - trial->rank, index);
+}
+
+static inline float only_from_rank_0(const trial_t *trial, size_t index)
+{
+    return trial->rank == 0 ? UNTOUCHED : from_partner(trial, index);
+}
+
+typedef struct {
+    size_t offset; /* of each buffer in its allocation */
+    double seconds;
+    bool floors;
+} method_t;
 
 typedef struct {
     double microseconds;
@@ -76,7 +98,9 @@ typedef struct {
 } result_t;
 
 /* Called by every rank. The result is complete on rank 0. */
-result_t measure(row_t row, size_t offset, double seconds);
+result_t measure(row_t row, const method_t *method);
+/* Calls MPI_Init, and times that with a first message. */
+result_t measure_start(row_t row, int *count, char ***arguments);
 
 /* These launch one kernel, and wait for it. */
 void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs);

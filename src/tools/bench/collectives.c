@@ -254,12 +254,13 @@ static float bcast_expected(const trial_t *trial, size_t index)
 
 #define WORK(name, help, run, floor, expected)                                                     \
     {                                                                                              \
-        name, help, false, 1, 0, run, floor, expected                                              \
+        name, help, false, 1, 0, run, floor, expected, NULL, NULL, false                           \
     }
 
 const work_t collective_works[] = {
     WORK("allreduce", "the sum of floats", allreduce, all_to_all, allreduce_expected),
-    WORK("step", "every rank runs a kernel, then allreduce", step, step_floor, allreduce_expected),
+    {"step", "every rank runs a kernel, then allreduce", false, 1, 0, step, step_floor,
+     allreduce_expected, .computes = true},
     WORK("reduce", "to rank 0", reduce, all_to_one, reduce_expected),
     WORK("reduce_scatter", "the size is each rank's input", reduce_scatter, all_to_one,
          reduce_scatter_expected),

@@ -19,6 +19,8 @@ typedef struct {
     uint64_t milliseconds;
     bool csv;
     bool context;
+    bool no_floor;
+    uint64_t start_bytes; /* 0: MPI_Init is not timed */
     row_t rows[MOST_ROWS];
     size_t row_count;
 } options_t;
@@ -38,9 +40,12 @@ static const struct {
                      {"pingpong:64m", MEMORY_IMPORTED},
                      {"pingpong:64m", MEMORY_POOL},
                      {"pingpong:64m", MEMORY_VMM_FD},
-                     {"halo:32k", MEMORY_DEVICE}};
+                     {"halo:32k", MEMORY_DEVICE},
+                     {"stream:64k", MEMORY_DEVICE},
+                     {"neighbours:1m", MEMORY_DEVICE},
+                     {"subarrays:1m", MEMORY_DEVICE}};
 
-static const work_t *const tables[] = {collective_works, message_works};
+static const work_t *const tables[] = {collective_works, message_works, halo_works, churn_works};
 #define EACH_WORK(work)                                                                            \
     for (size_t table = 0; table < CULVERT_COUNT_OF(tables); table++)                              \
         for (const work_t *work = tables[table]; work->name != NULL; work++)
@@ -50,12 +55,15 @@ static void print_help(void)
     puts(
         "Usage: mpirun -np 4 culvert-bench [OPTION]... [WORK[:SIZE,SIZE...]]...\n"
         "Times MPI calls, checks their results, and times the floor: a bare kernel that moves the\n"
-        "same data. With no WORK it runs the standard rows; with no SIZE, that work's.\n\n"
+        "same data. With no WORK it runs the standard rows; with no SIZE, that work's.\n"
+        "A SIZE such as 4..1g stands for each doubling from the one to the other.\n\n"
         "  --memory KIND   the kind of every buffer (default: device)\n"
         "  --form FORM     of collectives: blocking (the default), non-blocking or persistent\n"
         "  --offset BYTES  where buffers start in their allocation (default: 104)\n"
         "  --time MS       how long to time each row (default: 200)\n"
         "  --context       create a CUDA context even if all buffers are host memory\n"
+        "  --no-floor      leave the floors out\n"
+        "  --start SIZE    time MPI_Init with a first message of this size, and no standard rows\n"
         "  --csv           print CSV\n"
         "  --help, --version\n\nWorks:");
     EACH_WORK(work) {
@@ -88,24 +96,40 @@ static const work_t *work_named(const char *text)
     refuse("a work", text);
 }
 
+static uint64_t size_named(const char *text, uint64_t unit)
+{
+    uint64_t bytes = 0;
+    if (!culvert_parse_bytes(text, &bytes) || bytes == 0 || bytes % unit != 0 ||
+        bytes / sizeof(float) > INT_MAX) {
+        refuse("a size in whole elements, under 8 GiB", text);
+    }
+    return bytes;
+}
+
 static void add_rows(options_t *options, const char *text, memory_kind_t memory)
 {
     const work_t *work = work_named(text);
+    const uint64_t unit = strcmp(work->name, "halo") == 0 ? sizeof(double) : sizeof(float);
     for (const char *next = strchr(text, ':'); next != NULL; next = strchr(next + 1, ',')) {
-        char size[32];
-        uint64_t bytes = 0;
+        char size[64];
         snprintf(size, sizeof size, "%.*s", (int)strcspn(next + 1, ","), next + 1);
-        const uint64_t unit = strcmp(work->name, "halo") == 0 ? sizeof(double) : sizeof(float);
-        if (!culvert_parse_bytes(size, &bytes) || bytes == 0 || bytes % unit != 0 ||
-            bytes / sizeof(float) > INT_MAX) {
-            refuse("a size in whole elements, under 8 GiB", size);
+        char *dots = strstr(size, "..");
+        if (dots != NULL) {
+            *dots = '\0';
         }
-        if (options->row_count == MOST_ROWS) {
-            refuse("among the first 512 rows", text);
+        const uint64_t first = size_named(size, unit);
+        const uint64_t last = dots != NULL ? size_named(dots + 2, unit) : first;
+        if (last < first) {
+            refuse("a range that rises", text);
         }
-        options->rows[options->row_count++] =
-            (row_t){work, bytes, options->memory != MEMORY_KIND_COUNT ? options->memory : memory,
-                    options->form};
+        for (uint64_t bytes = first; bytes <= last; bytes *= 2) {
+            if (options->row_count == MOST_ROWS) {
+                refuse("among the first 512 rows", text);
+            }
+            options->rows[options->row_count++] = (row_t){
+                work, bytes, options->memory != MEMORY_KIND_COUNT ? options->memory : memory,
+                options->form};
+        }
     }
 }
 
@@ -171,6 +195,12 @@ static void take_option(options_t *options, int option, const char *argument)
     case 'x':
         options->context = true;
         break;
+    case 'n':
+        options->no_floor = true;
+        break;
+    case 's':
+        options->start_bytes = size_named(optarg, sizeof(float));
+        break;
     case 'c':
         options->csv = true;
         break;
@@ -195,6 +225,8 @@ static void parse(options_t *options, int count, char **arguments)
                                           {"help", no_argument, NULL, 'h'},
                                           {"version", no_argument, NULL, 'v'},
                                           {"form", required_argument, NULL, 'f'},
+                                          {"no-floor", no_argument, NULL, 'n'},
+                                          {"start", required_argument, NULL, 's'},
                                           {0}};
     opterr = 0;
     for (int option; (option = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
@@ -207,7 +239,7 @@ static void parse(options_t *options, int count, char **arguments)
             add_standard_rows(options, work_named(arguments[i]));
         }
     }
-    if (optind == count) {
+    if (optind == count && options->start_bytes == 0) {
         add_standard_rows(options, NULL);
     }
 }
@@ -216,7 +248,7 @@ static void parse(options_t *options, int count, char **arguments)
 static const char *start_gpu(const options_t *options)
 {
     static char name[128] = "none";
-    bool wanted = options->context;
+    bool wanted = options->context || options->start_bytes > 0;
     for (size_t i = 0; i < options->row_count; i++) {
         wanted |= options->rows[i].memory != MEMORY_HOST;
     }
@@ -255,7 +287,13 @@ int main(int count, char **arguments)
     static options_t options = {.memory = MEMORY_KIND_COUNT, .offset = 104, .milliseconds = 200};
     parse(&options, count, arguments);
     const char *gpu = start_gpu(&options);
-    MPI_Init(&count, &arguments);
+    const row_t start_row = {&start_work, options.start_bytes, MEMORY_DEVICE, FORM_BLOCKING};
+    result_t start = {.right = true};
+    if (options.start_bytes > 0) {
+        start = measure_start(start_row, &count, &arguments);
+    } else {
+        MPI_Init(&count, &arguments);
+    }
     int rank = 0;
     int ranks = 0;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -271,10 +309,14 @@ int main(int count, char **arguments)
             "  result\n",
             gpu, "work", "size", "memory", "ranks", "time", "floor");
     }
-    bool right = true;
+    if (rank == 0 && options.start_bytes > 0) {
+        print_row(&options, &start_row, &start, gpu);
+    }
+    const method_t method = {options.offset, (double)options.milliseconds / 1000,
+                             !options.no_floor};
+    bool right = start.right;
     for (size_t i = 0; i < options.row_count; i++) {
-        const result_t result =
-            measure(options.rows[i], options.offset, (double)options.milliseconds / 1000);
+        const result_t result = measure(options.rows[i], &method);
         right &= result.right;
         if (rank == 0) {
             print_row(&options, &options.rows[i], &result, gpu);

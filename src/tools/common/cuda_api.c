@@ -73,3 +73,12 @@ CUdevice cuda_device(void)
     CUDA(cuCtxGetDevice, &device);
     return device;
 }
+
+void *tool_allocate(size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+    if (memory == NULL) {
+        tool_abort("out of host memory for %zu bytes", bytes);
+    }
+    return memory;
+}

@@ -21,6 +21,8 @@ void cuda_check(CUresult result, const char *function);
 bool cuda_start(int turn);
 CUdevice cuda_device(void);
 
+/* Zeroed host memory, which the caller frees. */
+void *tool_allocate(size_t bytes);
 __attribute__((noreturn, format(printf, 1, 2))) void tool_abort(const char *format, ...);
 
 #endif
