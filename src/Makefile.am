@@ -22,6 +22,8 @@ libculvert_la_SOURCES = \
 	src/base/status.h \
 	src/base/table.c \
 	src/base/table.h \
+	src/base/trace.c \
+	src/base/trace.h \
 	src/base/util.h \
 	src/base/view.c \
 	src/base/view.h \
@@ -76,6 +78,8 @@ libculvert_la_SOURCES = \
 	src/engine/lane.c \
 	src/engine/lane.h \
 	src/engine/launch.c \
+	src/engine/queue.c \
+	src/engine/queue.h \
 	src/engine/run_tables.c \
 	src/engine/run_tables.h \
 	src/engine/station.h \
@@ -100,6 +104,8 @@ libculvert_la_SOURCES = \
 	src/memory/pieces.h \
 	src/memory/pool_import.c \
 	src/memory/pool_import.h \
+	src/p2p/account.c \
+	src/p2p/account.h \
 	src/p2p/channel.c \
 	src/p2p/connections.c \
 	src/p2p/connections.h \
@@ -129,8 +135,12 @@ libculvert_la_SOURCES = \
 	src/p2p/request.h \
 	src/p2p/send.c \
 	src/p2p/stream.c \
+	src/p2p/tentative.c \
+	src/p2p/tentative.h \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
+	src/route/report.c \
+	src/route/report.h \
 	src/route/route.c \
 	src/route/route.h \
 	src/route/tally.c \
@@ -143,6 +153,7 @@ libculvert_la_SOURCES = \
 	src/wire/gateway.h \
 	src/wire/gpudirect.c \
 	src/wire/gpudirect.h \
+	src/wire/lockers.h \
 	src/wire/registrations.c \
 	src/wire/registrations.h \
 	src/wire/ring.c \
@@ -160,6 +171,7 @@ KERNEL_FILES = \
 	src/engine/kernels/block.cuh \
 	src/engine/kernels/copy.cuh \
 	src/engine/kernels/float80.cuh \
+	src/engine/kernels/grid.cuh \
 	src/engine/kernels/kernels.cu \
 	src/engine/kernels/operations.cuh \
 	src/engine/kernels/reduce.cuh \

@@ -32,13 +32,13 @@ int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call)
     return culvert_ompi_error(status);
 }
 
-static CULVERT_APART int vote(const coll_module_t *module, bool *on_device)
+static CULVERT_APART int vote(coll_module_t *module, bool on_device, culvert_approach_t *approach)
 {
-    int any = *on_device;
+    int ballot = culvert_group_ballot(&module->group, on_device);
     const int result =
-        module->previous.coll_allreduce(MPI_IN_PLACE, &any, 1, MPI_INT, MPI_LOR, module->comm,
+        module->previous.coll_allreduce(MPI_IN_PLACE, &ballot, 1, MPI_INT, MPI_MAX, module->comm,
                                         module->previous.coll_allreduce_module);
-    *on_device = any;
+    *approach = culvert_group_voted(&module->group, ballot);
     return result;
 }
 
@@ -53,10 +53,10 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
     bool on_device = !scheduled && culvert_staging_is_needed(call, &blocking->staging);
     blocking->excused = false;
     if (approach == CULVERT_APPROACH_VOTE) {
-        if ((blocking->result = vote(module, &on_device)) != OMPI_SUCCESS) {
+        if ((blocking->result = vote(module, on_device, &approach)) != OMPI_SUCCESS) {
             return false;
         }
-        approach = on_device ? CULVERT_APPROACH_TEAMS : CULVERT_APPROACH_HOST;
+        on_device = approach == CULVERT_APPROACH_TEAMS;
     }
     if (!scheduled && !on_device) {
         blocking->excused = approach == CULVERT_APPROACH_ASK && group->size > 1;
@@ -73,6 +73,7 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
         blocking->result = culvert_ompi_error(status);
         return false;
     }
+    group->has_staged |= approach == CULVERT_APPROACH_HOST;
     blocking->result =
         culvert_staging_begin(call, &blocking->staging,
                               approach == CULVERT_APPROACH_HOST ? CULVERT_REASON_HOST_ALGORITHM

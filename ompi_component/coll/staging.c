@@ -1,5 +1,7 @@
 #include "coll/staging.h"
 
+#include "p2p/account.h"
+
 #include <sys/mman.h>
 
 #define SHADOW_ALIGNMENT 64
@@ -183,8 +185,8 @@ static CULVERT_APART int copy_out(const staging_t *staging)
     const culvert_route_t route = {.path = CULVERT_PATH_STAGED,
                                    .refused = {[CULVERT_PATH_IPC] = staging->reason}};
     culvert_context_lock(context);
-    culvert_context_tally_collective(context, CULVERT_ALGORITHM_OPEN_MPI, &route,
-                                     culvert_max(bytes[0], bytes[1]));
+    culvert_account_collective(context, staging->name, CULVERT_ALGORITHM_OPEN_MPI, &route,
+                               culvert_max(bytes[0], bytes[1]));
     culvert_context_unlock(context);
     return OMPI_SUCCESS;
 }

@@ -18,13 +18,7 @@ static void put_into_words(const culvert_forecast_t *forecast, culvert_answer_t 
                                                              : "peer memory");
     snprintf(answer->ports, sizeof answer->ports, "%s", rdma ? gpudirect->ports : "");
     answer->exports_dmabuf = forecast->exports_dmabuf;
-    for (culvert_path_t path = 0; path < route->path; path++) {
-        const size_t used = strlen(answer->why);
-        if (route->refused[path] > CULVERT_REASON_NOT_APPLICABLE) {
-            snprintf(answer->why + used, sizeof answer->why - used, "not by %s: %s\n",
-                     culvert_path_name(path), culvert_reason_text(route->refused[path]));
-        }
-    }
+    culvert_route_explain(route, "", "\n", answer->why, sizeof answer->why);
     if (gpudirect != NULL) {
         char *end = answer->why + strlen(answer->why);
         culvert_gpudirect_explain(gpudirect, end, answer->why + sizeof answer->why - end - 1);

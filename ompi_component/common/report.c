@@ -1,57 +1,155 @@
-/* The report at MPI_Finalize: one table for the job, printed by rank 0. */
+/* The report at MPI_Finalize: one for the job, gathered and printed by rank 0. */
 #include "common/runtime.h"
+
+#include "p2p/peer.h"
+#include "route/report.h"
+
+#include <errno.h>
+#include <limits.h>
 
 #define COUNTERS_IN(member) ((int)(sizeof(member) / sizeof(unsigned long long)))
 
 /* All ranks must take part or none, whatever each was given, so rank 0's setting decides. */
-static bool is_wanted(const culvert_context_t *context)
+static unsigned what_is_wanted(const culvert_context_t *context)
 {
     const uint64_t first = (uint64_t)culvert_name_job(context->launcher.name) << 32;
-    if (first == context->launcher.name) {
-        return context->parameters.report;
-    }
     void *card = NULL;
     size_t bytes = 0;
-    const bool wanted = context->launcher.look_up(first, &card, &bytes) == CULVERT_OK &&
-                        bytes >= sizeof(culvert_card_t) && ((culvert_card_t *)card)->report;
+    const culvert_status_t status = first == context->launcher.name
+                                        ? culvert_context_card(context, &card, &bytes)
+                                        : context->launcher.look_up(first, &card, &bytes);
+    const unsigned wanted = status == CULVERT_OK && bytes >= sizeof(culvert_card_t)
+                                ? ((culvert_card_t *)card)->report
+                                : 0;
     free(card);
     return wanted;
 }
 
-static void print_fabric_cause(const culvert_context_t *context, FILE *stream)
+static void add_flows(const culvert_context_t *context, uint64_t from,
+                      const culvert_volume_t volumes[CULVERT_PATH_COUNT], FILE *flows)
 {
-    CULVERT_LIST_EACH(link, &context->gpus.all) {
-        const culvert_fabric_t *fabric = &CULVERT_CONTAINER(link, culvert_gpu_t, link)->fabric;
-        if (fabric->tried && !fabric->works) {
-            fprintf(stream, "  rank 0 uses no fabric handles (%s)\n", fabric->cause);
-            return;
+    const uint64_t own = context->launcher.name;
+    for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
+        const culvert_flow_t flow = {culvert_name_job(from) == culvert_name_job(own)
+                                         ? culvert_name_rank(from)
+                                         : CULVERT_OTHER_JOB,
+                                     culvert_name_rank(own), path, volumes[path]};
+        if (flow.volume.operations > 0) {
+            fwrite(&flow, sizeof flow, 1, flows);
         }
     }
 }
 
-static void print_gpudirect(const culvert_context_t *context, FILE *stream)
+/* Without memory, there are none. The caller frees them. */
+static char *own_flows(culvert_context_t *context, size_t *bytes)
 {
+    char *flows = NULL;
+    FILE *stream = open_memstream(&flows, bytes);
+    if (stream == NULL) {
+        return NULL;
+    }
+    culvert_context_lock(context);
+    add_flows(context, context->launcher.name, context->delivered_to_self, stream);
+    CULVERT_LIST_EACH(link, &context->peers) {
+        const culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
+        add_flows(context, peer->name, peer->delivered, stream);
+    }
+    culvert_context_unlock(context);
+    if (fclose(stream) != 0) {
+        *bytes = 0;
+    }
+    return flows;
+}
+
+static int compare_flows(const void *left, const void *right)
+{
+    const culvert_flow_t *a = left;
+    const culvert_flow_t *b = right;
+    return a->from != b->from ? (a->from > b->from) - (a->from < b->from)
+           : a->to != b->to   ? (a->to > b->to) - (a->to < b->to)
+                              : (a->path > b->path) - (a->path < b->path);
+}
+
+/* Rank 0 has room for all, or tells the others that it has not. The caller frees them. */
+static culvert_flow_t *gather_flows(const culvert_context_t *context, const char *own, int bytes,
+                                    size_t *count)
+{
+    const size_t ranks = context->launcher.job_size;
+    const bool root = culvert_name_rank(context->launcher.name) == 0;
+    long long total = bytes;
+    PMPI_Allreduce(MPI_IN_PLACE, &total, 1, MPI_LONG_LONG, MPI_SUM, MPI_COMM_WORLD);
+    int *sizes = root ? calloc(2 * ranks, sizeof *sizes) : NULL;
+    culvert_flow_t *all = root && total <= INT_MAX ? malloc(total + 1) : NULL;
+    int ready = sizes != NULL && all != NULL;
+    PMPI_Bcast(&ready, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    if (ready) {
+        PMPI_Gather(&bytes, 1, MPI_INT, sizes, 1, MPI_INT, 0, MPI_COMM_WORLD);
+        int *places = sizes != NULL ? sizes + ranks : NULL;
+        for (size_t rank = 1; places != NULL && rank < ranks; rank++) {
+            places[rank] = places[rank - 1] + sizes[rank - 1];
+        }
+        ready = PMPI_Gatherv(own, bytes, MPI_BYTE, all, sizes, places, MPI_BYTE, 0,
+                             MPI_COMM_WORLD) == MPI_SUCCESS;
+    }
+    free(sizes);
+    *count = ready && all != NULL ? total / sizeof *all : 0;
+    if (*count > 0) {
+        qsort(all, *count, sizeof *all, compare_flows);
+    } else if (root && !ready) {
+        culvert_log(&context->log, CULVERT_LOG_ALWAYS, "the report has no room for its peers.");
+    }
+    return all;
+}
+
+static void write_notes(const culvert_context_t *context, char *notes, size_t capacity)
+{
+    notes[0] = '\0';
+    CULVERT_LIST_EACH(link, &context->gpus.all) {
+        const culvert_fabric_t *fabric = &CULVERT_CONTAINER(link, culvert_gpu_t, link)->fabric;
+        if (fabric->tried && !fabric->works) {
+            snprintf(notes, capacity, "rank 0 uses no fabric handles (%s)\n", fabric->cause);
+        }
+    }
     CULVERT_LIST_EACH(link, &context->gpudirects.all) {
         char text[3 * CULVERT_CAUSE_BYTES];
+        const size_t used = strlen(notes);
         culvert_gpudirect_explain(CULVERT_CONTAINER(link, culvert_gpudirect_t, link), text,
                                   sizeof text);
-        fprintf(stream, "  on rank 0, %s\n", text);
+        if (snprintf(notes + used, capacity - used, "on rank 0, %s\n", text) >=
+            (int)(capacity - used)) {
+            notes[used] = '\0';
+        }
     }
 }
 
-static void print(const culvert_context_t *context, const culvert_tally_t *tally)
+static bool save(const culvert_context_t *context, const char *path, const char *text)
 {
-    /* One write, so that the ranks' own output does not cut the table up. */
+    FILE *file = fopen(path, "we");
+    const bool written = file != NULL && fputs(text, file) >= 0;
+    if (file != NULL && fclose(file) == 0 && written) {
+        return true;
+    }
+    culvert_log(&context->log, CULVERT_LOG_ALWAYS,
+                "the report cannot be written to %s (%s). Here it is.", path, strerror(errno));
+    return false;
+}
+
+static void print(const culvert_context_t *context, const culvert_report_t *report, bool json)
+{
+    /* One write, so that the ranks' own output does not cut it up. */
+    const char *path = (const char *)(uintptr_t)context->parameters.report_file;
     char *text = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&text, &length);
     if (stream == NULL) {
         return;
     }
-    culvert_tally_print(tally, (int)context->launcher.job_size, stream);
-    print_fabric_cause(context, stream);
-    print_gpudirect(context, stream);
-    if (fclose(stream) == 0) {
+    (json ? culvert_report_json : culvert_report_table)(report, stream);
+    /* A spawned job would overwrite its parent's file. */
+    MPI_Comm parent = MPI_COMM_NULL;
+    PMPI_Comm_get_parent(&parent);
+    if (fclose(stream) == 0 &&
+        (path == NULL || parent != MPI_COMM_NULL || !save(context, path, text))) {
         fflush(stdout);
         fputs(text, stderr);
     }
@@ -60,18 +158,32 @@ static void print(const culvert_context_t *context, const culvert_tally_t *tally
 
 void culvert_ompi_report(void)
 {
-    const culvert_context_t *context = &culvert_ompi_context;
-    if (!is_wanted(context)) {
+    culvert_context_t *context = &culvert_ompi_context;
+    const unsigned wanted = what_is_wanted(context);
+    if (wanted == 0) {
         return;
     }
-    /* A copy, so that the report's own messages stay out of it. */
+    /* Copies, so that the report's own messages stay out of it. */
     culvert_tally_t own = context->tally;
     culvert_tally_t job;
+    char notes[8192];
+    culvert_report_t report = {.ranks = context->launcher.job_size, .tally = &job, .notes = notes};
+    culvert_flow_t *flows = NULL;
+    if (wanted & CULVERT_REPORT_PEERS) {
+        size_t bytes = 0;
+        char *mine = own_flows(context, &bytes);
+        report.flows = flows = gather_flows(context, mine, (int)bytes, &report.flow_count);
+        free(mine);
+    }
     if (PMPI_Reduce(own.totals, job.totals, COUNTERS_IN(own.totals), MPI_UNSIGNED_LONG_LONG,
                     MPI_SUM, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
         PMPI_Reduce(own.largest, job.largest, COUNTERS_IN(own.largest), MPI_UNSIGNED_LONG_LONG,
                     MPI_MAX, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
+        PMPI_Reduce(&context->engine.launches, &report.launches, 1, MPI_UNSIGNED_LONG_LONG, MPI_SUM,
+                    0, MPI_COMM_WORLD) == MPI_SUCCESS &&
         culvert_name_rank(context->launcher.name) == 0) {
-        print(context, &job);
+        write_notes(context, notes, sizeof notes);
+        print(context, &report, wanted & CULVERT_REPORT_JSON);
     }
+    free(flows);
 }

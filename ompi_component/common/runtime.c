@@ -137,15 +137,16 @@ static culvert_status_t start(bool threaded)
     }
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    const culvert_launcher_t launcher = {.name = culvert_ompi_name(OPAL_PROC_MY_NAME),
-                                         .node = node_of(host),
-                                         .job_size = ompi_process_info.num_procs,
-                                         .threaded = threaded,
-                                         .other_nodes =
-                                             (uint32_t)ompi_process_info.num_local_peers + 1 <
-                                             ompi_process_info.num_procs,
-                                         .look_up = look_up,
-                                         .idle = culvert_ompi_idle};
+    const culvert_launcher_t launcher = {
+        .name = culvert_ompi_name(OPAL_PROC_MY_NAME),
+        .node = node_of(host),
+        .job_size = ompi_process_info.num_procs,
+        .node_size = (uint32_t)ompi_process_info.num_local_peers + 1,
+        .threaded = threaded,
+        .other_nodes =
+            (uint32_t)ompi_process_info.num_local_peers + 1 < ompi_process_info.num_procs,
+        .look_up = look_up,
+        .idle = culvert_ompi_idle};
     culvert_wire_t *wire = NULL;
     culvert_log_t log;
     culvert_log_init(&log, culvert_name_rank(launcher.name), 0);

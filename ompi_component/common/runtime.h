@@ -34,6 +34,8 @@ void culvert_ompi_idle(void);
 /* Registers the parameters and counters of one framework's component. */
 int culvert_ompi_register(const mca_base_component_t *component);
 culvert_status_t culvert_ompi_read_parameters(culvert_parameters_t *parameters);
+/* Warns of each setting that is meant for Culvert, and names no parameter. */
+void culvert_ompi_check_spelling(void);
 /* Whether this Open MPI's structures are laid out as those that Culvert was built with. */
 culvert_status_t culvert_ompi_check_layouts(void);
 /* Called by every rank as MPI_Finalize begins. */

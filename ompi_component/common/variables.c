@@ -74,6 +74,8 @@ static void register_pml_counters(const mca_base_component_t *component)
     register_counter(component, "control_messages",
                      "Replies, credits and all other headers sent that start no MPI message",
                      MCA_BASE_PVAR_CLASS_COUNTER, &context->counters.control_messages);
+    register_counter(component, "launches", "Kernels launched, for messages and collectives",
+                     MCA_BASE_PVAR_CLASS_COUNTER, &context->engine.launches);
     register_counter(component, "held_bytes_peak",
                      "The most eager data that has waited here for its receive",
                      MCA_BASE_PVAR_CLASS_LEVEL, &context->counters.held_bytes_peak);
@@ -107,6 +109,9 @@ int culvert_ompi_register(const mca_base_component_t *component)
 
 culvert_status_t culvert_ompi_read_parameters(culvert_parameters_t *parameters)
 {
+    if (OPAL_PROC_MY_NAME.vpid == 0) {
+        culvert_ompi_check_spelling();
+    }
     culvert_status_t status = CULVERT_OK;
     for (size_t i = 0; status == CULVERT_OK && i < CULVERT_PARAMETER_COUNT; i++) {
         status = culvert_parameters_set(parameters, &culvert_parameter_table[i], texts[i]);

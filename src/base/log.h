@@ -4,7 +4,8 @@
 
 typedef enum {
     CULVERT_LOG_ALWAYS,
-    CULVERT_LOG_FALLBACKS /* a fast path failed and a slower one took over */
+    CULVERT_LOG_FALLBACKS, /* a fast path failed and a slower one took over */
+    CULVERT_LOG_DECISIONS  /* data took a route that none had taken before */
 } culvert_log_level_t;
 
 typedef struct {

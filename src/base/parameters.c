@@ -7,7 +7,6 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #define PARAMETER_ROW(framework, name, unit, default_value, minimum, maximum, help)                \
     {#framework,                                                                                   \
@@ -22,7 +21,7 @@
 const culvert_parameter_t culvert_parameter_table[CULVERT_PARAMETER_COUNT] = {
     CULVERT_PARAMETERS(PARAMETER_ROW)};
 
-/* Whether text[0..length) is `word`, apart from letter case and the spaces round it. */
+/* Whether text[0..length) is `word`, apart from letter case, _ for -, and the spaces round it. */
 static bool is_word(const char *text, size_t length, const char *word)
 {
     for (; length > 0 && isspace((unsigned char)*text); length--) {
@@ -31,7 +30,12 @@ static bool is_word(const char *text, size_t length, const char *word)
     while (length > 0 && isspace((unsigned char)text[length - 1])) {
         length--;
     }
-    return length == strlen(word) && strncasecmp(text, word, length) == 0;
+    size_t same = 0;
+    while (same < length &&
+           (text[same] == '_' ? '-' : tolower((unsigned char)text[same])) == word[same]) {
+        same++;
+    }
+    return same == length && word[same] == '\0';
 }
 
 static bool parse_switch(const char *text, uint64_t *value)
@@ -71,22 +75,35 @@ static uint64_t paths_named(const char *text, size_t length)
     return is_word(text, length, "all") ? CULVERT_ALL_PATHS : 0;
 }
 
+static uint64_t report_named(const char *text, size_t length)
+{
+    return is_word(text, length, "table")   ? CULVERT_REPORT_WANTED
+           : is_word(text, length, "json")  ? CULVERT_REPORT_WANTED | CULVERT_REPORT_JSON
+           : is_word(text, length, "peers") ? CULVERT_REPORT_WANTED | CULVERT_REPORT_PEERS
+                                            : 0;
+}
+
+/* Words between commas. `bits_of` gives 0 for one that it does not know. */
+static bool parse_list(const char *text, uint64_t (*bits_of)(const char *, size_t), uint64_t *value)
+{
+    for (*value = 0;; text++) {
+        const size_t length = strcspn(text, ",");
+        const uint64_t named = bits_of(text, length);
+        *value |= named;
+        text += length;
+        if (named == 0 || *text == '\0') {
+            return named != 0;
+        }
+    }
+}
+
 static bool parse_paths(const char *text, uint64_t *value)
 {
     text += strspn(text, " \t");
     const bool exclude = *text == '^';
     uint64_t listed = 0;
-    for (text += exclude;; text++) {
-        const size_t length = strcspn(text, ",");
-        const uint64_t named = paths_named(text, length);
-        if (named == 0) {
-            return false;
-        }
-        listed |= named;
-        text += length;
-        if (*text == '\0') {
-            break;
-        }
+    if (!parse_list(text + exclude, paths_named, &listed)) {
+        return false;
     }
     /* Someone who lists device paths does not mean to slow down host messages. */
     *value = exclude ? CULVERT_ALL_PATHS & ~listed : listed | UINT64_C(1) << CULVERT_PATH_HOST;
@@ -112,6 +129,11 @@ static bool parse_value(const culvert_parameter_t *parameter, const char *text, 
         return parse_choice(parameter->minimum, text, value);
     case CULVERT_UNIT_PATHS:
         return parse_paths(text, value);
+    case CULVERT_UNIT_REPORT:
+        return parse_switch(text, value) || parse_list(text, report_named, value);
+    case CULVERT_UNIT_TEXT:
+        *value = *text != '\0' ? (uintptr_t)text : 0;
+        return true;
     default:
         return parse_in_range(parameter, text, value);
     }
@@ -124,6 +146,10 @@ void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text,
                                         [CULVERT_UNIT_SECONDS] = "seconds"};
     if (parameter->unit == CULVERT_UNIT_SWITCH) {
         snprintf(text, capacity, "0 or 1");
+    } else if (parameter->unit == CULVERT_UNIT_REPORT) {
+        snprintf(text, capacity, "0, 1, or a list of table, json and peers");
+    } else if (parameter->unit == CULVERT_UNIT_TEXT) {
+        snprintf(text, capacity, "a path");
     } else if (parameter->unit == CULVERT_UNIT_CHOICE) {
         snprintf(text, capacity, "%s", parameter->minimum);
     } else if (parameter->unit == CULVERT_UNIT_PATHS) {
@@ -144,8 +170,17 @@ culvert_status_t culvert_parameters_set(culvert_parameters_t *values,
     if (text == NULL || is_word(text, strlen(text), "")) {
         text = parameter->default_value;
     }
+    /* Open MPI passes on the quotes of a value in a file. */
+    char bare[256];
+    const size_t length = strlen(text);
+    const bool quoted = parameter->unit != CULVERT_UNIT_TEXT && length >= 2 &&
+                        length < sizeof bare && strchr("\"'", *text) != NULL &&
+                        text[length - 1] == *text;
+    if (quoted) {
+        snprintf(bare, sizeof bare, "%.*s", (int)length - 2, text + 1);
+    }
     uint64_t value = 0;
-    if (!parse_value(parameter, text, &value)) {
+    if (!parse_value(parameter, quoted ? bare : text, &value)) {
         char choices[128];
         culvert_parameter_choices(parameter, choices, sizeof choices);
         return CULVERT_FAIL(CULVERT_ERROR_ARGUMENT,
@@ -161,4 +196,44 @@ void culvert_parameters_init(culvert_parameters_t *values)
     for (size_t i = 0; i < CULVERT_PARAMETER_COUNT; i++) {
         culvert_parameters_set(values, &culvert_parameter_table[i], NULL);
     }
+}
+
+#define LONGEST_NAME 64
+
+/* How many letters have to be added, dropped or changed, ignoring their case. */
+static size_t edits_between(const char *typed, size_t length, const char *name)
+{
+    size_t row[LONGEST_NAME + 1];
+    const size_t width = strlen(name);
+    for (size_t j = 0; j <= width; j++) {
+        row[j] = j;
+    }
+    for (size_t i = 0; i < length; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= width; j++) {
+            const size_t changed = diagonal + (tolower((unsigned char)typed[i]) != name[j - 1]);
+            diagonal = row[j];
+            row[j] = culvert_min(changed, culvert_min(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[width];
+}
+
+const culvert_parameter_t *culvert_parameter_nearest(const char *name, size_t length, bool *exact)
+{
+    const culvert_parameter_t *nearest = NULL;
+    size_t fewest = SIZE_MAX;
+    *exact = false;
+    for (size_t i = 0; i < CULVERT_PARAMETER_COUNT; i++) {
+        const culvert_parameter_t *parameter = &culvert_parameter_table[i];
+        char whole[LONGEST_NAME + 1];
+        snprintf(whole, sizeof whole, "%s_culvert_%s", parameter->framework, parameter->name);
+        const size_t edits = edits_between(name, length, whole);
+        if (edits < fewest) {
+            fewest = edits;
+            nearest = parameter;
+            *exact = edits == 0 && memcmp(name, whole, length) == 0;
+        }
+    }
+    return nearest;
 }

@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -16,13 +17,22 @@
     X(pml, paths, PATHS, "all", "", "",                                                            \
       "The paths that device data may take: a list to allow, such as ipc,eager, or after ^ a "     \
       "list to exclude, such as ^ipc. The last resort is always staged")                           \
-    X(pml, report, SWITCH, "0", "", "",                                                            \
+    X(pml, report, REPORT, "0", "", "",                                                            \
       "At MPI_Finalize, print the job's operations and bytes per path, with the reason for each "  \
-      "fallback")                                                                                  \
+      "fallback. With peers, also for each pair of ranks")                                         \
+    X(pml, report_file, TEXT, "", "", "",                                                          \
+      "Write the report to this file, on rank 0's node, and not to standard error")                \
     X(pml, verbose, NUMBER, "0", "0", "100",                                                       \
-      "From 1, print the driver's own error whenever a fast path fails")                           \
+      "From 1, print the driver's own error whenever a fast path fails. From 2, also each new "    \
+      "routing decision, once")                                                                    \
+    X(pml, warn_size, BYTES, "1m", "0", "1024t",                                                   \
+      "Warn when a transfer of this size or more falls to a slower path, once for each cause. "    \
+      "With 0, never")                                                                             \
     X(pml, eager_limit, BYTES, "8k", "0", "1m",                                                    \
       "The largest message that travels with its header")                                          \
+    X(pml, eager_uses, NUMBER, "16", "0", "1000000000000",                                         \
+      "After so many small sends from one device allocation, it is mapped and they take ipc too, " \
+      "where that needs no context switch")                                                        \
     X(pml, ring_eager_limit, BYTES, "32k", "0", "32k",                                             \
       "Contiguous host messages up to this size are eager too, whenever a ring has room for them") \
     X(pml, eager_credit, BYTES, "1m", "0", "1g",                                                   \
@@ -34,15 +44,14 @@
     X(pml, pipeline_size, BYTES, "1m", "4k", "1g",                                                 \
       "The size of the pieces in which a message is staged or packed")                             \
     X(pml, pipeline_depth, NUMBER, "4", "1", "64", "The pieces of one message in flight at once")  \
-    X(pml, pinned_limit, BYTES, "64m", "0", "1t",                                                  \
+    X(pml, pinned_limit, BYTES, "60m", "0", "1t",                                                  \
       "The most pinned host memory for pieces, per rank. It is allocated as needed")               \
     X(pml, bounce_size, BYTES, "64m", "4k", "1t",                                                  \
-      "The device memory for ipc-bounce and for scratch, per rank and GPU. Up to half as much "    \
-      "again serves rdma-bounce. It is allocated on first use")                                    \
+      "The device memory for ipc-bounce, rdma-bounce and scratch together, per rank and GPU. It "  \
+      "is allocated on first use")                                                                 \
     X(pml, mapping_cache_entries, NUMBER, "4096", "0", "1000000",                                  \
       "The most allocations of other ranks that stay mapped, and of its own that stay "            \
-      "registered. "                                                                               \
-      "With 0, each is closed after use")                                                          \
+      "registered. With 0, each is closed after use")                                              \
     X(pml, mapping_cache_size, BYTES, "64g", "0", "1024t", "The most bytes of either")             \
     X(pml, first_use_limit, BYTES, "512k", "0", "1g",                                              \
       "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
@@ -58,8 +67,7 @@
       "The others, and all with 0, use UCX")                                                       \
     X(pml, rdma_distance, CHOICE, "socket", "switch, bridge, socket, any", "",                     \
       "The longest PCIe route from a GPU to its NIC for which GPUDirect is used: within a "        \
-      "switch, "                                                                                   \
-      "a host bridge or a processor, or any. Beyond it, data is staged")                           \
+      "switch, a host bridge or a processor, or any. Beyond it, data is staged")                   \
     X(pml, rdma_rails, NUMBER, "2", "1", "8",                                                      \
       "The most NICs that a GPU uses, of those that are equally near")                             \
     X(pml, close_timeout, SECONDS, "10", "0", "86400",                                             \
@@ -75,8 +83,8 @@
     X(coll, segment_size, BYTES, "4m", "256", "1g",                                                \
       "The most data that a team sends in one message of a pipeline")                              \
     X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \
-      "Up to this size of block, most collectives pass through the host, which spares programs "   \
-      "with host buffers the time for the ranks to agree")                                         \
+      "Up to this size of block, the ranks seldom ask each other who has device buffers, which "   \
+      "spares host programs that time. Until they know, device data passes through the host")      \
     X(coll, team_size, NUMBER, "64", "1", "64",                                                    \
       "The most ranks of a node that form a team. Further ranks form others, as on another node")
 
@@ -86,8 +94,16 @@ typedef enum {
     CULVERT_UNIT_SECONDS,
     CULVERT_UNIT_SWITCH,
     CULVERT_UNIT_CHOICE, /* the index of a word */
-    CULVERT_UNIT_PATHS   /* a bit for each culvert_path_t */
+    CULVERT_UNIT_PATHS,  /* a bit for each culvert_path_t */
+    CULVERT_UNIT_REPORT, /* the bits below */
+    CULVERT_UNIT_TEXT    /* the address of the text, which the caller keeps; 0 if it is empty */
 } culvert_unit_t;
+
+enum {
+    CULVERT_REPORT_WANTED = 1,
+    CULVERT_REPORT_JSON = 2,
+    CULVERT_REPORT_PEERS = 4
+};
 
 /* The words of coll_culvert_algorithm. */
 enum {
@@ -120,6 +136,9 @@ void culvert_parameters_init(culvert_parameters_t *values);
 /* On failure the value is unchanged, and the cause names the parameter and what it accepts. */
 culvert_status_t culvert_parameters_set(culvert_parameters_t *values,
                                         const culvert_parameter_t *parameter, const char *text);
+/* The parameter with the name most like this one, which is whole, as in "pml_culvert_paths".
+ * `exact` says whether the two are the same. */
+const culvert_parameter_t *culvert_parameter_nearest(const char *name, size_t length, bool *exact);
 /* Words for the values that a parameter accepts. */
 void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text, size_t capacity);
 

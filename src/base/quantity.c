@@ -8,7 +8,7 @@
 
 static const char *skip_spaces(const char *text)
 {
-    return text + strspn(text, " \t");
+    return text + strspn(text, " \t\r\n");
 }
 
 /* Returns what follows the digits, or NULL. */

@@ -161,7 +161,7 @@ culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_ta
     }
     if (executor->borrows) {
         while (culvert_launch_status(&executor->launch) == CULVERT_PENDING) {
-            culvert_engine_progress(&task->context->engine);
+            culvert_engine_progress(&task->context->engine, false);
         }
         culvert_executor_release(executor, task->context);
     }

@@ -3,10 +3,15 @@
 #include <stdlib.h>
 
 #define LONGEST_SKIP 63
+/* After so many votes that found no device memory, the pause between two starts to double. */
+#define VOTES_BEFORE_PAUSING 8
+#define FIRST_DOUBLINGS 2
+#define MOST_DOUBLINGS 9
 
 void culvert_group_open(culvert_group_t *group)
 {
     const int team_size = (int)group->context->parameters.team_size;
+    group->empty_votes = VOTES_BEFORE_PAUSING + FIRST_DOUBLINGS;
     group->flat = culvert_placement_even(group->size, group->remote_size, 1);
     if (group->one_node) {
         group->by_node = culvert_placement_even(group->size, group->remote_size, team_size);
@@ -43,6 +48,24 @@ void culvert_group_met(culvert_group_t *group, bool any_on_device)
     pass_turn(group);
 }
 
+culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t result)
+{
+    group->calls_since_vote = 0;
+    group->has_staged = false;
+    group->empty_votes =
+        result != CULVERT_VOTE_HOST
+            ? 0
+            : culvert_min(group->empty_votes + 1, VOTES_BEFORE_PAUSING + MOST_DOUBLINGS);
+    return result == CULVERT_VOTE_DEVICE ? CULVERT_APPROACH_TEAMS : CULVERT_APPROACH_HOST;
+}
+
+/* A vote costs a host program more than a small call does, so such a program has few of them. */
+static bool is_time_to_vote(culvert_group_t *group)
+{
+    return group->empty_votes <= VOTES_BEFORE_PAUSING ||
+           ++group->calls_since_vote >> (group->empty_votes - VOTES_BEFORE_PAUSING) > 0;
+}
+
 culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
 {
     const culvert_parameters_t *parameters = &group->context->parameters;
@@ -63,8 +86,10 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
         return CULVERT_APPROACH_ASK;
     }
     if (facts->form == CULVERT_FORM_BLOCKING) {
-        return facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_VOTE
-                                                        : CULVERT_APPROACH_HOST;
+        return facts->bytes > parameters->staging_limit ||
+                       (one_team && facts->meets && facts->bytes > 0 && is_time_to_vote(group))
+                   ? CULVERT_APPROACH_VOTE
+                   : CULVERT_APPROACH_HOST;
     }
     return facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
                                                     : CULVERT_APPROACH_FLAT;

@@ -39,6 +39,10 @@ typedef struct culvert_group {
     uint64_t turn;
     unsigned meetings_to_skip;
     unsigned last_skip;
+    /* For small blocking calls that would be staged. */
+    unsigned calls_since_vote;
+    unsigned empty_votes; /* in a row; it starts as if there had been enough to pause */
+    bool has_staged;      /* this rank, since the last vote */
 } culvert_group_t;
 
 /* What every rank of the group knows alike about a call. */
@@ -83,6 +87,23 @@ static inline uint64_t culvert_group_queue(culvert_group_t *group)
 /* FLAT or TEAMS; or LEARN, if it is not yet this one's turn. */
 culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn);
 void culvert_group_met(culvert_group_t *group, bool any_on_device);
+
+/* What a rank says in a vote. The largest wins. */
+typedef enum {
+    CULVERT_VOTE_HOST,
+    CULVERT_VOTE_LATELY_DEVICE,
+    CULVERT_VOTE_DEVICE
+} culvert_vote_t;
+
+static inline culvert_vote_t culvert_group_ballot(const culvert_group_t *group, bool on_device)
+{
+    return on_device           ? CULVERT_VOTE_DEVICE
+           : group->has_staged ? CULVERT_VOTE_LATELY_DEVICE
+                               : CULVERT_VOTE_HOST;
+}
+
+/* Returns HOST or TEAMS. */
+culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t result);
 
 /* Numbers the next operation, in 29 bits. Each form counts apart, because Open MPI starts
  * non-blocking ones of its own while the program is in others. */

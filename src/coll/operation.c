@@ -1,7 +1,10 @@
 #include "coll/operation.h"
 
+#include "base/quantity.h"
 #include "coll/algorithms/algorithms.h"
+#include "p2p/account.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define MOST_STEPS_KEPT 64
@@ -143,13 +146,9 @@ static culvert_status_t run_by_teams(culvert_operation_t *operation)
                                       meets ? &operation->team : NULL);
 }
 
-CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operation)
+static culvert_status_t start(culvert_operation_t *operation)
 {
-    culvert_task_t *task = &operation->task;
-    task->status = CULVERT_OK;
-    task->route = (culvert_route_t){0};
-    operation->executed = false;
-    culvert_task_survey(task);
+    const culvert_task_t *task = &operation->task;
     if (operation->approach == CULVERT_APPROACH_LEARN) {
         operation->stage = CULVERT_OPERATION_QUEUES;
         return CULVERT_OK;
@@ -167,6 +166,43 @@ CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operat
     return reported(operation, status);
 }
 
+static bool is_traced(const culvert_task_t *task)
+{
+    return task->on_device && task->context->tracer != NULL;
+}
+
+static CULVERT_APART void begin_trace(culvert_operation_t *operation)
+{
+    const culvert_task_t *task = &operation->task;
+    char name[96];
+    snprintf(name, sizeof name, "%s of %s", task->call->name,
+             culvert_format_bytes(task->bytes).text);
+    operation->trace = culvert_trace_begin(task->context->tracer, name);
+}
+
+static CULVERT_APART void end_trace(const culvert_operation_t *operation, culvert_status_t status)
+{
+    const culvert_task_t *task = &operation->task;
+    culvert_trace_end(task->context->tracer, operation->trace,
+                      status == CULVERT_OK     ? culvert_path_name(task->route.path)
+                      : status == CULVERT_BUSY ? "left to Open MPI"
+                                               : "failed");
+}
+
+CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operation)
+{
+    culvert_task_t *task = &operation->task;
+    task->status = CULVERT_OK;
+    task->route = (culvert_route_t){0};
+    operation->executed = false;
+    culvert_task_survey(task);
+    const culvert_status_t status = start(operation);
+    if (status == CULVERT_OK && is_traced(task)) {
+        begin_trace(operation);
+    }
+    return status;
+}
+
 static culvert_status_t finish(culvert_operation_t *operation)
 {
     const culvert_task_t *task = &operation->task;
@@ -177,12 +213,11 @@ static culvert_status_t finish(culvert_operation_t *operation)
     if (task->on_device && task->status == CULVERT_OK) {
         const culvert_algorithm_t algorithm = operation->runner.schedule->algorithm;
         culvert_context_lock(task->context);
-        culvert_context_tally_collective(task->context,
-                                         algorithm == CULVERT_ALGORITHM_DIRECT &&
-                                                 operation->executed
-                                             ? CULVERT_ALGORITHM_EXECUTOR
-                                             : algorithm,
-                                         &task->route, task->bytes);
+        culvert_account_collective(task->context, task->call->name,
+                                   algorithm == CULVERT_ALGORITHM_DIRECT && operation->executed
+                                       ? CULVERT_ALGORITHM_EXECUTOR
+                                       : algorithm,
+                                   &task->route, task->bytes);
         culvert_context_unlock(task->context);
     }
     return task->status;
@@ -251,7 +286,7 @@ static culvert_status_t advance_team(culvert_operation_t *operation)
     return CULVERT_OK;
 }
 
-CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
+static culvert_status_t advance(culvert_operation_t *operation)
 {
     for (;;) {
         const culvert_status_t status = advance_team(operation);
@@ -265,4 +300,13 @@ CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *oper
         operation->stage = CULVERT_OPERATION_MEETS;
         culvert_meeting_start(operation->meeting, &operation->runner, operation->meetings++);
     }
+}
+
+CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
+{
+    const culvert_status_t status = advance(operation);
+    if (status != CULVERT_PENDING && is_traced(&operation->task)) {
+        end_trace(operation, status);
+    }
+    return status;
 }

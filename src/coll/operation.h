@@ -30,7 +30,7 @@ typedef struct {
     } stage;
     unsigned meetings;
     uint64_t turn;
-
+    culvert_trace_t trace;
     bool excused;
     bool executed;
     bool nobody_on_device;

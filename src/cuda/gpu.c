@@ -46,6 +46,10 @@ static culvert_status_t identify(culvert_gpu_t *gpu)
             CUDA_SUCCESS) {
             gpu->bus_id[0] = '\0';
         }
+        int shared = 0;
+        gpu->sliced = culvert_driver.cuDeviceGetAttribute(&shared, CU_DEVICE_ATTRIBUTE_MPS_ENABLED,
+                                                          gpu->device) != CUDA_SUCCESS ||
+                      !shared;
     }
     culvert_gpu_leave();
     return status;
@@ -73,6 +77,9 @@ culvert_status_t culvert_gpus_find(culvert_gpus_t *gpus, CUcontext context, culv
     if (status != CULVERT_OK) {
         free(gpu);
         return status;
+    }
+    if (culvert_driver.cuDeviceGetCount(&gpus->visible) != CUDA_SUCCESS) {
+        gpus->visible = 1;
     }
     culvert_list_append(&gpus->all, &gpu->link);
     *found = gpu;

@@ -23,11 +23,13 @@ typedef struct {
     culvert_uuid_t uuid;
     char bus_id[24]; /* empty if the driver does not tell */
     bool retained;   /* Culvert holds a reference to this primary context */
+    bool sliced;     /* without MPS, processes take turns on it */
     culvert_fabric_t fabric;
 } culvert_gpu_t;
 
 typedef struct {
     culvert_link_t all;
+    int visible; /* how many the process sees, once it has used one */
 } culvert_gpus_t;
 
 void culvert_gpus_init(culvert_gpus_t *gpus);

@@ -61,7 +61,7 @@ static bool suits_kernel(culvert_station_t *station, culvert_place_t target, cul
            culvert_kernels_are_at_hand(station);
 }
 
-static void log_failed_kernel(const culvert_station_t *station)
+void culvert_station_log_failed_kernel(const culvert_station_t *station)
 {
     culvert_log(station->engine->log, CULVERT_LOG_FALLBACKS,
                 "a copy kernel failed (%s). Using the driver's copies.", culvert_cause());
@@ -77,7 +77,7 @@ culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t
             CULVERT_OK) {
             return CULVERT_OK;
         }
-        log_failed_kernel(station);
+        culvert_station_log_failed_kernel(station);
     }
     *ticket = 0;
     if (source.space == CULVERT_SPACE_PINNED && target.view.layout == NULL && bytes > 1 &&
@@ -96,7 +96,7 @@ culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_
     while (done < count && culvert_kernels_are_at_hand(station)) {
         const size_t now = culvert_min(count - done, CULVERT_BATCH_MAX_COPIES);
         if (culvert_kernels_copy_batch(station, lane, copies + done, now, ticket) != CULVERT_OK) {
-            log_failed_kernel(station);
+            culvert_station_log_failed_kernel(station);
             break;
         }
         done += now;

@@ -61,14 +61,22 @@ static culvert_status_t equip(culvert_station_t *station)
     return status;
 }
 
+static culvert_station_t *station_of(culvert_engine_t *engine, const culvert_gpu_t *gpu)
+{
+    CULVERT_LIST_EACH(link, &engine->stations) {
+        culvert_station_t *station = CULVERT_CONTAINER(link, culvert_station_t, link);
+        if (station->gpu == gpu) {
+            return station;
+        }
+    }
+    return NULL;
+}
+
 static culvert_status_t find_station(culvert_engine_t *engine, const culvert_gpu_t *gpu,
                                      culvert_station_t **found)
 {
-    CULVERT_LIST_EACH(link, &engine->stations) {
-        *found = CULVERT_CONTAINER(link, culvert_station_t, link);
-        if ((*found)->gpu == gpu) {
-            return CULVERT_OK;
-        }
+    if ((*found = station_of(engine, gpu)) != NULL) {
+        return CULVERT_OK;
     }
     culvert_station_t *station = calloc(1, sizeof *station);
     if (station == NULL) {
@@ -97,11 +105,12 @@ culvert_status_t culvert_station_enter(culvert_engine_t *engine, const culvert_g
     return status;
 }
 
-CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine)
+CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine, bool more_expected)
 {
     unsigned ended = 0;
     CULVERT_LIST_EACH(link, &engine->stations) {
         culvert_station_t *station = CULVERT_CONTAINER(link, culvert_station_t, link);
+        culvert_queue_progress(station, more_expected);
         for (int i = 0; i < CULVERT_LANE_COUNT; i++) {
             culvert_status_t status = CULVERT_OK;
             culvert_job_t *job = NULL;
@@ -130,7 +139,11 @@ culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job)
 {
-    culvert_station_t *station = NULL;
+    culvert_station_t *station = station_of(engine, gpu);
+    if (station != NULL && culvert_queue_add(station, target, source, bytes, job)) {
+        engine->jobs++;
+        return CULVERT_OK;
+    }
     culvert_status_t status = culvert_station_enter(engine, gpu, &station);
     if (status != CULVERT_OK) {
         return status;

@@ -12,11 +12,15 @@
 #include "engine/kernels/arguments.h"
 #include "memory/buffer.h"
 
+/* Up to this size, whole words are uploaded by the stream itself, which is quickest. */
+#define CULVERT_STREAM_WRITE_BYTES 16
+
 typedef struct {
     const culvert_parameters_t *parameters;
     const culvert_log_t *log;
     culvert_link_t stations;
     unsigned jobs;
+    unsigned long long launches; /* of kernels, so far */
 } culvert_engine_t;
 
 /* The caller sets `completion`, which progress calls if the job started. */
@@ -25,6 +29,7 @@ typedef struct {
     culvert_link_t link;
     uint64_t ticket;
     CUevent event;
+    culvert_status_t status; /* of starting it */
 } culvert_job_t;
 
 typedef enum {
@@ -49,9 +54,10 @@ static inline culvert_place_t culvert_place_in(const culvert_buffer_t *buffer, u
 void culvert_engine_init(culvert_engine_t *engine, const culvert_parameters_t *parameters,
                          const culvert_log_t *log);
 void culvert_engine_close(culvert_engine_t *engine);
-/* Returns how many jobs ended. */
-unsigned culvert_engine_progress(culvert_engine_t *engine);
+/* Returns how many jobs ended. `more_expected` says that further copies may be about to come. */
+unsigned culvert_engine_progress(culvert_engine_t *engine, bool more_expected);
 
+/* A small copy on the GPU starts only in progress, in one launch with others. */
 culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu_t *gpu,
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job);

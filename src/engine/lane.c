@@ -54,6 +54,7 @@ culvert_status_t culvert_lane_track(culvert_lane_t *lane, culvert_job_t *job, ui
 {
     job->ticket = ticket;
     job->event = NULL;
+    job->status = CULVERT_OK;
     if (ticket == 0 && record_event(lane, job) != CULVERT_OK) {
         /* With nothing to poll, wait here. The job then ends at the next progress. */
         const culvert_status_t status = CULVERT_CUDA(cuStreamSynchronize, lane->stream);
@@ -63,6 +64,14 @@ culvert_status_t culvert_lane_track(culvert_lane_t *lane, culvert_job_t *job, ui
     }
     culvert_list_append(&lane->jobs, &job->link);
     return CULVERT_OK;
+}
+
+void culvert_lane_fail(culvert_lane_t *lane, culvert_job_t *job, culvert_status_t status)
+{
+    job->ticket = 0;
+    job->event = NULL;
+    job->status = status;
+    culvert_list_append(&lane->jobs, &job->link);
 }
 
 /* A failed query leaves it open whether the work still runs, and its buffers must not be given
@@ -103,7 +112,7 @@ culvert_status_t culvert_lane_wait(const culvert_lane_t *lane, uint64_t ticket)
 static culvert_status_t poll_job(culvert_lane_t *lane, culvert_job_t *job)
 {
     if (job->event == NULL && (job->ticket == 0 || has_stored(lane, job->ticket))) {
-        return CULVERT_OK;
+        return job->status;
     }
     if (job->event == NULL && ++lane->polls < POLLS_PER_QUERY) {
         return CULVERT_PENDING;

@@ -27,6 +27,8 @@ void culvert_lane_close(culvert_lane_t *lane);
 /* The job ends with the work that is on the stream now. That work stores `ticket`, unless it is 0.
  */
 culvert_status_t culvert_lane_track(culvert_lane_t *lane, culvert_job_t *job, uint64_t ticket);
+/* For a job that could not be started. It ends, with this status, in its turn. */
+void culvert_lane_fail(culvert_lane_t *lane, culvert_job_t *job, culvert_status_t status);
 /* Spins until that work has ended. */
 culvert_status_t culvert_lane_wait(const culvert_lane_t *lane, uint64_t ticket);
 /* Takes the first job off the lane if it has ended. */

@@ -68,6 +68,9 @@ static culvert_status_t load(culvert_station_t *station)
     if (status == CULVERT_OK) {
         status = CULVERT_CUDA(cuModuleGetFunction, &kernels->batch, module, "culvert_copy_batch");
     }
+    if (status == CULVERT_OK) {
+        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->grids, module, "culvert_copy_grids");
+    }
     /* Each lookup may load code, which waits for the context's work, so all are done together. */
     for (int i = 0; status == CULVERT_OK && i < CULVERT_ELEMENT_COUNT; i++) {
         status = CULVERT_CUDA(cuModuleGetFunction, &kernels->reduce[i], module, elements[i].kernel);
@@ -118,6 +121,7 @@ static culvert_status_t launch(const culvert_station_t *station, culvert_lane_t 
                                         .ticket = ++lane->last_ticket};
     *ticket = lane->flag != NULL ? signal->ticket : 0;
     void *parameters[] = {signal};
+    station->engine->launches++;
     return CULVERT_CUDA(cuLaunchKernel, function, (unsigned)culvert_min(tiles, MAX_BLOCKS), 1, 1,
                         CULVERT_BLOCK_THREADS, 1, 1, 0, lane->stream, parameters, NULL);
 }
@@ -207,6 +211,30 @@ culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_
         arguments.entry[i].end_block = blocks;
     }
     return launch(station, lane, station->kernels.batch, &arguments.signal, blocks, ticket);
+}
+
+culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_lane_t *lane,
+                                            const culvert_queued_t *copies, size_t count,
+                                            uint64_t *ticket)
+{
+    const culvert_status_t status = prepare(station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    culvert_grid_arguments_t arguments = {0};
+    uint32_t blocks = 0;
+    for (size_t i = 0; i < CULVERT_GRID_MAX_COPIES; i++) {
+        if (i < count) {
+            arguments.entry[i].target = copies[i].target;
+            arguments.entry[i].source = copies[i].source;
+            arguments.entry[i].bytes = copies[i].bytes;
+            blocks += (uint32_t)culvert_divide_up(
+                copies[i].bytes, culvert_queued_is_strided(&copies[i]) ? CULVERT_GRID_TILE_BYTES
+                                                                       : CULVERT_COPY_TILE_BYTES);
+        }
+        arguments.entry[i].end_block = blocks;
+    }
+    return launch(station, lane, station->kernels.grids, &arguments.signal, blocks, ticket);
 }
 
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,

@@ -3,6 +3,7 @@
 #define CULVERT_ENGINE_STATION_H
 
 #include "engine/lane.h"
+#include "engine/queue.h"
 #include "engine/run_tables.h"
 
 #define CULVERT_SCRATCH_BYTES (256 * UINT64_C(1024))
@@ -23,12 +24,13 @@ typedef struct {
     CUfunction copy;
     CUfunction batch;
     CUfunction scatter;
+    CUfunction grids;
     CUfunction reduce[CULVERT_ELEMENT_COUNT];
     uint64_t retry_time;
     uint64_t next_idle_check;
 } culvert_kernels_t;
 
-typedef struct {
+typedef struct culvert_station {
     culvert_link_t link;
     culvert_engine_t *engine;
     const culvert_gpu_t *gpu;
@@ -38,6 +40,7 @@ typedef struct {
     bool no_stream_writes;
     culvert_kernels_t kernels;
     culvert_run_tables_t run_tables;
+    culvert_queue_t queue;
 } culvert_station_t;
 
 /* On success the GPU's context is current, until culvert_gpu_leave. */
@@ -53,6 +56,9 @@ culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_
                                             const culvert_copy_t *copies, size_t count,
                                             uint64_t *ticket);
 
+/* Tells the user that the driver's copies take a kernel's place. */
+void culvert_station_log_failed_kernel(const culvert_station_t *station);
+
 /* Whether a kernel can be launched without waiting for the application's work. */
 bool culvert_kernels_are_at_hand(culvert_station_t *station);
 culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
@@ -61,6 +67,10 @@ culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t
 /* At most CULVERT_BATCH_MAX_COPIES. */
 culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
                                             const culvert_copy_t *copies, size_t count,
+                                            uint64_t *ticket);
+/* At most CULVERT_GRID_MAX_COPIES. */
+culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_lane_t *lane,
+                                            const culvert_queued_t *copies, size_t count,
                                             uint64_t *ticket);
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
                                         culvert_element_t element,

@@ -144,14 +144,20 @@ static culvert_status_t export_pooled(culvert_exports_t *exports, culvert_export
     return status;
 }
 
+uint64_t culvert_exports_count_use(culvert_exports_t *exports, const culvert_buffer_t *buffer)
+{
+    const size_t index = buffer->id % CULVERT_SEEN_BUFFERS;
+    if (exports->seen[index].id != buffer->id) {
+        exports->seen[index].id = buffer->id;
+        exports->seen[index].times = 0;
+    }
+    return exports->seen[index].times++;
+}
+
 bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffer_t *buffer)
 {
-    uint64_t *seen = &exports->seen[buffer->id % CULVERT_SEEN_BUFFERS];
-    if (*seen == buffer->id || culvert_table_first(&exports->by_buffer_id, buffer->id) != NULL) {
-        return false;
-    }
-    *seen = buffer->id;
-    return true;
+    return culvert_table_first(&exports->by_buffer_id, buffer->id) == NULL &&
+           culvert_exports_count_use(exports, buffer) == 0;
 }
 
 static CULVERT_APART culvert_status_t create(culvert_exports_t *exports,

@@ -28,14 +28,19 @@ typedef struct {
     void *owner;
     pthread_mutex_t list_lock; /* the courier's thread reads `all` */
     culvert_courier_t courier;
-    uint64_t seen[CULVERT_SEEN_BUFFERS]; /* ids; a collision only delays a mapping */
+    struct {
+        uint64_t id;
+        uint64_t times;
+    } seen[CULVERT_SEEN_BUFFERS]; /* a collision only delays a mapping */
 } culvert_exports_t;
 
 void culvert_exports_init(culvert_exports_t *exports, bool threaded, culvert_revoke_t *revoke,
                           void *owner);
 void culvert_exports_close(culvert_exports_t *exports);
 
-/* True the first time that it is asked of a buffer with no export. */
+/* How often this has been asked of the buffer before. */
+uint64_t culvert_exports_count_use(culvert_exports_t *exports, const culvert_buffer_t *buffer);
+/* The same, and true if it never was, and the buffer has no export. */
 bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffer_t *buffer);
 /* For a buffer that culvert_buffer_refusal accepts. The export lives until the buffer is freed. */
 culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,

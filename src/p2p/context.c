@@ -1,8 +1,9 @@
 #include "p2p/context.h"
 
+#include "p2p/account.h"
 #include "p2p/message.h"
 #include "p2p/note.h"
-#include "p2p/transfer.h"
+#include "p2p/tentative.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,8 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
     case CULVERT_KIND_REVOKE:
         culvert_mappings_revoke(&peer->context->mappings, peer->name, header->count);
         return CULVERT_OK;
+    case CULVERT_KIND_WARNING:
+        return culvert_account_warning_arrived(peer->context, header->count);
     case CULVERT_KIND_CLOSE:
         peer->their_close = culvert_max(peer->their_close, header->count);
         return CULVERT_OK;
@@ -71,6 +74,23 @@ static void revoke_export(void *context, uint64_t holder, uint64_t id)
     }
 }
 
+/* Together they take pml_culvert_bounce_size. Between nodes, a sixteenth is left for the trial of
+ * GPUDirect and for datatypes. */
+static void init_bounces(culvert_context_t *context)
+{
+    const bool network = context->launcher.other_nodes;
+    const uint64_t bytes = context->parameters.bounce_size;
+    /* A region is at least an eighth of its buffer, and has to make two reads. */
+    const uint64_t rdma_bytes = culvert_max(bytes / 8, 16 * CULVERT_SHORTEST_READ);
+    culvert_bounces_init(&context->bounces, network ? bytes / 16 * 11 : bytes,
+                         network ? CULVERT_BOUNCE_BETWEEN_NODES : CULVERT_BOUNCE_IN_NODE,
+                         &context->gpus, &context->log);
+    culvert_bounces_init(&context->departures, rdma_bytes, CULVERT_BOUNCE_FOR_RDMA, &context->gpus,
+                         &context->log);
+    culvert_bounces_init(&context->landings, rdma_bytes, CULVERT_BOUNCE_FOR_RDMA, &context->gpus,
+                         &context->log);
+}
+
 culvert_status_t culvert_context_open(culvert_context_t *context,
                                       const culvert_parameters_t *parameters,
                                       const culvert_launcher_t *launcher, culvert_wire_t *wire)
@@ -88,27 +108,18 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     pthread_mutex_init(&context->lock, NULL);
     culvert_link_t *const lists[] = {&context->finished, &context->peers, &context->channels,
                                      &context->starved,  &context->notes, &context->responders,
-                                     &context->fetches};
+                                     &context->fetches,  &context->timed, &context->all_decisions};
     for (size_t i = 0; i < CULVERT_COUNT_OF(lists); i++) {
         culvert_list_init(lists[i]);
     }
     culvert_log_init(&context->log, culvert_name_rank(launcher->name),
                      (unsigned)parameters->verbose);
+    context->tracer = culvert_tracer_find();
     culvert_host_ranges_init();
     culvert_gpus_init(&context->gpus);
     culvert_exports_init(&context->exports, launcher->threaded, revoke_export, context);
     culvert_mappings_init(&context->mappings, &context->parameters, &context->log);
-    culvert_bounces_init(&context->bounces, parameters->bounce_size,
-                         launcher->other_nodes ? CULVERT_BOUNCE_BETWEEN_NODES
-                                               : CULVERT_BOUNCE_IN_NODE,
-                         &context->gpus, &context->log);
-    /* A region is at least an eighth of its buffer, and has to make two reads. */
-    const uint64_t rdma_bytes =
-        culvert_max(parameters->bounce_size / 4, 16 * CULVERT_SHORTEST_READ);
-    culvert_bounces_init(&context->departures, rdma_bytes, CULVERT_BOUNCE_FOR_RDMA, &context->gpus,
-                         &context->log);
-    culvert_bounces_init(&context->landings, rdma_bytes, CULVERT_BOUNCE_FOR_RDMA, &context->gpus,
-                         &context->log);
+    init_bounces(context);
     context->gpudirects = (culvert_gpudirects_t){.parameters = &context->parameters,
                                                  .log = &context->log,
                                                  .topology = &context->topology,
@@ -130,6 +141,7 @@ void culvert_context_close(culvert_context_t *context)
     culvert_peers_close(context);
     culvert_table_clear(&context->transfers);
     culvert_notes_close(context);
+    culvert_account_close(context);
     culvert_mappings_close(&context->mappings);
     culvert_exports_close(&context->exports);
     culvert_gpudirects_close(&context->gpudirects);
@@ -144,10 +156,12 @@ void culvert_context_close(culvert_context_t *context)
 
 culvert_status_t culvert_context_card(const culvert_context_t *context, void **card, size_t *bytes)
 {
-    const culvert_card_t own = {.version = CULVERT_PROTOCOL_VERSION,
-                                .report = (uint32_t)context->parameters.report,
-                                .node = context->launcher.node,
-                                .eager_credit = context->parameters.eager_credit};
+    const culvert_card_t own = {
+        .version = CULVERT_PROTOCOL_VERSION,
+        .report = (uint32_t)context->parameters.report |
+                  (context->parameters.report_file != 0 ? CULVERT_REPORT_WANTED : 0),
+        .node = context->launcher.node,
+        .eager_credit = context->parameters.eager_credit};
     *bytes = sizeof own + context->wire->address_bytes;
     *card = malloc(*bytes);
     if (*card == NULL) {
@@ -158,15 +172,28 @@ culvert_status_t culvert_context_card(const culvert_context_t *context, void **c
     return CULVERT_OK;
 }
 
+static inline unsigned move_data(culvert_context_t *context)
+{
+    unsigned events = context->wire->ops->progress(context->wire);
+    if (!culvert_list_is_empty(&context->timed)) {
+        events += culvert_tentative_progress(context);
+    }
+    if (context->engine.jobs > 0) {
+        events += culvert_engine_progress(&context->engine,
+                                          context->device_requests > context->engine.jobs);
+    }
+    return events;
+}
+
 unsigned culvert_context_progress(culvert_context_t *context)
 {
     if (context->launcher.threaded && pthread_mutex_trylock(&context->lock) != 0) {
         return 0;
     }
-    unsigned events = context->wire->ops->progress(context->wire);
-    if (context->engine.jobs > 0) {
-        events += culvert_engine_progress(&context->engine);
-    }
+    unsigned events = 0;
+    do {
+        events += move_data(context);
+    } while (context->promises > 0 && culvert_now() < context->promise_deadline);
     if (!culvert_list_is_empty(&context->gpudirects.all)) {
         events += culvert_gpudirects_progress(&context->gpudirects);
         culvert_fetches_feed(context);
@@ -185,27 +212,6 @@ unsigned culvert_context_progress(culvert_context_t *context)
     }
     culvert_context_unlock(context);
     return events;
-}
-
-void culvert_context_tally(culvert_context_t *context, culvert_traffic_t traffic,
-                           const culvert_route_t *route, uint64_t bytes)
-{
-    culvert_tally_route(&context->tally, traffic, route, bytes);
-    if (route->path == CULVERT_PATH_STAGED && !context->warned_of_staging &&
-        !culvert_paths_contain(context->parameters.paths, CULVERT_PATH_STAGED)) {
-        context->warned_of_staging = true;
-        culvert_log(&context->log, CULVERT_LOG_ALWAYS,
-                    "pml_culvert_paths excludes staged, but no other path could carry some data. "
-                    "Staging it anyway. Set pml_culvert_report to 1 to see why.");
-    }
-}
-
-void culvert_context_tally_collective(culvert_context_t *context, culvert_algorithm_t algorithm,
-                                      const culvert_route_t *route, uint64_t bytes)
-{
-    culvert_context_tally(context, CULVERT_TRAFFIC_COLLECTIVES, route, bytes);
-    context->tally.totals[CULVERT_TRAFFIC_COLLECTIVES][route->path].by_algorithm[algorithm]++;
-    context->counters.collectives[algorithm]++;
 }
 
 void culvert_context_run_callbacks(culvert_context_t *context)

@@ -5,6 +5,7 @@
 #ifndef CULVERT_P2P_CONTEXT_H
 #define CULVERT_P2P_CONTEXT_H
 
+#include "base/trace.h"
 #include "engine/engine.h"
 #include "memory/bounce.h"
 #include "memory/exports.h"
@@ -29,6 +30,7 @@ typedef struct {
     uint64_t name;
     uint64_t node; /* equal for processes on one node */
     uint32_t job_size;
+    uint32_t node_size; /* the job's ranks on this node */
     bool threaded;
     bool other_nodes; /* some of the job is on them */
     /* Another process's card, which the caller frees. */
@@ -68,7 +70,12 @@ typedef struct {
     culvert_link_t notes;
     culvert_link_t responders;
     bool closing;
-    bool warned_of_staging;
+    unsigned device_requests;       /* that have begun, and not completed */
+    unsigned large_device_requests; /* those beyond the eager limit */
+    culvert_link_t timed;           /* transfers with an offer that may be taken back */
+    uint64_t first_deadline;
+    unsigned promises; /* pushes that spared their receiver a pull, and have not ended */
+    uint64_t promise_deadline;
 
     culvert_parameters_t parameters;
     culvert_log_t log;
@@ -84,6 +91,11 @@ typedef struct {
     culvert_engine_t engine;
     culvert_counters_t counters;
     culvert_tally_t tally;
+    culvert_volume_t delivered_to_self[CULVERT_PATH_COUNT];
+    uint64_t warned;           /* a bit for each culvert_reason_t */
+    culvert_table_t decisions; /* that have been logged */
+    culvert_link_t all_decisions;
+    culvert_tracer_t *tracer;
 } culvert_context_t;
 
 /* The context takes over the wire, also when this fails. */
@@ -97,13 +109,6 @@ culvert_status_t culvert_context_card(const culvert_context_t *context, void **c
 
 /* Returns how much happened. If another thread holds the lock, that is nothing. */
 unsigned culvert_context_progress(culvert_context_t *context);
-
-/* Counts an operation's route, and warns once if it is one that the user excluded. */
-void culvert_context_tally(culvert_context_t *context, culvert_traffic_t traffic,
-                           const culvert_route_t *route, uint64_t bytes);
-
-void culvert_context_tally_collective(culvert_context_t *context, culvert_algorithm_t algorithm,
-                                      const culvert_route_t *route, uint64_t bytes);
 
 void culvert_context_run_callbacks(culvert_context_t *context);
 

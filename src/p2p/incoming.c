@@ -1,8 +1,11 @@
 /* The receiving end of a rendezvous. It knows both buffers, so it chooses the path. */
-#include "p2p/transfer.h"
+#include "p2p/account.h"
+#include "p2p/tentative.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#define EXCHANGE_MESSAGES 128
 
 static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *offered);
 static void take_waiting(culvert_transfer_t *transfer);
@@ -17,23 +20,32 @@ static void land(culvert_transfer_t *transfer, uint64_t bytes)
     transfer->in.landed += bytes;
     if (transfer->in.landed == transfer->buffer.bytes) {
         culvert_close_dead_mappings(transfer->request);
-        culvert_context_tally(transfer->peer->context,
-                              culvert_traffic_of(transfer->request->match.tag), &transfer->in.route,
-                              transfer->buffer.bytes);
+        culvert_account_message(transfer->request, transfer->peer, &transfer->in.route);
+        if (transfer->locker != NULL && transfer->in.route.path != CULVERT_PATH_IPC &&
+            transfer->buffer.bytes <= CULVERT_LOCKER_BYTES) {
+            culvert_tentative_note_unmapped(transfer->peer);
+        }
         culvert_transfer_finish(transfer, CULVERT_OK);
     }
 }
 
-static void on_pulled(culvert_part_t *part, culvert_status_t status)
+/* Ends a read of the whole message. If it failed, `fact` becomes `reason`. */
+static void end_read(culvert_part_t *part, culvert_status_t status, culvert_reason_t *fact,
+                     culvert_reason_t reason)
 {
     culvert_transfer_t *transfer = part->transfer;
     culvert_part_free(part);
     if (status == CULVERT_OK) {
         land(transfer, transfer->buffer.bytes);
     } else {
-        transfer->in.facts.sender.refusal = CULVERT_REASON_MAPPING_FAILED;
+        *fact = reason;
         choose_path(transfer, NULL);
     }
+}
+
+static void on_pulled(culvert_part_t *part, culvert_status_t status)
+{
+    end_read(part, status, &part->transfer->in.facts.sender.refusal, CULVERT_REASON_MAPPING_FAILED);
 }
 
 /* These two return false after changing the facts, if they cannot start. */
@@ -68,6 +80,10 @@ static bool ask_for_push(culvert_transfer_t *transfer)
     }
     culvert_header_t header = culvert_transfer_header(transfer, CULVERT_KIND_PUSH, whole(transfer));
     header.attachment = &remote;
+    if (!transfer->in.sender_waits && transfer->in.facts.sender.refusal == CULVERT_REASON_NONE) {
+        header.transfer.offset = 1;
+        culvert_tentative_ask(transfer);
+    }
     header.attachment_bytes = sizeof remote;
     culvert_peer_tell(transfer->peer, &header);
     return true;
@@ -183,14 +199,8 @@ static void accept_data(culvert_transfer_t *transfer, uint64_t offset,
 
 static void on_fetched(culvert_part_t *part, culvert_status_t status)
 {
-    culvert_transfer_t *transfer = part->transfer;
-    culvert_part_free(part);
-    if (status == CULVERT_OK) {
-        land(transfer, transfer->buffer.bytes);
-    } else {
-        transfer->in.facts.rdma_receiver.link_refusal = CULVERT_REASON_RDMA_FAILED;
-        choose_path(transfer, NULL);
-    }
+    end_read(part, status, &part->transfer->in.facts.rdma_receiver.link_refusal,
+             CULVERT_REASON_RDMA_FAILED);
 }
 
 /* Registering is slow, so it waits until no better path is left. False if the data is to be
@@ -246,7 +256,7 @@ static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *o
             return;
         }
     }
-    if (transfer->in.between_nodes && route->path > CULVERT_PATH_IPC_BOUNCE &&
+    if (!transfer->peer->same_node && route->path > CULVERT_PATH_IPC_BOUNCE &&
         read_by_rdma(transfer)) {
         return;
     }
@@ -256,14 +266,21 @@ static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *o
     culvert_peer_tell(transfer->peer, &header);
 }
 
+void culvert_incoming_pull(culvert_transfer_t *transfer)
+{
+    transfer->in.facts.sender_copies = false;
+    choose_path(transfer, NULL);
+}
+
 /* Of two ranks on one GPU, the one with the lower name is the executor. */
-static bool sender_is_executor(const culvert_transfer_t *transfer)
+static bool sender_copies(const culvert_transfer_t *transfer, const culvert_message_body_t *body)
 {
     const culvert_context_t *context = transfer->peer->context;
-    return context->parameters.one_executor && transfer->peer->name < context->launcher.name &&
-           transfer->buffer.gpu != NULL &&
-           memcmp(&transfer->in.remote.gpu, &transfer->buffer.gpu->uuid, sizeof(culvert_uuid_t)) ==
-               0;
+    const culvert_gpu_t *gpu = transfer->buffer.gpu;
+    return (transfer->in.sender_waits ||
+            (transfer->locker != NULL && (body->flags & CULVERT_READY_MAY_PUSH))) &&
+           context->parameters.one_executor && transfer->peer->name < context->launcher.name &&
+           gpu != NULL && memcmp(&transfer->in.remote.gpu, &gpu->uuid, sizeof gpu->uuid) == 0;
 }
 
 static void note_rdma_offer(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
@@ -276,7 +293,6 @@ static void note_rdma_offer(culvert_transfer_t *transfer, const culvert_arrival_
             (culvert_payload_t){memcpy(window, arrival->payload.data, arrival->payload.bytes),
                                 arrival->payload.bytes, NULL};
     }
-    transfer->in.between_nodes = true;
     transfer->in.facts.rdma_sender = (culvert_rdma_end_t){
         .link_refusal = has_gateway
                             ? CULVERT_REASON_NONE
@@ -303,11 +319,14 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
     transfer->last_kind = CULVERT_KIND_FINISH;
     memset(&transfer->in, 0, sizeof transfer->in);
     memcpy(&transfer->in.remote, arrival->header.attachment, arrival->header.attachment_bytes);
+    transfer->in.sender_waits = body->flags & CULVERT_READY_WAITING;
+    transfer->locker = body->locker != 0 ? &peer->lockers_from->all[body->locker - 1] : NULL;
+    peer->exchanging_for = buffer->gpu != NULL ? EXCHANGE_MESSAGES : peer->exchanging_for;
     const bool reaches_bounce =
         peer->same_node || ((body->flags & CULVERT_READY_FABRIC) && !peer->unmappable);
     transfer->in.facts = (culvert_route_facts_t){
         .paths = peer->context->parameters.paths,
-        .sender_copies = (body->flags & CULVERT_READY_WAITING) && sender_is_executor(transfer),
+        .sender_copies = sender_copies(transfer, body),
         .eager_refusal = body->eager_refusal,
         .bounce_refusal = reaches_bounce ? CULVERT_REASON_NONE : CULVERT_REASON_OTHER_NODE,
         .sender = {body->flags & CULVERT_READY_DEVICE,
@@ -403,6 +422,7 @@ culvert_status_t culvert_incoming_arrived(culvert_transfer_t *transfer,
         if (!transfer->in.route.push) {
             return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it pushed without being asked");
         }
+        culvert_list_remove(&transfer->timed);
         if (reason == CULVERT_REASON_NONE) {
             transfer->owes_header = false;
             land(transfer, transfer->buffer.bytes);

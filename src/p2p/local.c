@@ -1,4 +1,5 @@
 /* Messages and copies inside the process. They need neither the wire nor credit. */
+#include "p2p/account.h"
 #include "p2p/message.h"
 
 #include <stdlib.h>
@@ -19,6 +20,29 @@ static culvert_status_t copy_staged(culvert_engine_t *engine, const culvert_buff
     return status;
 }
 
+static void on_copied(culvert_completion_t *completion, culvert_status_t status)
+{
+    culvert_request_t *receive = CULVERT_CONTAINER(completion, culvert_request_t, job.completion);
+    culvert_request_t *send = receive->local_send;
+    culvert_request_complete(receive, status);
+    culvert_request_complete(send, CULVERT_OK);
+}
+
+/* On a periodic grid a rank is often its own neighbour, and those copies share a launch too. */
+static bool copy_later(culvert_request_t *receive, culvert_request_t *send)
+{
+    const culvert_buffer_t *target = &receive->buffer;
+    if (send == NULL || send->on_complete == NULL || receive->on_complete == NULL ||
+        target->gpu == NULL || target->gpu != send->buffer.gpu || target->bytes == 0) {
+        return false;
+    }
+    receive->local_send = send;
+    receive->job.completion.done = on_copied;
+    return culvert_engine_copy(&receive->context->engine, target->gpu, culvert_place_in(target, 0),
+                               culvert_place_in(&send->buffer, 0), target->bytes,
+                               &receive->job) == CULVERT_OK;
+}
+
 CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
                                          const culvert_message_body_t *body,
                                          const culvert_buffer_t *source)
@@ -32,12 +56,15 @@ CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_req
                                              .sender.device = body->flags & CULVERT_READY_DEVICE,
                                              .receiver.device = target->gpu != NULL};
         const culvert_route_t route = culvert_route(&facts);
+        culvert_account_message(receive, NULL, &route);
+        receive->path = route.path;
+        receive->ipc_refusal = route.refused[CULVERT_PATH_LOCAL];
+        if (route.path == CULVERT_PATH_LOCAL && copy_later(receive, send)) {
+            return;
+        }
         status = route.path == CULVERT_PATH_LOCAL
                      ? culvert_engine_copy_now(&context->engine, target, source, target->bytes)
                      : copy_staged(&context->engine, target, source);
-        culvert_context_tally(context, culvert_traffic_of(body->tag), &route, target->bytes);
-        receive->path = route.path;
-        receive->ipc_refusal = route.refused[CULVERT_PATH_LOCAL];
     }
     culvert_request_complete(receive, status);
     if (send != NULL) {

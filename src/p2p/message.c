@@ -1,6 +1,7 @@
 #include "p2p/message.h"
 
-#include "p2p/transfer.h"
+#include "p2p/account.h"
+#include "p2p/tentative.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,11 @@ static bool is_eager(const culvert_arrival_t *arrival)
 {
     return arrival->header.kind == CULVERT_KIND_EAGER ||
            arrival->header.message.eager_refusal == CULVERT_REASON_NONE;
+}
+
+static bool has_locker(const culvert_arrival_t *arrival)
+{
+    return arrival->header.kind == CULVERT_KIND_READY && arrival->header.message.locker != 0;
 }
 
 uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
@@ -48,28 +54,38 @@ static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
     if (is_eager(arrival)) {
         culvert_peer_consume(peer, arrival->payload.bytes);
     }
-    if (arrival->header.kind == CULVERT_KIND_READY) {
+    const void *data = NULL;
+    if (has_locker(arrival) && culvert_tentative_take(arrival, &data) == CULVERT_OK &&
+        data != NULL) {
+        culvert_tentative_empty(arrival);
+    } else if (arrival->header.kind == CULVERT_KIND_READY) {
         const culvert_header_t finish = finish_for(arrival);
         culvert_peer_tell(peer, &finish);
     }
 }
 
+static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *request)
+{
+    const culvert_buffer_t *buffer = &request->buffer;
+    if (!culvert_buffer_is_plain_host(buffer)) {
+        const culvert_buffer_t source = culvert_host_buffer(data, buffer->bytes);
+        const culvert_status_t status =
+            culvert_engine_copy_now(&request->context->engine, buffer, &source, buffer->bytes);
+        if (status != CULVERT_OK) {
+            culvert_request_fail(request, status);
+        }
+        if (buffer->gpu != NULL && request->match.tag >= 0) {
+            culvert_tentative_note_eager(peer, buffer);
+        }
+    } else if (buffer->bytes > 0) {
+        memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
+    }
+    culvert_account_eager(request, peer);
+}
+
 static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *request)
 {
-    culvert_context_t *context = request->context;
-    const uint64_t bytes = request->buffer.bytes;
-    culvert_status_t status = CULVERT_OK;
-    if (!culvert_buffer_is_plain_host(&request->buffer)) {
-        const culvert_buffer_t source = culvert_host_buffer(arrival->payload.data, bytes);
-        status = culvert_engine_copy_now(&context->engine, &request->buffer, &source, bytes);
-    } else if (bytes > 0) {
-        memcpy(culvert_view_pointer(request->view), arrival->payload.data, bytes);
-    }
-    if (status != CULVERT_OK) {
-        culvert_request_fail(request, status);
-    }
-    culvert_tally_path(&context->tally, culvert_traffic_of(request->match.tag), CULVERT_PATH_EAGER,
-                       bytes);
+    copy_in(arrival->peer, arrival->payload.data, request);
     culvert_peer_consume(arrival->peer, arrival->payload.bytes);
     if (arrival->header.kind == CULVERT_KIND_EAGER) {
         culvert_request_complete(request, CULVERT_OK);
@@ -77,6 +93,21 @@ static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *r
         const culvert_header_t finish = finish_for(arrival);
         culvert_request_complete_telling(request, arrival->peer, &finish);
     }
+}
+
+static CULVERT_APART culvert_status_t deliver_announced(const culvert_arrival_t *arrival,
+                                                        culvert_request_t *request)
+{
+    const void *data = NULL;
+    const culvert_status_t status =
+        has_locker(arrival) ? culvert_tentative_take(arrival, &data) : CULVERT_OK;
+    if (data == NULL) {
+        return status != CULVERT_OK ? status : culvert_incoming_start(arrival, request);
+    }
+    copy_in(arrival->peer, data, request);
+    culvert_tentative_empty(arrival);
+    culvert_request_complete(request, CULVERT_OK);
+    return CULVERT_OK;
 }
 
 static void deliver(const culvert_arrival_t *arrival, culvert_request_t *request)
@@ -87,7 +118,7 @@ static void deliver(const culvert_arrival_t *arrival, culvert_request_t *request
     if (status == CULVERT_OK && is_eager(arrival)) {
         deliver_eager(arrival, request);
     } else if (status != CULVERT_OK ||
-               (status = culvert_incoming_start(arrival, request)) != CULVERT_OK) {
+               (status = deliver_announced(arrival, request)) != CULVERT_OK) {
         culvert_request_complete(request, status);
         refuse(arrival);
     }

@@ -1,5 +1,5 @@
 /* The sending end of a rendezvous: it announces the message, and does as its receiver asks. */
-#include "p2p/transfer.h"
+#include "p2p/tentative.h"
 
 static void on_announced(culvert_part_t *part, culvert_status_t status)
 {
@@ -64,6 +64,9 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     if (!peer->same_node) {
         body->flags |= culvert_fabric_works(&gpu->fabric, gpu->device) ? CULVERT_READY_FABRIC : 0;
         describe_for_rdma(transfer, header, remote);
+    }
+    if (peer->same_node && body->eager_refusal != CULVERT_REASON_NONE) {
+        culvert_tentative_offer(transfer, body);
     }
     if (body->refusal == CULVERT_REASON_NONE || transfer->registration != NULL) {
         header->attachment = remote;
@@ -139,7 +142,7 @@ CULVERT_APART culvert_status_t culvert_outgoing_start(culvert_peer_t *peer,
     }
     if (status != CULVERT_OK ||
         (status = announce(transfer, eager_refusal, first_use)) != CULVERT_OK) {
-        culvert_transfer_cancel(transfer);
+        culvert_transfer_destroy(transfer);
         return status;
     }
     if (backlog) {
@@ -193,6 +196,7 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
                                           const culvert_header_t *header)
 {
     const culvert_transfer_body_t *body = &header->transfer;
+    culvert_list_remove(&transfer->timed);
     if (header->kind == CULVERT_KIND_FINISH) {
         note_path(transfer, body->path, body->reason);
         culvert_transfer_finish(transfer, CULVERT_OK);
@@ -216,7 +220,8 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
     }
     transfer->their_id = body->from;
     if (header->kind == CULVERT_KIND_PUSH) {
-        return push(transfer, header);
+        return body->offset == 0 || culvert_tentative_promise(transfer) ? push(transfer, header)
+                                                                        : CULVERT_OK;
     }
     transfer->out.streaming = true;
     transfer->out.bouncing = on_gpu;

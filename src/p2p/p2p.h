@@ -5,6 +5,7 @@
 #ifndef CULVERT_P2P_P2P_H
 #define CULVERT_P2P_P2P_H
 
+#include "base/trace.h"
 #include "p2p/context.h"
 #include "p2p/match.h"
 #include "p2p/protocol.h"
@@ -59,13 +60,16 @@ typedef struct culvert_request {
     culvert_buffer_t buffer;
     culvert_completion_t sent;
     void *copy;
+    culvert_trace_t trace;
+    struct culvert_request *local_send; /* while `job` copies from it */
+    culvert_job_t job;
 } culvert_request_t;
 
 /* These two also return a failure if it came before anything was sent or posted. */
 culvert_status_t culvert_send(culvert_context_t *context, culvert_request_t *request);
 culvert_status_t culvert_receive(culvert_context_t *context, culvert_request_t *request);
-/* A standard send that needs no request: false, with nothing done, unless it is eager and
- * can leave now. */
+/* A standard send that needs no request: false, with nothing done, unless it is eager, is in
+ * host memory, and can leave now. */
 bool culvert_send_at_once(culvert_context_t *context, uint64_t peer,
                           const culvert_envelope_t *envelope, const void *data, size_t bytes);
 /* It takes effect on a receive that is not yet matched. */

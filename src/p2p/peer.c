@@ -55,6 +55,11 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
                                              &peer->endpoint);
     }
     free(published);
+    if (status == CULVERT_OK && context->wire->ops->lockers_to != NULL &&
+        (peer->lockers_to = context->wire->ops->lockers_to(context->wire, peer->endpoint)) !=
+            NULL) {
+        __atomic_store_n(&peer->lockers_to->sender, context->launcher.name + 1, __ATOMIC_RELAXED);
+    }
     return status;
 }
 

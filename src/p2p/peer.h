@@ -42,6 +42,14 @@ struct culvert_peer {
     culvert_table_t early_by_sequence;
     culvert_link_t early; /* messages that overtook an earlier one */
     char *cause;
+
+    culvert_lockers_t *lockers_to; /* either may be NULL */
+    culvert_lockers_t *lockers_from;
+    uint64_t lockers_held[CULVERT_LOCKER_COUNT / 64]; /* a bit for each that a transfer has */
+    unsigned unwelcome_for; /* so many more small device messages from it are to be eager */
+    unsigned
+        exchanging_for; /* so many more device messages to it count as answers to one of its own */
+    culvert_volume_t delivered[CULVERT_PATH_COUNT]; /* from it */
 };
 
 typedef struct {

@@ -79,6 +79,9 @@ static bool is_valid_ready(const culvert_header_t *header, const culvert_payload
     const bool window = message->flags & CULVERT_READY_WINDOW;
     if (message->eager_refusal >= CULVERT_REASON_COUNT ||
         message->refusal >= CULVERT_REASON_COUNT || message->rdma_refusal >= CULVERT_REASON_COUNT ||
+        message->locker > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
+                               ? CULVERT_LOCKER_COUNT
+                               : 0) ||
         header->attachment_bytes !=
             (message->refusal == CULVERT_REASON_NONE || window ? sizeof(culvert_remote_t) : 0)) {
         return false;

@@ -16,9 +16,9 @@ static void forecast_to(culvert_peer_t *peer, const culvert_buffer_t *buffer,
                         culvert_route_facts_t *facts, culvert_forecast_t *forecast)
 {
     culvert_context_t *context = peer->context;
-    const bool small = buffer->bytes <= context->parameters.eager_limit ||
-                       (buffer->gpu == NULL && peer->same_node && context->parameters.rings > 0 &&
-                        buffer->bytes <= context->parameters.ring_eager_limit);
+    const bool by_ring = buffer->gpu == NULL && peer->lockers_to != NULL;
+    const bool small = buffer->bytes <= (by_ring ? culvert_ring_eager_limit(context)
+                                                 : context->parameters.eager_limit);
     culvert_remote_t remote;
     facts->eager_refusal = culvert_route_eager(facts->paths, buffer->gpu != NULL, small, true);
     if (buffer->gpu == NULL || facts->eager_refusal == CULVERT_REASON_NONE) {

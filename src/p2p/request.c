@@ -2,12 +2,15 @@
 
 #include "base/quantity.h"
 
-CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_status_t status)
+#include <stdio.h>
+
+typedef struct {
+    char text[160];
+} description_t;
+
+/* Such as "blocking send of 8 B to process 0 with tag 42". */
+static description_t describe(const culvert_request_t *request)
 {
-    request->status = status;
-    if (request->context->closing) {
-        return;
-    }
     char party[48] = "any process";
     if (request->peer != CULVERT_ANY_PEER) {
         snprintf(party, sizeof party, "process %u", culvert_name_rank(request->peer));
@@ -21,10 +24,43 @@ CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_stat
     const char *form = request->match.tag < CULVERT_ANY ? ""
                        : request->on_complete == NULL   ? "blocking "
                                                         : "non-blocking ";
-    culvert_log(&request->context->log, CULVERT_LOG_ALWAYS, "a %s%s of %s %s %s %s failed: %s.",
-                form, request->is_send ? "send" : "receive",
-                culvert_format_bytes(request->bytes).text, request->is_send ? "to" : "from", party,
-                tag, culvert_cause());
+    description_t description;
+    snprintf(description.text, sizeof description.text, "%s%s of %s %s %s %s", form,
+             request->is_send ? "send" : "receive", culvert_format_bytes(request->bytes).text,
+             request->is_send ? "to" : "from", party, tag);
+    return description;
+}
+
+CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_status_t status)
+{
+    request->status = status;
+    if (!request->context->closing) {
+        culvert_log(&request->context->log, CULVERT_LOG_ALWAYS, "a %s failed: %s.",
+                    describe(request).text, culvert_cause());
+    }
+}
+
+CULVERT_APART void culvert_request_begin_on_device(culvert_request_t *request)
+{
+    culvert_context_t *context = request->context;
+    context->device_requests++;
+    context->large_device_requests += request->bytes > context->parameters.eager_limit;
+    if (context->tracer != NULL) {
+        request->trace = culvert_trace_begin(context->tracer, describe(request).text);
+    }
+}
+
+CULVERT_APART void culvert_request_end_on_device(const culvert_request_t *request)
+{
+    culvert_context_t *context = request->context;
+    context->device_requests--;
+    context->large_device_requests -= request->bytes > context->parameters.eager_limit;
+    if (context->tracer != NULL) {
+        culvert_trace_end(context->tracer, request->trace,
+                          request->cancelled              ? "cancelled"
+                          : request->status != CULVERT_OK ? "failed"
+                                                          : culvert_path_name(request->path));
+    }
 }
 
 static void on_told(culvert_completion_t *completion, culvert_status_t status)

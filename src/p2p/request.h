@@ -4,6 +4,15 @@
 
 #include "p2p/peer.h"
 
+/* The largest host message that is eager where a ring has room for it. */
+static inline uint64_t culvert_ring_eager_limit(const culvert_context_t *context)
+{
+    return culvert_max(context->parameters.eager_limit, context->parameters.ring_eager_limit);
+}
+
+void culvert_request_begin_on_device(culvert_request_t *request);
+void culvert_request_end_on_device(const culvert_request_t *request);
+
 static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
                                                      culvert_request_t *request, bool is_send)
 {
@@ -16,7 +25,12 @@ static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
     request->is_send = is_send;
     request->context = context;
     request->matcher = NULL;
-    return culvert_buffer_classify(&context->gpus, request->view, request->bytes, &request->buffer);
+    const culvert_status_t status =
+        culvert_buffer_classify(&context->gpus, request->view, request->bytes, &request->buffer);
+    if (request->buffer.gpu != NULL) {
+        culvert_request_begin_on_device(request);
+    }
+    return status;
 }
 
 /* Makes `status` the result, and tells the user the recorded cause. */
@@ -28,6 +42,9 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
 {
     if (status != CULVERT_OK) {
         culvert_request_fail(request, status);
+    }
+    if (request->buffer.gpu != NULL) {
+        culvert_request_end_on_device(request);
     }
     if (request->on_complete == NULL) {
         __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
@@ -55,11 +72,6 @@ static inline void culvert_close_dead_mappings(const culvert_request_t *receive)
     if (culvert_could_hold_handle(&receive->buffer) && !culvert_list_is_empty(&mappings->closing)) {
         culvert_mappings_close_waiting(mappings);
     }
-}
-
-static inline culvert_traffic_t culvert_traffic_of(int32_t tag)
-{
-    return tag < 0 ? CULVERT_TRAFFIC_INTERNAL : CULVERT_TRAFFIC_MESSAGES;
 }
 
 #endif

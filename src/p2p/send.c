@@ -1,6 +1,6 @@
 /* Starts a send. The sender alone decides between eager and rendezvous. */
 #include "p2p/message.h"
-#include "p2p/transfer.h"
+#include "p2p/tentative.h"
 
 #include <stdlib.h>
 
@@ -75,6 +75,10 @@ static culvert_status_t start(culvert_context_t *context, culvert_request_t *req
         context->wire->ops->progress(context->wire);
         refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
     }
+    if (refusal == CULVERT_REASON_NONE && request->buffer.gpu != NULL &&
+        culvert_tentative_is_better(peer, request)) {
+        refusal = CULVERT_REASON_NOT_APPLICABLE;
+    }
     request->sent.done = on_eager_sent;
     return refusal == CULVERT_REASON_NONE && (request->flags & CULVERT_REQUEST_SYNCHRONOUS) == 0
                ? send_eager(peer, &request->envelope, &request->buffer, &request->copy,
@@ -112,8 +116,7 @@ static bool try_at_once(culvert_peer_t *peer, const culvert_envelope_t *envelope
     if (peer->endpoint == NULL || !culvert_peer_has_credit(peer, bytes) || !has_room(peer, bytes) ||
         culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) !=
             CULVERT_OK ||
-        culvert_buffer_trim(&buffer, bytes) != CULVERT_OK ||
-        (buffer.gpu != NULL && refuse_eager(peer, true, bytes) != CULVERT_REASON_NONE)) {
+        buffer.gpu != NULL) {
         return false;
     }
     const uint64_t sent = peer->sent;
@@ -126,9 +129,7 @@ CULVERT_HOT bool culvert_send_at_once(culvert_context_t *context, uint64_t name,
                                       const culvert_envelope_t *envelope, const void *data,
                                       size_t bytes)
 {
-    if (bytes >
-            culvert_max(context->parameters.eager_limit, context->parameters.ring_eager_limit) ||
-        name == context->launcher.name) {
+    if (bytes > culvert_ring_eager_limit(context) || name == context->launcher.name) {
         return false;
     }
     culvert_context_lock(context);

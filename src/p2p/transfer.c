@@ -1,5 +1,8 @@
 #include "p2p/transfer.h"
 
+#include "p2p/tentative.h"
+
+#include <stdio.h>
 #include <stdlib.h>
 
 #define DESCRIPTOR_MAPPING_COST 16
@@ -14,6 +17,7 @@ culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_reques
     *transfer = (culvert_transfer_t){
         .peer = peer, .request = request, .buffer = request->buffer, .is_send = request->is_send};
     culvert_list_init(&transfer->parts);
+    culvert_list_init(&transfer->timed);
     if (transfer->is_send) {
         culvert_list_init(&transfer->out.starved);
     }
@@ -29,6 +33,7 @@ void culvert_transfer_finish(culvert_transfer_t *transfer, culvert_status_t stat
         return;
     }
     transfer->finished = true;
+    culvert_list_remove(&transfer->timed);
     if (transfer->is_send) {
         culvert_list_remove(&transfer->out.starved);
     }
@@ -37,7 +42,7 @@ void culvert_transfer_finish(culvert_transfer_t *transfer, culvert_status_t stat
     }
 }
 
-static void destroy(culvert_transfer_t *transfer)
+void culvert_transfer_destroy(culvert_transfer_t *transfer)
 {
     culvert_context_t *context = transfer->peer->context;
     if (transfer->is_send) {
@@ -46,17 +51,15 @@ static void destroy(culvert_transfer_t *transfer)
     } else {
         free((void *)transfer->in.window.data);
     }
+    if (transfer->locker != NULL) {
+        culvert_tentative_end(transfer);
+    }
     if (transfer->registration != NULL) {
         culvert_registration_release(&transfer->registration);
     }
     culvert_table_remove(&context->transfers, &transfer->entry);
     culvert_list_remove(&transfer->link);
     free(transfer);
-}
-
-void culvert_transfer_cancel(culvert_transfer_t *transfer)
-{
-    destroy(transfer);
 }
 
 void culvert_transfer_settle(culvert_transfer_t *transfer)
@@ -89,7 +92,7 @@ void culvert_transfer_settle(culvert_transfer_t *transfer)
     } else if (transfer->owes_header) {
         culvert_peer_tell(transfer->peer, &last);
     }
-    destroy(transfer);
+    culvert_transfer_destroy(transfer);
 }
 
 culvert_header_t culvert_transfer_header(const culvert_transfer_t *transfer, culvert_kind_t kind,
@@ -145,7 +148,7 @@ void culvert_transfers_discard(culvert_peer_t *peer)
             part->offer = NULL;
             culvert_part_free(part);
         }
-        destroy(transfer);
+        culvert_transfer_destroy(transfer);
     }
 }
 

@@ -32,9 +32,13 @@ typedef struct culvert_transfer {
     culvert_registration_t *registration; /* of the buffer itself */
     culvert_link_t parts;
     unsigned part_count;
+    culvert_locker_t *locker;
+    culvert_link_t timed; /* while it waits, until `deadline`, for the peer to act on the locker */
+    uint64_t deadline;
     union {
         struct {
             void *copy;
+            bool promised; /* to push, in place of a pull */
             bool streaming;
             bool bouncing;
             bool by_rdma; /* that is, for rdma-bounce */
@@ -51,7 +55,7 @@ typedef struct culvert_transfer {
             culvert_route_t route;
             culvert_remote_t remote;
             culvert_payload_t window; /* a copy of the sender's */
-            bool between_nodes;
+            bool sender_waits;
             uint64_t announced; /* bytes of the parts that have arrived */
             uint64_t landed;
             unsigned parts_working;
@@ -90,8 +94,8 @@ culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_reques
 /* The first call decides the result. */
 void culvert_transfer_finish(culvert_transfer_t *transfer, culvert_status_t status);
 void culvert_transfer_settle(culvert_transfer_t *transfer);
-/* Frees one that has no part and has sent nothing, and leaves its request as it is. */
-void culvert_transfer_cancel(culvert_transfer_t *transfer);
+/* Frees one that has no part, and leaves its request as it is. */
+void culvert_transfer_destroy(culvert_transfer_t *transfer);
 culvert_header_t culvert_transfer_header(const culvert_transfer_t *transfer, culvert_kind_t kind,
                                          culvert_range_t range);
 culvert_status_t culvert_transfer_arrived(const culvert_arrival_t *arrival);
@@ -152,6 +156,8 @@ culvert_status_t culvert_stream_released(culvert_transfer_t *transfer,
 /* If it fails, it has touched neither the arrival nor the request. */
 culvert_status_t culvert_incoming_start(const culvert_arrival_t *arrival,
                                         culvert_request_t *request);
+/* After a request for a push was taken back. */
+void culvert_incoming_pull(culvert_transfer_t *transfer);
 culvert_status_t culvert_incoming_arrived(culvert_transfer_t *transfer,
                                           const culvert_arrival_t *arrival);
 

@@ -1,5 +1,8 @@
 #include "route/route.h"
 
+#include <stdio.h>
+#include <string.h>
+
 static culvert_reason_t refuse_ipc(const culvert_route_facts_t *facts)
 {
     if (facts->sender.refusal == CULVERT_REASON_NONE ||
@@ -89,4 +92,51 @@ culvert_route_t culvert_route(const culvert_route_facts_t *facts)
     route.push = route.path == CULVERT_PATH_IPC && facts->receiver.refusal == CULVERT_REASON_NONE &&
                  (facts->sender_copies || facts->sender.refusal != CULVERT_REASON_NONE);
     return route;
+}
+
+/* A path that is the best for its buffers, or was asked for, is no news. */
+static bool is_news(culvert_path_t taken, culvert_reason_t reason)
+{
+    switch (reason) {
+    case CULVERT_REASON_EXPORT_FAILED:
+    case CULVERT_REASON_MAPPING_FAILED:
+    case CULVERT_REASON_NO_BOUNCE_BUFFER:
+    case CULVERT_REASON_KERNEL_FAILED:
+    case CULVERT_REASON_RDMA_FAILED:
+        return true;
+    case CULVERT_REASON_BOUNCE_BUSY:
+    case CULVERT_REASON_NO_KERNEL:
+    case CULVERT_REASON_MISALIGNED:
+    case CULVERT_REASON_TWO_GPUS:
+    case CULVERT_REASON_NO_NIC:
+    case CULVERT_REASON_FAR_NIC:
+    case CULVERT_REASON_NO_GPUDIRECT:
+    case CULVERT_REASON_REGISTRATION_FAILED:
+        return taken == CULVERT_PATH_STAGED;
+    default:
+        return false;
+    }
+}
+
+culvert_path_t culvert_route_missed(const culvert_route_t *route)
+{
+    for (culvert_path_t path = 0; path < route->path; path++) {
+        if (is_news(route->path, route->refused[path])) {
+            return path;
+        }
+    }
+    return route->path;
+}
+
+void culvert_route_explain(const culvert_route_t *route, const char *before, const char *after,
+                           char *text, size_t capacity)
+{
+    text[0] = '\0';
+    for (culvert_path_t path = 0; path < route->path; path++) {
+        const size_t used = strlen(text);
+        if (route->refused[path] > CULVERT_REASON_NOT_APPLICABLE) {
+            snprintf(text + used, capacity - used, "%snot by %s: %s%s", before,
+                     culvert_path_name(path), culvert_reason_text(route->refused[path]), after);
+        }
+    }
 }

@@ -4,6 +4,8 @@
 
 #include "base/path.h"
 
+#include <stddef.h>
+
 typedef struct {
     bool device;
     culvert_reason_t refusal; /* why the other end cannot map this one */
@@ -35,6 +37,11 @@ typedef struct {
 } culvert_route_t;
 
 culvert_route_t culvert_route(const culvert_route_facts_t *facts);
+/* A better path whose refusal the user would want to hear of, or else the route's own. */
+culvert_path_t culvert_route_missed(const culvert_route_t *route);
+/* "not by PATH: REASON" for each better path, each between `before` and `after`. */
+void culvert_route_explain(const culvert_route_t *route, const char *before, const char *after,
+                           char *text, size_t capacity);
 
 /* Why a message cannot travel with its header. */
 static inline culvert_reason_t culvert_route_eager(uint64_t paths, bool device, bool small,

@@ -5,8 +5,6 @@
 
 #include "route/route.h"
 
-#include <stdio.h>
-
 typedef enum {
     CULVERT_TRAFFIC_MESSAGES,
     CULVERT_TRAFFIC_INTERNAL, /* the messages within collectives, and Open MPI's own */
@@ -20,6 +18,17 @@ typedef struct {
     unsigned long long by_algorithm[CULVERT_ALGORITHM_COUNT]; /* of collectives */
     unsigned long long refused[CULVERT_PATH_COUNT][CULVERT_REASON_COUNT];
 } culvert_totals_t;
+
+typedef struct {
+    unsigned long long operations;
+    unsigned long long bytes;
+} culvert_volume_t;
+
+static inline void culvert_volume_add(culvert_volume_t *volume, uint64_t bytes)
+{
+    volume->operations++;
+    volume->bytes += bytes;
+}
 
 /* Ranks combine `totals` by sum and `largest` by maximum. */
 typedef struct {
@@ -39,6 +48,5 @@ static inline void culvert_tally_path(culvert_tally_t *tally, culvert_traffic_t 
 
 void culvert_tally_route(culvert_tally_t *tally, culvert_traffic_t traffic,
                          const culvert_route_t *route, uint64_t bytes);
-void culvert_tally_print(const culvert_tally_t *tally, int ranks, FILE *stream);
 
 #endif

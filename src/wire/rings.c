@@ -12,10 +12,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define LARGEST_PAGE 65536
 #define PACKETS_PER_TURN 64
 #define TURNS_WITHOUT_INNER 8
 
-/* The file's start. It takes the room of one ring, so that all stay aligned to any page size. */
+/* What a file has for each sender. */
+typedef struct {
+    culvert_ring_t ring;
+    culvert_lockers_t lockers;
+    char padding[LARGEST_PAGE - sizeof(culvert_lockers_t) % LARGEST_PAGE];
+} slot_t;
+
+_Static_assert(sizeof(slot_t) % LARGEST_PAGE == 0, "a slot can be mapped alone");
+
+/* The file's start. It takes the room of one slot, so that all stay aligned to any page size. */
 typedef struct {
     uint64_t token;
     uint64_t claimed;
@@ -71,8 +81,8 @@ static endpoint_t *endpoint_of(culvert_endpoint_t *endpoint)
 
 static void *map_slots(int file, size_t first, size_t count)
 {
-    void *memory = mmap(NULL, count * sizeof(culvert_ring_t), PROT_READ | PROT_WRITE, MAP_SHARED,
-                        file, (off_t)(first * sizeof(culvert_ring_t)));
+    void *memory = mmap(NULL, count * sizeof(slot_t), PROT_READ | PROT_WRITE, MAP_SHARED, file,
+                        (off_t)(first * sizeof(slot_t)));
     return memory != MAP_FAILED ? memory : NULL;
 }
 
@@ -84,7 +94,7 @@ static int open_inbox(const address_t *address)
     struct stat status;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", address->process, address->file);
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
-        (uint64_t)status.st_size != (address->ring_count + 1) * sizeof(culvert_ring_t)) {
+        (uint64_t)status.st_size != (address->ring_count + 1) * sizeof(slot_t)) {
         return -1;
     }
     return open(path, O_RDWR | O_CLOEXEC);
@@ -103,7 +113,7 @@ static culvert_ring_t *claim_ring(const address_t *address)
                                    ? __atomic_fetch_add(&inbox->claimed, 1, __ATOMIC_RELAXED)
                                    : UINT64_MAX;
         ring = index < address->ring_count ? map_slots(file, 1 + index, 1) : NULL;
-        munmap(inbox, sizeof(culvert_ring_t));
+        munmap(inbox, sizeof(slot_t));
     }
     close(file);
     return ring;
@@ -246,13 +256,19 @@ static unsigned read_ring(rings_t *rings, culvert_ring_end_t *reader)
     return packets;
 }
 
+static uint64_t rings_in_use(const rings_t *rings)
+{
+    const uint64_t claimed =
+        rings->inbox != NULL ? __atomic_load_n(&rings->inbox->claimed, __ATOMIC_RELAXED) : 0;
+    return culvert_min(claimed, rings->address.ring_count);
+}
+
 static CULVERT_HOT unsigned rings_progress(culvert_wire_t *wire)
 {
     rings_t *rings = rings_of(wire);
-    const uint64_t claimed =
-        rings->inbox != NULL ? __atomic_load_n(&rings->inbox->claimed, __ATOMIC_RELAXED) : 0;
+    const uint64_t count = rings_in_use(rings);
     unsigned events = 0;
-    for (uint64_t i = 0; i < culvert_min(claimed, rings->address.ring_count); i++) {
+    for (uint64_t i = 0; i < count; i++) {
         events += read_ring(rings, &rings->readers[i]);
     }
     CULVERT_LIST_EACH(link, &rings->blocked) {
@@ -272,6 +288,29 @@ static size_t rings_pending(const culvert_wire_t *wire)
     return rings->waiting_count + rings->inner->ops->pending(rings->inner);
 }
 
+static culvert_lockers_t *lockers_beside(culvert_ring_t *ring)
+{
+    return ring != NULL ? &CULVERT_CONTAINER(ring, slot_t, ring)->lockers : NULL;
+}
+
+static culvert_lockers_t *rings_lockers_to(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    (void)wire;
+    return lockers_beside(endpoint_of(endpoint)->writer.end.ring);
+}
+
+static culvert_lockers_t *rings_lockers_from(culvert_wire_t *wire, uint64_t name)
+{
+    rings_t *rings = rings_of(wire);
+    for (uint64_t i = 0; i < rings_in_use(rings); i++) {
+        culvert_lockers_t *lockers = lockers_beside(rings->readers[i].ring);
+        if (__atomic_load_n(&lockers->sender, __ATOMIC_RELAXED) == name + 1) {
+            return lockers;
+        }
+    }
+    return NULL;
+}
+
 static void rings_destroy(culvert_wire_t *wire)
 {
     rings_t *rings = rings_of(wire);
@@ -282,12 +321,12 @@ static void rings_destroy(culvert_wire_t *wire)
             free(CULVERT_CONTAINER(link, waiting_t, link));
         }
         if (endpoint->writer.end.ring != NULL) {
-            munmap(endpoint->writer.end.ring, sizeof(culvert_ring_t));
+            munmap(endpoint->writer.end.ring, sizeof(slot_t));
         }
         free(endpoint);
     }
     if (rings->inbox != NULL) {
-        munmap(rings->inbox, (rings->address.ring_count + 1) * sizeof(culvert_ring_t));
+        munmap(rings->inbox, (rings->address.ring_count + 1) * sizeof(slot_t));
         close(rings->address.file);
     }
     free((void *)wire->address);
@@ -304,7 +343,7 @@ static void create_inbox(rings_t *rings, size_t ring_count)
     }
     if (fchmod(file, S_IRUSR | S_IWUSR) != 0 ||
         getrandom(&token, sizeof token, 0) != sizeof token ||
-        ftruncate(file, (off_t)((ring_count + 1) * sizeof(culvert_ring_t))) != 0 ||
+        ftruncate(file, (off_t)((ring_count + 1) * sizeof(slot_t))) != 0 ||
         (rings->inbox = map_slots(file, 0, ring_count + 1)) == NULL) {
         close(file);
         return;
@@ -312,7 +351,7 @@ static void create_inbox(rings_t *rings, size_t ring_count)
     rings->inbox->token = token;
     rings->address = (address_t){token, ring_count, getpid(), file};
     for (size_t i = 0; i < ring_count; i++) {
-        rings->readers[i].ring = (culvert_ring_t *)(void *)rings->inbox + 1 + i;
+        rings->readers[i].ring = &((slot_t *)(void *)rings->inbox)[1 + i].ring;
     }
 }
 
@@ -327,7 +366,9 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
                                            .decline = rings_decline,
                                            .progress = rings_progress,
                                            .pending = rings_pending,
-                                           .destroy = rings_destroy};
+                                           .destroy = rings_destroy,
+                                           .lockers_to = rings_lockers_to,
+                                           .lockers_from = rings_lockers_from};
     culvert_wire_t *inner = *wire;
     rings_t *rings = calloc(1, sizeof *rings + ring_count * sizeof rings->readers[0]);
     address_t *address = malloc(sizeof *address + inner->address_bytes);

@@ -7,6 +7,7 @@
 #define CULVERT_WIRE_WIRE_H
 
 #include "base/completion.h"
+#include "wire/lockers.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -58,6 +59,10 @@ typedef struct {
     /* How many sends and takes have not ended. */
     size_t (*pending)(const culvert_wire_t *wire);
     void (*destroy)(culvert_wire_t *wire);
+    /* For sends on an endpoint, and for arrivals from a process that has put its name on them. Each
+     * returns NULL if there are none, and is NULL in a wire that shares no memory. */
+    culvert_lockers_t *(*lockers_to)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
+    culvert_lockers_t *(*lockers_from)(culvert_wire_t *wire, uint64_t name);
 } culvert_wire_ops_t;
 
 struct culvert_wire {

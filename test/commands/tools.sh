@@ -94,7 +94,7 @@ test_another_open_mpi_is_refused_once() {
 
 test_excluding_staged_warns_when_it_is_needed() {
     succeeds launch --mca pml_culvert_paths ipc -np 2 "$example" 1 1
-    [ "$(grep -c 'excludes staged' out)" -eq 2 ]
+    [ "$(grep -c 'excludes staged' out)" -eq 1 ]
 }
 
 test_a_host_program_runs_silently_with_no_driver() {

@@ -31,6 +31,12 @@ check_PROGRAMS += test/mpi/processes
 test_mpi_processes_LDADD = libharness.la
 check_PROGRAMS += test/mpi/semantics
 test_mpi_semantics_LDADD = libharness.la
+check_PROGRAMS += test/mpi/small
+test_mpi_small_LDADD = libharness.la
+
+check_LTLIBRARIES += test/mpi/libprofiler.la
+test_mpi_libprofiler_la_SOURCES = test/mpi/profiler.c
+test_mpi_libprofiler_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 
 check_PROGRAMS += test/mpi/other_open_mpi
 test_mpi_other_open_mpi_CPPFLAGS = $(COMPONENT_CPPFLAGS)

@@ -30,8 +30,9 @@ template <auto KERNEL> constexpr CUfunc_st describe(const char *name)
 
 #define KERNEL(name) describe<name>(#name),
 #define REDUCE_KERNEL(element, name, ...) KERNEL(name)
-CUfunc_st functions[] = {KERNEL(culvert_copy) KERNEL(culvert_copy_batch) KERNEL(
-    culvert_scatter) CULVERT_ELEMENTS(REDUCE_KERNEL) KERNEL(bench_move) KERNEL(bench_strided)};
+CUfunc_st functions[] = {KERNEL(culvert_copy) KERNEL(culvert_copy_batch) KERNEL(culvert_copy_grids)
+                             KERNEL(culvert_scatter) CULVERT_ELEMENTS(REDUCE_KERNEL)
+                                 KERNEL(bench_move) KERNEL(bench_strided)};
 CUmod_st only_module;
 
 struct alignas(16) launch_t {

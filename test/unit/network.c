@@ -288,7 +288,7 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
 {
     static const culvert_wire_ops_t ops = {
         wire_listen, wire_connect, wire_disconnect, wire_send,    wire_has_room,
-        wire_take,   wire_decline, wire_progress,   wire_pending, wire_destroy};
+        wire_take,   wire_decline, wire_progress,   wire_pending, .destroy = wire_destroy};
     network.seed = seed;
     network.in_flight = 0;
     network.label = -1;

@@ -49,6 +49,32 @@ TEST(paths_follow_open_mpis_list_syntax)
     assert_int_equal(set("paths", "ip"), CULVERT_ERROR_ARGUMENT);
 }
 
+TEST(lists_and_quotes_are_read_as_people_type_them)
+{
+    assert_int_equal(set("paths", "\"^ Ipc_Bounce\""), CULVERT_OK);
+    assert_int_equal(values.paths, CULVERT_ALL_PATHS & ~PATH(IPC_BOUNCE));
+    assert_int_equal(set("eager_limit", "4k\r"), CULVERT_OK);
+    assert_int_equal(values.eager_limit, 4096);
+    assert_int_equal(set("report", "Peers, JSON"), CULVERT_OK);
+    assert_int_equal(values.report,
+                     CULVERT_REPORT_WANTED | CULVERT_REPORT_JSON | CULVERT_REPORT_PEERS);
+    assert_int_equal(set("report", "yes"), CULVERT_OK);
+    assert_int_equal(values.report, CULVERT_REPORT_WANTED);
+    assert_int_equal(set("report", "json,"), CULVERT_ERROR_ARGUMENT);
+}
+
+TEST(a_misspelt_name_leads_to_the_nearest)
+{
+    const char *const typed[] = {"pml_culvert_path", "pml_culvert_PATHS", "btl_culvert_paths",
+                                 "pml_culvert_paths"};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(typed); i++) {
+        bool exact = false;
+        assert_string_equal(culvert_parameter_nearest(typed[i], strlen(typed[i]), &exact)->name,
+                            "paths");
+        assert_int_equal(exact, i == 3);
+    }
+}
+
 /* If this fails, it prints the row that docs/parameters.md should have. */
 TEST(the_manual_has_every_parameter_as_declared)
 {
@@ -65,7 +91,9 @@ TEST(the_manual_has_every_parameter_as_declared)
         assert_int_equal(culvert_parameters_set(&values, parameter, NULL), CULVERT_OK);
         culvert_parameter_choices(parameter, choices, sizeof choices);
         snprintf(row, sizeof row, "| `%s_culvert_%s` | `%s` | %s | %s. |\n", parameter->framework,
-                 parameter->name, parameter->default_value, choices, parameter->help);
+                 parameter->name,
+                 *parameter->default_value != '\0' ? parameter->default_value : "\"\"", choices,
+                 parameter->help);
         if (strstr(manual, row) == NULL) {
             fputs(row, stdout);
             missing++;
@@ -75,4 +103,7 @@ TEST(the_manual_has_every_parameter_as_declared)
 }
 
 UNIT_MAIN(RUN(sizes_are_read_as_people_type_them), RUN(a_bad_value_changes_nothing_and_is_named),
-          RUN(paths_follow_open_mpis_list_syntax), RUN(the_manual_has_every_parameter_as_declared))
+          RUN(paths_follow_open_mpis_list_syntax),
+          RUN(lists_and_quotes_are_read_as_people_type_them),
+          RUN(a_misspelt_name_leads_to_the_nearest),
+          RUN(the_manual_has_every_parameter_as_declared))

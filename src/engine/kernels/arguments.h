@@ -14,6 +14,8 @@
 #define CULVERT_COPY_VECTORS_PER_THREAD 4
 #define CULVERT_REDUCE_MAX_OPERANDS 64
 #define CULVERT_BATCH_MAX_COPIES 64
+#define CULVERT_GRID_MAX_COPIES 56 /* as many as fit 4 KiB of arguments */
+#define CULVERT_GRID_TILE_BYTES 2048
 #define CULVERT_REDUCE_TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
 #define CULVERT_COPY_TILE_BYTES (CULVERT_REDUCE_TILE_BYTES * CULVERT_COPY_VECTORS_PER_THREAD)
 
@@ -119,6 +121,27 @@ typedef struct {
     uint64_t bytes;
     uint64_t width; /* a power of two, at most 16, that divides every address and length */
 } culvert_scatter_arguments_t;
+
+/* A layout of one run, small enough that many fit a launch. */
+typedef struct {
+    uint64_t first;  /* the address of the first block */
+    uint32_t length; /* of a block; 0: contiguous */
+    uint32_t count[CULVERT_RUN_LEVELS];
+    int32_t stride[CULVERT_RUN_LEVELS];
+    int32_t extent;
+} culvert_grid_t;
+
+/* Several copies between such layouts in one launch, such as the faces, edges and corners of a
+ * halo. */
+typedef struct {
+    culvert_kernel_signal_t signal;
+    struct {
+        culvert_grid_t target;
+        culvert_grid_t source;
+        uint32_t bytes;
+        uint32_t end_block; /* as in a batch */
+    } entry[CULVERT_GRID_MAX_COPIES];
+} culvert_grid_arguments_t;
 
 /* An output of 0 is left out. An output may be any input at the same address. */
 typedef struct {

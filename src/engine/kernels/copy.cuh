@@ -55,14 +55,24 @@ CULVERT_KERNEL culvert_copy(const __grid_constant__ culvert_copy_arguments_t job
     signal_completion(job.signal);
 }
 
-CULVERT_KERNEL culvert_copy_batch(const __grid_constant__ culvert_batch_arguments_t job)
+/* Which of a launch's copies this block works on, and on which tile of it. */
+template <typename Entry, uint32_t COUNT>
+CULVERT_INLINE uint32_t entry_of_block(const Entry (&entry)[COUNT], uint32_t *tile)
 {
+    static_assert(COUNT <= CULVERT_BATCH_MAX_COPIES, "the search reaches the last entry");
     uint32_t own = 0;
     for (uint32_t step = CULVERT_BATCH_MAX_COPIES / 2; step > 0; step /= 2) {
-        own += job.entry[own + step - 1].end_block <= blockIdx.x ? step : 0;
+        own += own + step < COUNT && entry[own + step - 1].end_block <= blockIdx.x ? step : 0;
     }
-    const uint32_t first_block = own > 0 ? job.entry[own - 1].end_block : 0;
-    copy_block(job.entry[own].copy, blockIdx.x - first_block, job.entry[own].targets,
+    *tile = blockIdx.x - (own > 0 ? entry[own - 1].end_block : 0);
+    return own;
+}
+
+CULVERT_KERNEL culvert_copy_batch(const __grid_constant__ culvert_batch_arguments_t job)
+{
+    uint32_t tile = 0;
+    const uint32_t own = entry_of_block(job.entry, &tile);
+    copy_block(job.entry[own].copy, tile, job.entry[own].targets,
                [&](uint32_t each) { return job.entry[own + each].copy.target; });
     signal_completion(job.signal);
 }

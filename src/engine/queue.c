@@ -1,0 +1,139 @@
+#include "engine/station.h"
+
+/* A larger copy takes long enough to hide the next launch, and should not wait to be started. */
+#define LARGEST_COPY (UINT64_C(4) << 20)
+/* Nanoseconds. A rank that posts one message after another takes well under this for each. */
+#define LINGER_TIME 2000
+
+static bool fits_32_bits(int64_t value)
+{
+    return value == (int32_t)value;
+}
+
+static bool describe(culvert_place_t place, uint64_t bytes, culvert_grid_t *grid)
+{
+    const culvert_layout_t *layout = place.view.layout;
+    *grid = (culvert_grid_t){.first = place.view.base + place.view.position};
+    if (layout == NULL || place.space < CULVERT_SPACE_DEVICE) {
+        return place.space >= CULVERT_SPACE_DEVICE;
+    }
+    const culvert_run_t *run = layout->runs;
+    const int64_t extent = bytes > layout->size ? layout->extent : 0;
+    bool fits = layout->run_count == 1 && place.view.position == 0 && layout->size <= INT32_MAX &&
+                fits_32_bits(extent);
+    grid->first += run->offset;
+    grid->length = (uint32_t)run->length;
+    grid->extent = (int32_t)extent;
+    for (int level = 0; level < CULVERT_RUN_LEVELS; level++) {
+        const int64_t stride = run->count[level] > 1 ? run->stride[level] : 0;
+        grid->count[level] = (uint32_t)run->count[level];
+        grid->stride[level] = (int32_t)stride;
+        fits &= fits_32_bits(stride);
+    }
+    return fits;
+}
+
+/* The opposite of describe. The last two are storage. */
+static culvert_status_t place_of(const culvert_grid_t *grid, culvert_place_t *place,
+                                 culvert_layout_t *layout, culvert_run_t *run)
+{
+    *run = (culvert_run_t){.length = grid->length,
+                           .count = {grid->count[0], grid->count[1]},
+                           .stride = {grid->stride[0], grid->stride[1]}};
+    *place = (culvert_place_t){{grid->first, grid->length != 0 ? layout : NULL, 0},
+                               CULVERT_SPACE_DEVICE};
+    return grid->length != 0 ? culvert_layout_init(layout, run, 1, grid->extent) : CULVERT_OK;
+}
+
+static culvert_status_t start_alone(culvert_station_t *station, culvert_lane_t *lane,
+                                    const culvert_queued_t *copy, uint64_t *ticket)
+{
+    culvert_place_t target;
+    culvert_place_t source;
+    culvert_layout_t layouts[2];
+    culvert_run_t runs[2];
+    culvert_status_t status = place_of(&copy->target, &target, &layouts[0], &runs[0]);
+    if (status == CULVERT_OK) {
+        status = place_of(&copy->source, &source, &layouts[1], &runs[1]);
+    }
+    return status != CULVERT_OK
+               ? status
+               : culvert_station_copy(station, lane, target, source, copy->bytes, ticket);
+}
+
+static culvert_status_t start_together(culvert_station_t *station, culvert_lane_t *lane,
+                                       uint64_t *ticket)
+{
+    const culvert_queue_t *queue = &station->queue;
+    if (queue->strided) {
+        return culvert_kernels_copy_grids(station, lane, queue->copies, queue->count, ticket);
+    }
+    culvert_copy_t copies[CULVERT_BATCH_MAX_COPIES];
+    for (unsigned i = 0; i < queue->count; i++) {
+        const culvert_queued_t *copy = &queue->copies[i];
+        copies[i] = (culvert_copy_t){copy->target.first, copy->source.first, copy->bytes};
+    }
+    return culvert_station_copy_batch(station, lane, copies, queue->count, ticket);
+}
+
+static void launch(culvert_station_t *station)
+{
+    culvert_queue_t *queue = &station->queue;
+    culvert_lane_t *lane = &station->lanes[CULVERT_LANE_DEVICE];
+    const culvert_status_t entered = culvert_gpu_enter(station->gpu);
+    uint64_t ticket = 0;
+    /* The kernel for one contiguous copy has far smaller arguments, and so starts sooner. */
+    bool together = entered == CULVERT_OK && (queue->count > 1 || queue->strided);
+    if (together && start_together(station, lane, &ticket) != CULVERT_OK) {
+        culvert_station_log_failed_kernel(station);
+        together = false;
+    }
+    for (const culvert_queued_t *copy = queue->copies; copy < queue->copies + queue->count;
+         copy++) {
+        culvert_status_t status =
+            together || entered != CULVERT_OK ? entered : start_alone(station, lane, copy, &ticket);
+        if (status != CULVERT_OK ||
+            (status = culvert_lane_track(lane, copy->job, ticket)) != CULVERT_OK) {
+            culvert_lane_fail(lane, copy->job, status);
+        }
+    }
+    if (entered == CULVERT_OK) {
+        culvert_gpu_leave();
+    }
+    queue->count = 0;
+    queue->count_seen = 0;
+    queue->strided = false;
+}
+
+bool culvert_queue_add(culvert_station_t *station, culvert_place_t target, culvert_place_t source,
+                       uint64_t bytes, culvert_job_t *job)
+{
+    culvert_queue_t *queue = &station->queue;
+    culvert_queued_t copy = {.bytes = (uint32_t)bytes, .job = job};
+    if (bytes == 0 || bytes > LARGEST_COPY || !describe(target, bytes, &copy.target) ||
+        !describe(source, bytes, &copy.source)) {
+        return false;
+    }
+    const bool strided = culvert_queued_is_strided(&copy);
+    if (queue->count >=
+        (queue->strided || strided ? CULVERT_GRID_MAX_COPIES : CULVERT_BATCH_MAX_COPIES)) {
+        launch(station);
+    }
+    queue->copies[queue->count++] = copy;
+    queue->strided |= strided;
+    return true;
+}
+
+void culvert_queue_progress(culvert_station_t *station, bool more_expected)
+{
+    culvert_queue_t *queue = &station->queue;
+    if (queue->count == 0) {
+        return;
+    }
+    if (more_expected && queue->count != queue->count_seen) {
+        queue->count_seen = queue->count;
+        queue->unchanged_since = culvert_now();
+    } else if (!more_expected || culvert_now() - queue->unchanged_since > LINGER_TIME) {
+        launch(station);
+    }
+}

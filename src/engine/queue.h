@@ -1,0 +1,40 @@
+/*
+ * Small device copies that wait a moment for others, to share a launch. A launch takes about 10 us,
+ * and one more copy in it almost nothing. Private to the engine.
+ */
+#ifndef CULVERT_ENGINE_QUEUE_H
+#define CULVERT_ENGINE_QUEUE_H
+
+#include "engine/engine.h"
+
+struct culvert_station;
+
+typedef struct {
+    culvert_grid_t target;
+    culvert_grid_t source;
+    uint32_t bytes;
+    culvert_job_t *job;
+} culvert_queued_t;
+
+/* All zeros is empty. */
+typedef struct {
+    unsigned count;
+    unsigned count_seen; /* by the last progress */
+    uint64_t unchanged_since;
+    bool strided; /* any of them */
+    culvert_queued_t copies[CULVERT_BATCH_MAX_COPIES];
+} culvert_queue_t;
+
+static inline bool culvert_queued_is_strided(const culvert_queued_t *copy)
+{
+    return copy->target.length != 0 || copy->source.length != 0;
+}
+
+/* False for a copy that needs a launch of its own. Any other ends on the device lane, even if it
+ * cannot be started. */
+bool culvert_queue_add(struct culvert_station *station, culvert_place_t target,
+                       culvert_place_t source, uint64_t bytes, culvert_job_t *job);
+/* Launches what is queued, unless more is expected and has kept coming. */
+void culvert_queue_progress(struct culvert_station *station, bool more_expected);
+
+#endif

@@ -1,0 +1,272 @@
+/* Small device messages: they share launches, and being mapped never makes them wait for a peer. */
+#include "harness.h"
+
+#define LAUNCHES "pml_culvert_launches"
+#define WINDOW 52
+
+/* After this the kernels are loaded, and each rank has told the other that mapping is welcome. */
+static void warm_up(const buffer_t *out, const buffer_t *in)
+{
+    buffer_write(in, NULL, 0);
+    for (int i = 0; i < 3; i++) {
+        MPI_Datatype gaps;
+        MPI_Type_vector(2, 1, 2, MPI_BYTE, &gaps);
+        MPI_Type_commit(&gaps);
+        MPI_Sendrecv(out->data, 1, gaps, rank, 0, in->data, 1, gaps, rank, 0, WORLD,
+                     MPI_STATUS_IGNORE);
+        MPI_Type_free(&gaps);
+        MPI_Sendrecv(out->data, 8, MPI_BYTE, 1 - rank, 0, in->data, 8, MPI_BYTE, 1 - rank, 0, WORLD,
+                     MPI_STATUS_IGNORE);
+    }
+    MPI_Barrier(WORLD);
+    path_taken("pml");
+}
+
+/* Message i starts at i * SPACING. Its size and alignment vary, and if `strided`, its shape. */
+#define SPACING (48 * KIB)
+
+static MPI_Datatype shape_of(int message, bool strided)
+{
+    const int unit = 1 << message % 5;
+    const int blocks = 1 + message * message % 97;
+    MPI_Datatype row;
+    MPI_Datatype shape;
+    MPI_Type_create_hvector(blocks, unit * (1 + message % 3),
+                            (MPI_Aint)unit * (strided && message % 4 != 0 ? 5 : 1 + message % 3),
+                            MPI_BYTE, &row);
+    MPI_Type_create_hvector(strided ? 1 + message % 2 : 1, 1, 8000, row, &shape);
+    MPI_Type_free(&row);
+    MPI_Type_commit(&shape);
+    return shape;
+}
+
+static void post_window(const buffer_t *buffer, bool sends, int peer, bool strided,
+                        MPI_Request requests[WINDOW])
+{
+    for (int i = 0; i < WINDOW; i++) {
+        MPI_Datatype shape = shape_of(i, strided);
+        char *data = buffer->data + i * SPACING;
+        const int count = strided ? 1 + i % 3 : 1;
+        if (sends) {
+            MPI_Isend(data, count, shape, peer, i, WORLD, &requests[i]);
+        } else {
+            MPI_Irecv(data, count, shape, peer, i, WORLD, &requests[i]);
+        }
+        MPI_Type_free(&shape);
+    }
+}
+
+/* The same window between host buffers says what is to arrive, and what is to stay untouched. */
+static void check_window(const buffer_t *in, int from, bool strided)
+{
+    buffer_t source = {.data = (char *)pattern(in->bytes, from)};
+    buffer_t expected = {.data = memset(checked_malloc(in->bytes), GUARD_BYTE, in->bytes)};
+    MPI_Request requests[2 * WINDOW];
+    post_window(&expected, false, rank, strided, requests);
+    post_window(&source, true, rank, strided, requests + WINDOW);
+    MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
+    buffer_expect(in, expected.data, in->bytes);
+    free(source.data);
+    free(expected.data);
+    path_taken("pml");
+}
+
+/* Rank 0 is outside MPI all the while, so rank 1 has to pull. */
+static void pending_messages_share_one_launch(void)
+{
+    int *flags = shared_flags();
+    buffer_t out = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 112);
+    buffer_t in = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 16);
+    buffer_fill(&out, out.bytes, rank);
+    for (int strided = 0; strided < 2; strided++) {
+        warm_up(&out, &in);
+        buffer_write(&in, NULL, 0);
+        MPI_Request requests[WINDOW];
+        const unsigned long long before = counter(LAUNCHES);
+        if (rank == 0) {
+            post_window(&out, true, 1, strided, requests);
+            await_flag(&flags[strided]);
+        } else {
+            MPI_Probe(0, WINDOW - 1, WORLD, MPI_STATUS_IGNORE);
+            post_window(&in, false, 0, strided, requests);
+        }
+        MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+        raise_flag(&flags[strided]);
+        if (test_arguments[2] == NULL) {
+            CHECK_EQUAL(counter(LAUNCHES) - before, rank);
+        }
+        CHECK_PATH("pml", rank == 1 ? "ipc" : "none");
+        if (rank == 1) {
+            check_window(&in, 0, strided);
+        }
+    }
+    buffer_free(&in);
+    buffer_free(&out);
+}
+
+static void messages_to_self_share_one_launch(void)
+{
+    buffer_t out = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 104);
+    buffer_t in = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 8);
+    buffer_fill(&out, out.bytes, rank);
+    warm_up(&out, &in);
+    buffer_write(&in, NULL, 0);
+    MPI_Request requests[2 * WINDOW];
+    const unsigned long long before = counter(LAUNCHES);
+    post_window(&in, false, rank, true, requests);
+    post_window(&out, true, rank, true, requests + WINDOW);
+    MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
+    CHECK_EQUAL(counter(LAUNCHES) - before, 1);
+    check_window(&in, rank, true);
+    buffer_free(&in);
+    buffer_free(&out);
+}
+
+/* Whether a push comes in time is a matter of chance, and the data is right either way. */
+static void an_exchange_can_be_done_by_one_rank(void)
+{
+    buffer_t out = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 104);
+    buffer_t in = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 104);
+    buffer_fill(&out, out.bytes, rank);
+    warm_up(&out, &in);
+    int rounds_without_launch = 0;
+    for (int round = 0; round < 30; round++) {
+        MPI_Request requests[2 * WINDOW];
+        buffer_write(&in, NULL, 0);
+        const unsigned long long before = counter(LAUNCHES);
+        post_window(&in, false, 1 - rank, true, requests);
+        MPI_Barrier(WORLD);
+        post_window(&out, true, 1 - rank, true, requests + WINDOW);
+        MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
+        rounds_without_launch += counter(LAUNCHES) == before;
+        check_window(&in, 1 - rank, true);
+    }
+    CHECK(is_simulated() || rank == 0 || rounds_without_launch > 0);
+    buffer_free(&in);
+    buffer_free(&out);
+}
+
+/* There are more messages than lockers, and the last few are never received. */
+static void a_mapped_send_needs_no_receiver(void)
+{
+    enum {
+        COUNT = 300,
+        BYTES = 1000
+    };
+    int *sent = shared_flags();
+    buffer_t out = buffer_create(MEMORY_DEVICE, BYTES, 104);
+    buffer_t in = buffer_create(MEMORY_DEVICE, BYTES, 104);
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
+    for (int round = 0; round < 2; round++) {
+        warm_up(&out, &in);
+        for (int i = 0; rank == 0 && i < COUNT; i++) {
+            MPI_Request request;
+            buffer_fill(&out, BYTES, i);
+            if (i % 2 == 0) {
+                MPI_Send(out.data, BYTES, MPI_BYTE, 1, i, comm);
+            } else {
+                MPI_Isend(out.data, BYTES, MPI_BYTE, 1, i, comm, &request);
+                MPI_Wait(&request, MPI_STATUS_IGNORE);
+            }
+        }
+        if (rank == 0) {
+            raise_flag(&sent[round]);
+        }
+        await_flag(&sent[round]);
+        for (int i = COUNT - 1; rank == 1 && i >= 10 * round; i--) {
+            MPI_Recv(in.data, BYTES, MPI_BYTE, 0, i, comm, MPI_STATUS_IGNORE);
+            buffer_check(&in, BYTES, i);
+        }
+        CHECK_PATH("pml", rank == 1 ? "eager" : "none");
+    }
+    MPI_Comm_free(&comm);
+    buffer_free(&in);
+    buffer_free(&out);
+}
+
+static void pause_for(uint64_t nanoseconds)
+{
+    for (const uint64_t end = culvert_now() + nanoseconds; culvert_now() < end;) {
+    }
+}
+
+/* The receive comes about when the sender gives up, and the sender then changes its buffer. */
+static void a_late_receive_gets_what_was_sent(void)
+{
+    enum {
+        BYTES = 4000
+    };
+    const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_DEVICE, MEMORY_POOL, MEMORY_HOST};
+    buffer_t out = buffer_create(MEMORY_DEVICE, BYTES, 104);
+    uint64_t state = rank;
+    for (size_t kind = 0; kind < CULVERT_COUNT_OF(kinds); kind++) {
+        buffer_t device = buffer_create(MEMORY_DEVICE, BYTES, 104);
+        buffer_t in = buffer_create(kinds[kind], BYTES, 104);
+        warm_up(&out, &device);
+        buffer_write(&in, NULL, 0);
+        for (int i = 0; i < 200; i++) {
+            buffer_fill(&out, BYTES, i);
+            MPI_Barrier(WORLD);
+            if (rank == i % 2) {
+                MPI_Send(out.data, BYTES, MPI_BYTE, 1 - rank, 0, WORLD);
+                buffer_write(&out, NULL, 0);
+            } else {
+                pause_for(i < 2 ? 0 : next_random(&state) % 20000);
+                MPI_Recv(in.data, BYTES, MPI_BYTE, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
+                buffer_check(&in, BYTES, i);
+            }
+        }
+        buffer_free(&in);
+        buffer_free(&device);
+    }
+    buffer_free(&out);
+}
+
+static void a_buffer_is_mapped_after_its_eager_uses(void)
+{
+    int *received = shared_flags();
+    buffer_t own = buffer_create(MEMORY_DEVICE, 100, 104);
+    path_taken("pml");
+    for (size_t use = 0; use <= parameter("eager_uses"); use++) {
+        if (rank == 0) {
+            MPI_Request request;
+            MPI_Isend(own.data, 100, MPI_BYTE, 1, 0, WORLD, &request);
+            await_flag(&received[use]);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Recv(own.data, 100, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            raise_flag(&received[use]);
+            CHECK_PATH("pml", use < parameter("eager_uses") ? "eager" : test_arguments[2]);
+        }
+    }
+    buffer_free(&own);
+}
+
+/* A host program is seldom asked. Once a device buffer has shown, it stays on the GPU. */
+static void small_rooted_collectives_learn_of_device_buffers(void)
+{
+    buffer_t device = buffer_create(MEMORY_DEVICE, 64, 104);
+    int word = 0;
+    for (int i = 0; i < 100; i++) {
+        MPI_Bcast(&word, 1, MPI_INT, 0, WORLD);
+    }
+    int staged = 0;
+    for (int i = 0; i < 200; i++) {
+        buffer_fill(&device, device.bytes, rank + i);
+        MPI_Bcast(device.data, (int)device.bytes, MPI_BYTE, i % ranks, WORLD);
+        buffer_check(&device, device.bytes, i % ranks + i);
+        if (strcmp(path_taken("coll"), "ipc") != 0) {
+            CHECK_EQUAL(staged++, i);
+        }
+        MPI_Bcast(&word, 1, MPI_INT, 0, WORLD);
+    }
+    CHECK(staged > 0 && staged < 100);
+    buffer_free(&device);
+}
+
+TEST_MAIN(CASE(pending_messages_share_one_launch, 0), CASE(messages_to_self_share_one_launch, 0),
+          CASE(an_exchange_can_be_done_by_one_rank, 0), CASE(a_mapped_send_needs_no_receiver, 0),
+          CASE(a_late_receive_gets_what_was_sent, 0),
+          CASE(a_buffer_is_mapped_after_its_eager_uses, 0),
+          CASE(small_rooted_collectives_learn_of_device_buffers, 0))
