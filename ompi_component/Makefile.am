@@ -22,6 +22,7 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/runtime.h \
 	ompi_component/common/services.c \
 	ompi_component/common/spelling.c \
+	ompi_component/common/tuning.c \
 	ompi_component/common/variables.c
 
 mca_pml_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)

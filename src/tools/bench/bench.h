@@ -88,6 +88,7 @@ typedef struct {
     size_t offset; /* of each buffer in its allocation */
     double seconds;
     bool floors;
+    int partner; /* the rank that makes a pair with rank 0 */
 } method_t;
 
 typedef struct {

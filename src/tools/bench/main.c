@@ -312,8 +312,8 @@ int main(int count, char **arguments)
     if (rank == 0 && options.start_bytes > 0) {
         print_row(&options, &start_row, &start, gpu);
     }
-    const method_t method = {options.offset, (double)options.milliseconds / 1000,
-                             !options.no_floor};
+    const method_t method = {options.offset, (double)options.milliseconds / 1000, !options.no_floor,
+                             1};
     bool right = start.right;
     for (size_t i = 0; i < options.row_count; i++) {
         const result_t result = measure(options.rows[i], &method);

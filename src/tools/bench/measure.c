@@ -132,10 +132,11 @@ result_t measure(row_t row, const method_t *method)
 {
     trial_t trial = {.row = row};
     MPI_Comm_rank(MPI_COMM_WORLD, &trial.rank);
-    MPI_Comm_split(MPI_COMM_WORLD, row.work->pair && trial.rank > 1 ? MPI_UNDEFINED : 0, 0,
-                   &trial.comm);
+    const bool in_pair = trial.rank == 0 || trial.rank == method->partner;
+    MPI_Comm_split(MPI_COMM_WORLD, row.work->pair && !in_pair ? MPI_UNDEFINED : 0, 0, &trial.comm);
     result_t result = {.right = true};
     if (trial.comm != MPI_COMM_NULL) {
+        MPI_Comm_rank(trial.comm, &trial.rank);
         MPI_Comm_size(trial.comm, &trial.ranks);
         result = run_trial(&trial, method);
         MPI_Comm_free(&trial.comm);

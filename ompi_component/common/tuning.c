@@ -1,0 +1,81 @@
+/* Lets culvert-tune try several values of a parameter in one job. */
+#include "common/runtime.h"
+
+#include "base/tuning.h"
+
+#include <inttypes.h>
+
+/* Each operation reads these anew. Others size something for good, or are told to peers. */
+static const char *const changeable[] = {"eager_limit",    "first_use_limit", "pipeline_size",
+                                         "pipeline_depth", "one_executor",    "copy_engine_uploads",
+                                         "staging_limit",  "tree_limit",      "segment_size"};
+
+static culvert_status_t find(const char *name, const culvert_parameter_t **parameter)
+{
+    if (!culvert_ompi_is_running()) {
+        return CULVERT_ERROR_UNSUPPORTED;
+    }
+    for (size_t i = 0; i < CULVERT_PARAMETER_COUNT; i++) {
+        if (strcmp(culvert_parameter_table[i].name, name) == 0) {
+            *parameter = &culvert_parameter_table[i];
+            return CULVERT_OK;
+        }
+    }
+    return CULVERT_ERROR_ARGUMENT;
+}
+
+static bool is_changeable(const char *name)
+{
+    for (size_t i = 0; i < CULVERT_COUNT_OF(changeable); i++) {
+        if (strcmp(changeable[i], name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+culvert_status_t culvert_ompi_get_parameter(const char *name, uint64_t *value)
+{
+    const culvert_parameter_t *parameter = NULL;
+    const culvert_status_t status = find(name, &parameter);
+    if (status == CULVERT_OK) {
+        memcpy(value, (char *)&culvert_ompi_context.parameters + parameter->offset, sizeof *value);
+    }
+    return status;
+}
+
+static culvert_status_t adopt(culvert_context_t *context, const culvert_parameters_t *parameters)
+{
+    if (context->transfers.keys > 0) {
+        return CULVERT_BUSY;
+    }
+    /* A pinned piece does not know its own size. */
+    if (parameters->pipeline_size != context->parameters.pipeline_size) {
+        culvert_pieces_close(&context->pieces);
+        if (context->pieces.pinned_bytes > 0) {
+            return CULVERT_BUSY;
+        }
+    }
+    context->parameters = *parameters;
+    return CULVERT_OK;
+}
+
+culvert_status_t culvert_ompi_set_parameter(const char *name, uint64_t value)
+{
+    const culvert_parameter_t *parameter = NULL;
+    culvert_status_t status = is_changeable(name) ? find(name, &parameter) : CULVERT_ERROR_ARGUMENT;
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    culvert_context_t *context = &culvert_ompi_context;
+    culvert_context_lock(context);
+    culvert_parameters_t parameters = context->parameters;
+    status = culvert_parameters_set(&parameters, parameter, text);
+    if (status == CULVERT_OK) {
+        status = adopt(context, &parameters);
+    }
+    culvert_context_unlock(context);
+    return status;
+}
