@@ -6,6 +6,10 @@ AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -fno-plt $(WARNINGS)
 AM_LDFLAGS = -pthread
 # Calls within a library bind directly, which matters on the path of a small message.
 LIBRARY_LDFLAGS = $(AM_LDFLAGS) -avoid-version -Wl,-Bsymbolic-functions
+# Folders are known only to make, so it and not configure fills in a template.
+FILLED_IN = MPIRUN OMPI_COMPONENT_PATH OMPI_INFO OMPI_PARAMETER_FILES OMPI_VERSION VERSION includedir \
+	pkglibdir prefix
+FILL_IN = sed $(foreach name,$(FILLED_IN),-e 's|[@]$(name)@|$($(name))|g')
 
 bin_PROGRAMS =
 bin_SCRIPTS =

@@ -18,9 +18,11 @@ AM_PROG_AS
 LT_INIT([disable-static])
 
 CULVERT_CHECK_OMPI
+CULVERT_CHECK_HWLOC
 CULVERT_CHECK_UCX
 CULVERT_CHECK_CUDA
 CULVERT_CHECK_FORTRAN
+CULVERT_CHECK_OMPI_HEADERS
 
 AC_CHECK_HEADER([cmocka.h], [have_cmocka=yes], [have_cmocka=no],
   [#include <setjmp.h>
@@ -59,7 +61,7 @@ cat <<SUMMARY
 Culvert $PACKAGE_VERSION
   prefix      $prefix
   Open MPI    $ompi_version ($MPIRUN)
-  PMIx        $pmix_version
+  its headers ${with_ompi_source:-installed}
   UCX         ${with_ucx:-from the system}
   hwloc       ${with_hwloc:-from the system}
   CUDA        $CUDA_MAJOR.$((cuda_version % 1000 / 10)) ($NVCC), for $cuda_archs

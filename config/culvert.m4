@@ -10,12 +10,20 @@ AC_DEFUN([CULVERT_WITH],
      [yes|''], [with_$1=],
      [test -d "$with_$1" || AC_MSG_ERROR([--with-$1: $with_$1 is not a folder.])])])
 
-dnl CULVERT_CHECK_HEADER(name, header, description, package): sets NAME_cppflags.
+dnl CULVERT_RUN_PATH(folder). Among the libraries, libtool would not pass it on to what links them.
+AC_DEFUN([CULVERT_RUN_PATH],
+  [AS_CASE(["$1 $LDFLAGS "], [/usr/lib[[/\ ]]*|*"-rpath,$1 "*], [],
+     [LDFLAGS="$LDFLAGS -Wl,--enable-new-dtags,-rpath,$1"])])
+
+dnl CULVERT_CHECK_HEADER(name, header, description, package): sets NAME_cppflags. A copy beside
+dnl Open MPI, as in a conda environment, is the one that a job will load, and so is the default.
 AC_DEFUN([CULVERT_CHECK_HEADER],
   [$1_cppflags=
+   test -n "$with_$1" || test ! -f "${with_ompi:-/nowhere}/include/$2" || with_$1=$with_ompi
    AS_IF([test -n "$with_$1"],
      [test -f "$with_$1/include/$2" || CULVERT_MISSING([$with_$1/include/$2], [$4], [--with-$1])
-      test "$with_$1" = /usr || $1_cppflags="-isystem $with_$1/include"])
+      test "$with_$1" = /usr || $1_cppflags="-isystem $with_$1/include"
+      CULVERT_RUN_PATH([$with_$1/lib])])
    culvert_saved=$CPPFLAGS
    CPPFLAGS="$CPPFLAGS $$1_cppflags"
    AC_CHECK_HEADER([$2], [], [CULVERT_MISSING([$3], [$4], [--with-$1])])
@@ -25,7 +33,7 @@ AC_DEFUN([CULVERT_CHECK_UCX],
   [CULVERT_WITH([ucx], [UCX])
    CULVERT_CHECK_HEADER([ucx], [ucp/api/ucp.h], [UCX], [the package libucx-dev])
    UCX_LIBS="-lucp -luct -lucs"
-   test -z "$ucx_cppflags" || UCX_LIBS="-L$with_ucx/lib -Wl,-rpath,$with_ucx/lib $UCX_LIBS"
+   test -z "$ucx_cppflags" || UCX_LIBS="-L$with_ucx/lib $UCX_LIBS"
    culvert_saved=$LIBS
    LIBS="$UCX_LIBS $LIBS"
    AC_CHECK_FUNC([ucp_am_recv_data_nbx], [],
@@ -82,73 +90,15 @@ AC_DEFUN([CULVERT_CHECK_CUDA],
    AC_SUBST([NVCC_ARCHS])
    AC_ARG_VAR([NVCCFLAGS], [more flags for nvcc])])
 
-dnl Open MPI's private headers include those of hwloc, libevent and, in some builds, PMIx.
-AC_DEFUN([CULVERT_CHECK_OMPI],
-  [CULVERT_WITH([ompi], [Open MPI])
-   CULVERT_WITH([hwloc], [the hwloc that Open MPI uses])
-   ompi_path=${with_ompi:+$with_ompi/bin}
-   AC_PATH_PROGS([MPICC], [mpicc.openmpi mpicc], [], [${ompi_path:-$PATH}])
-   AC_PATH_PROGS([MPIRUN], [mpirun.openmpi mpirun], [], [${ompi_path:-$PATH}])
-   AC_PATH_PROG([OMPI_INFO], [ompi_info], [], [${ompi_path:-$PATH}])
-   test -n "$MPICC" && test -n "$MPIRUN" && test -n "$OMPI_INFO" &&
-     ompi_folders=$("$MPICC" --showme:incdirs 2>/dev/null) ||
-     CULVERT_MISSING([Open MPI], [the packages libopenmpi-dev and openmpi-bin], [--with-ompi])
-   MPI_CPPFLAGS=
-   OMPI_CPPFLAGS=
-   for folder in $ompi_folders; do
-     test "$folder" = /usr/include || MPI_CPPFLAGS="$MPI_CPPFLAGS -isystem $folder"
-     test ! -d "$folder/openmpi" || OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $folder/openmpi"
-   done
-   MPI_LIBS=
-   for folder in $("$MPICC" --showme:libdirs); do
-     MPI_LIBS="$MPI_LIBS -L$folder"
-   done
-   MPI_LIBS="$MPI_LIBS -lmpi"
-
+AC_DEFUN([CULVERT_CHECK_HWLOC],
+  [CULVERT_WITH([hwloc], [the hwloc that Open MPI uses])
    CULVERT_CHECK_HEADER([hwloc], [hwloc.h], [hwloc], [the package libhwloc-dev])
    HWLOC_LIBS=-lhwloc
-   test -z "$hwloc_cppflags" || HWLOC_LIBS="-L$with_hwloc/lib -Wl,-rpath,$with_hwloc/lib $HWLOC_LIBS"
+   test -z "$hwloc_cppflags" || HWLOC_LIBS="-L$with_hwloc/lib $HWLOC_LIBS"
    culvert_saved=$LIBS
    LIBS="$HWLOC_LIBS $LIBS"
    AC_CHECK_FUNC([hwloc_topology_set_io_types_filter], [],
      [CULVERT_MISSING([hwloc 2.0 or later], [the package libhwloc-dev], [--with-hwloc])])
    LIBS=$culvert_saved
    AC_SUBST([HWLOC_CPPFLAGS], [$hwloc_cppflags])
-   AC_SUBST([HWLOC_LIBS])
-   AC_PATH_PROG([PKG_CONFIG], [pkg-config], [false])
-   AS_IF([pmix_version=$("$PKG_CONFIG" --modversion pmix 2>/dev/null)],
-     [OMPI_CPPFLAGS="$OMPI_CPPFLAGS $("$PKG_CONFIG" --cflags-only-I pmix | sed 's/-I/-isystem /g')"],
-     [pmix_version="Open MPI's own"])
-   OMPI_CPPFLAGS="$MPI_CPPFLAGS $OMPI_CPPFLAGS $hwloc_cppflags"
-
-   culvert_saved=$CPPFLAGS
-   CPPFLAGS="$CPPFLAGS $OMPI_CPPFLAGS"
-   AC_CHECK_HEADER([ompi_config.h], [],
-     [CULVERT_MISSING([Open MPI's MCA headers],
-        [the package libopenmpi-dev (from source: configure --with-devel-headers)], [--with-ompi])])
-   ompi_version=$("$OMPI_INFO" --parsable | sed -n 's/^ompi:version:full://p')
-   AS_CASE([$ompi_version], [4.1.*], [],
-     [AC_MSG_ERROR([this is Open MPI $ompi_version, and Culvert needs 4.1. Use --with-ompi.])])
-   AC_CHECK_HEADER([opal/mca/event/event.h], [],
-     [AC_MSG_ERROR([Open MPI's headers need libevent's. Install the package libevent-dev.])],
-     [#include <ompi_config.h>])
-   AC_CHECK_HEADER([opal/mca/pmix/pmix.h], [],
-     [AC_MSG_ERROR([Open MPI's PMIx header does not compile. Install the package libpmix-dev.])],
-     [#include <ompi_config.h>])
-   CPPFLAGS=$culvert_saved
-   dnl Its inline functions use a 16-byte compare-and-swap.
-   AS_CASE([$host_cpu], [x86_64], [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -mcx16"])
-   AC_SUBST([MPI_CPPFLAGS])
-   AC_SUBST([MPI_LIBS])
-   AC_SUBST([OMPI_CPPFLAGS])])
-
-dnl Only a test is in Fortran. Debian installs the wrapper even where there is no compiler behind it.
-AC_DEFUN([CULVERT_CHECK_FORTRAN],
-  [AC_PATH_PROGS([MPIFORT], [mpifort.openmpi mpifort], [false], [${ompi_path:-$PATH}])
-   AC_MSG_CHECKING([whether $MPIFORT builds a program])
-   printf '%s\n' 'program p' 'use mpi_f08' 'call MPI_Init()' 'end program' >conftest.f90
-   AS_IF(["$MPIFORT" -o conftest conftest.f90 >&AS_MESSAGE_LOG_FD 2>&1],
-     [have_fortran=yes], [have_fortran=no])
-   rm -f conftest conftest.f90
-   AC_MSG_RESULT([$have_fortran])
-   AM_CONDITIONAL([HAVE_FORTRAN], [test $have_fortran = yes])])
+   AC_SUBST([HWLOC_LIBS])])

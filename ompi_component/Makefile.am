@@ -1,46 +1,21 @@
-componentdir = $(pkglibdir)/openmpi
-component_LTLIBRARIES = mca_pml_culvert.la mca_coll_culvert.la
-EXTRA_DIST += ompi_component/common/stand_in
+EXTRA_DIST += ompi_component/common/stand_in ompi_component/common/exports.map
 
 COMPONENT_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) \
 	-idirafter $(srcdir)/ompi_component/common/stand_in
 
-# Both components use one context, so it lives in a library of their own.
+# The components share one context, and so one library. It is never unloaded: PMIx's thread may still
+# be returning from its callback when MPI_Finalize ends.
 pkglib_LTLIBRARIES += libmca_common_culvert.la
 libmca_common_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
 libmca_common_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
-# It is never unloaded: PMIx's thread may still be returning from its callback when MPI_Finalize ends.
-libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-z,nodelete
+libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/ompi_component/common/exports.map
 libmca_common_culvert_la_LIBADD = libculvert.la $(MPI_LIBS)
+EXTRA_libmca_common_culvert_la_DEPENDENCIES = ompi_component/common/exports.map
 libmca_common_culvert_la_SOURCES = \
-	ompi_component/common/datatype.c \
-	ompi_component/common/datatype.h \
-	ompi_component/common/layouts.c \
-	ompi_component/common/query.c \
-	ompi_component/common/report.c \
-	ompi_component/common/runtime.c \
-	ompi_component/common/runtime.h \
-	ompi_component/common/services.c \
-	ompi_component/common/spelling.c \
-	ompi_component/common/tuning.c \
-	ompi_component/common/variables.c
-
-mca_pml_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
-mca_pml_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
-mca_pml_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
-mca_pml_culvert_la_LIBADD = libmca_common_culvert.la
-mca_pml_culvert_la_SOURCES = \
-	ompi_component/pml/component.c \
-	ompi_component/pml/pml.h \
-	ompi_component/pml/receive.c \
-	ompi_component/pml/request.c \
-	ompi_component/pml/send.c
-
-mca_coll_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
-mca_coll_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
-mca_coll_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -module
-mca_coll_culvert_la_LIBADD = libmca_common_culvert.la
-mca_coll_culvert_la_SOURCES = \
+	ompi_component/accelerator/accelerator.h \
+	ompi_component/accelerator/component.c \
+	ompi_component/accelerator/module.c \
 	ompi_component/coll/blocking.c \
 	ompi_component/coll/call.c \
 	ompi_component/coll/call.h \
@@ -52,10 +27,58 @@ mca_coll_culvert_la_SOURCES = \
 	ompi_component/coll/request.c \
 	ompi_component/coll/slots.c \
 	ompi_component/coll/staging.c \
-	ompi_component/coll/staging.h
+	ompi_component/coll/staging.h \
+	ompi_component/common/datatype.c \
+	ompi_component/common/datatype.h \
+	ompi_component/common/handover.h \
+	ompi_component/common/query.c \
+	ompi_component/common/refusal.h \
+	ompi_component/common/report.c \
+	ompi_component/common/runtime.c \
+	ompi_component/common/runtime.h \
+	ompi_component/common/services.c \
+	ompi_component/common/spelling.c \
+	ompi_component/common/tuning.c \
+	ompi_component/common/variables.c \
+	ompi_component/common/version.c \
+	ompi_component/common/version.h \
+	ompi_component/pml/component.c \
+	ompi_component/pml/pml.h \
+	ompi_component/pml/receive.c \
+	ompi_component/pml/request.c \
+	ompi_component/pml/send.c
 
-# Libtool links the components again as it installs them, against the installed library.
-INSTALL_COMPONENTS = install-componentLTLIBRARIES
-$(INSTALL_COMPONENTS): install-pkglibLTLIBRARIES
+# What Open MPI itself loads. loader.h says why it is so little.
+noinst_LTLIBRARIES += libloader.la
+libloader_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+libloader_la_LIBADD = $(MPI_LIBS) -ldl
+libloader_la_SOURCES = \
+	ompi_component/common/layouts.c \
+	ompi_component/common/loader.c \
+	ompi_component/common/loader.h \
+	src/base/status.c
+
+componentdir = $(pkglibdir)/openmpi
+component_LTLIBRARIES = mca_pml_culvert.la mca_coll_culvert.la
+ENTRY_LDFLAGS = $(LIBRARY_LDFLAGS) -module -export-symbols-regex '^mca_.*_culvert_component$$'
+
+mca_pml_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_pml_culvert_la_LDFLAGS = $(ENTRY_LDFLAGS)
+mca_pml_culvert_la_LIBADD = libloader.la
+mca_pml_culvert_la_SOURCES = ompi_component/pml/entry.c
+
+mca_coll_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_coll_culvert_la_LDFLAGS = $(ENTRY_LDFLAGS)
+mca_coll_culvert_la_LIBADD = libloader.la
+mca_coll_culvert_la_SOURCES = ompi_component/coll/entry.c
+
+if HAVE_OMPI_5
+component_LTLIBRARIES += mca_accelerator_culvert.la
+mca_accelerator_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+# When a session follows the end of the last one, Open MPI uses the component that it has unloaded.
+mca_accelerator_culvert_la_LDFLAGS = $(ENTRY_LDFLAGS) -Wl,-z,nodelete
+mca_accelerator_culvert_la_LIBADD = libloader.la
+mca_accelerator_culvert_la_SOURCES = ompi_component/accelerator/entry.c
+endif
 
 include ompi_component/shim/Makefile.am

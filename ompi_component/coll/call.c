@@ -1,5 +1,6 @@
 #include "coll/call.h"
 
+#include "ompi/mca/coll/base/coll_base_functions.h"
 #include "ompi/mca/topo/base/base.h"
 
 static MPI_Aint extent_of(const ompi_datatype_t *type)
@@ -131,8 +132,9 @@ static void combine(const void *argument, uintptr_t left, uintptr_t right, uint6
 {
     const coll_translation_t *translation = argument;
     const uintptr_t shift = shift_of(translation);
-    ompi_op_reduce(translation->op, (void *)(left - shift), (void *)(right - shift), (int)count,
-                   translation->type);
+    /* Not the inline ompi_op_reduce: the tables in an op grow from one release to the next. */
+    mca_coll_base_reduce_local((void *)(left - shift), (void *)(right - shift), (int)count,
+                               translation->type, translation->op, NULL);
 }
 
 static culvert_block_t elements_of(const coll_translation_t *translation,

@@ -11,6 +11,7 @@
 
 typedef struct {
     mca_coll_base_module_t super;
+    void *room; /* for CULVERT_COLL_MODULE_GROWTH */
     mca_coll_base_comm_coll_t previous;
     ompi_communicator_t *comm;
     culvert_group_t group;

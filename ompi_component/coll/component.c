@@ -1,7 +1,7 @@
 /* The collective component as Open MPI loads it. It is active whenever the PML is. */
 #include "coll/coll.h"
 
-extern const mca_coll_base_component_2_0_0_t mca_coll_culvert_component;
+extern const mca_coll_base_component_t culvert_ompi_coll_component;
 
 static void construct(coll_module_t *module)
 {
@@ -40,7 +40,7 @@ static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
     coll_module_t *module = culvert_coll_module(base);
     module->comm = comm;
     module->group = (culvert_group_t){.context = &culvert_ompi_context,
-                                      .id = comm->c_contextid,
+                                      .id = culvert_ompi_id(comm),
                                       .rank = ompi_comm_rank(comm),
                                       .size = ompi_comm_size(comm),
                                       .remote_size = ompi_comm_remote_size(comm),
@@ -79,10 +79,10 @@ static int close_component(void)
 
 static int register_parameters(void)
 {
-    return culvert_ompi_register(&mca_coll_culvert_component.collm_version);
+    return culvert_ompi_register(&culvert_ompi_coll_component.collm_version);
 }
 
-const mca_coll_base_component_2_0_0_t mca_coll_culvert_component = {
-    .collm_version = CULVERT_MCA_VERSION(MCA_COLL_BASE_VERSION_2_0_0, close_component),
+const mca_coll_base_component_t culvert_ompi_coll_component = {
+    .collm_version = CULVERT_MCA_VERSION(CULVERT_COLL_VERSION, close_component),
     .collm_init_query = query,
     .collm_comm_query = query_communicator};

@@ -1,12 +1,13 @@
 /* Non-blocking and persistent collectives. Open MPI's progress loop advances them. */
 #include "coll/coll.h"
 
+#include "common/handover.h"
 #include "ompi/mca/coll/base/coll_base_util.h"
 
 typedef struct {
     ompi_coll_base_nbc_request_t super; /* Open MPI keeps the call's types and op here */
     culvert_link_t link;
-    bool handed_over;
+    culvert_handover_t handover;
     coll_translation_t translation;
     culvert_operation_t operation;
 } coll_request_t;
@@ -35,15 +36,13 @@ static struct {
     bool any;
     bool registered;
     bool open;
-    unsigned completions; /* whoever makes progress sees what these wrote, as request_of explains */
+    unsigned completions; /* whoever makes progress sees what these wrote, as in a handover */
 } active = {.lock = PTHREAD_MUTEX_INITIALIZER, .requests = {&active.requests, &active.requests}};
 
 static coll_request_t *request_of(ompi_request_t *base)
 {
     coll_request_t *request = CULVERT_CONTAINER(base, coll_request_t, super.super);
-    /* Open MPI passes a request between threads with plain accesses and fences. This says the same
-     * in the terms of C11, which ThreadSanitizer follows. */
-    (void)__atomic_load_n(&request->handed_over, __ATOMIC_ACQUIRE);
+    culvert_take_over(&request->handover);
     return request;
 }
 
@@ -56,7 +55,7 @@ static bool advance(coll_request_t *request)
     }
     culvert_list_remove(&request->link);
     request->super.super.req_status.MPI_ERROR = culvert_ompi_error(status);
-    __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
+    culvert_hand_over(&request->handover);
     if (opal_using_threads()) {
         __atomic_fetch_add(&active.completions, 1, __ATOMIC_ACQ_REL);
     }
@@ -149,7 +148,7 @@ static int start(size_t count, ompi_request_t **requests)
 static void recycle(coll_request_t *request)
 {
     culvert_coll_release(&request->translation);
-    __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
+    culvert_hand_over(&request->handover);
     opal_free_list_return(&spare, &request->super.super.super);
 }
 

@@ -67,6 +67,8 @@ static void release(mca_coll_base_module_t *module)
 #define EACH_FORM(action, name, nonblocking) action(name) action(nonblocking) action(name##_init)
 #define TAKE_SLOT(slot)                                                                            \
     module->super.coll_##slot = present->coll_##slot != NULL ? slot_##slot : NULL;                 \
+    module->previous.coll_##slot = present->coll_##slot;                                           \
+    module->previous.coll_##slot##_module = present->coll_##slot##_module;                         \
     retain(present->coll_##slot##_module);
 #define TAKE_SLOTS(name, nonblocking, shape) EACH_FORM(TAKE_SLOT, name, nonblocking)
 #define RELEASE_SLOT(slot) release(module->previous.coll_##slot##_module);
@@ -74,7 +76,6 @@ static void release(mca_coll_base_module_t *module)
 
 void culvert_coll_take_slots(coll_module_t *module, const mca_coll_base_comm_coll_t *present)
 {
-    module->previous = *present;
     CULVERT_COLLECTIVES(TAKE_SLOTS)
     TAKE_SLOT(reduce_local)
 }

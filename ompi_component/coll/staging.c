@@ -29,7 +29,6 @@ static bool is_plainly_host(const coll_operand_t *operand)
 
 static bool is_on_device(const coll_operand_t *operand)
 {
-    culvert_context_t *context = &culvert_ompi_context;
     for (int i = 0; operand->address != MPI_IN_PLACE && i < operand->blocks; i++) {
         culvert_block_t block;
         culvert_buffer_t buffer;
@@ -38,11 +37,8 @@ static bool is_on_device(const coll_operand_t *operand)
             return true;
         }
         if (block.bytes > 0) {
-            culvert_context_lock(context);
-            const culvert_status_t status =
-                culvert_buffer_classify(&context->gpus, block.view, block.bytes, &buffer);
-            culvert_context_unlock(context);
-            return status != CULVERT_OK || buffer.gpu != NULL;
+            return culvert_ompi_classify(block.view, block.bytes, &buffer) != CULVERT_OK ||
+                   buffer.gpu != NULL;
         }
     }
     return false;

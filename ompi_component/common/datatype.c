@@ -37,9 +37,8 @@ static int on_type_destroyed(MPI_Datatype type, int key, void *value, void *stat
 
 int culvert_ompi_datatypes_open(void)
 {
-    const ompi_attribute_fn_ptr_union_t copy = {
-        .attr_datatype_copy_fn =
-            (MPI_Type_internal_copy_attr_function *)(void (*)(void))MPI_TYPE_NULL_COPY_FN};
+    const ompi_attribute_fn_ptr_union_t copy = {.attr_datatype_copy_fn =
+                                                    (void *)MPI_TYPE_NULL_COPY_FN};
     const ompi_attribute_fn_ptr_union_t delete = {.attr_datatype_delete_fn = on_type_destroyed};
     culvert_list_init(&cache.all);
     return ompi_attr_create_keyval(TYPE_ATTR, copy, delete, &cache.key, NULL, 0, NULL);
@@ -60,6 +59,7 @@ void culvert_ompi_datatypes_close(void)
         }
     }
     ompi_attr_free_keyval(TYPE_ATTR, &cache.key, false);
+    cache.all.next = NULL;
 }
 
 static culvert_status_t flatten(const ompi_datatype_t *type, culvert_layout_t **layout)

@@ -1,9 +1,9 @@
 #include "common/runtime.h"
 
 #include "common/datatype.h"
+#include "common/refusal.h"
 #include "ompi/attribute/attribute.h"
 #include "ompi/runtime/params.h"
-#include "opal/mca/pmix/pmix.h"
 #include "opal/runtime/opal_progress.h"
 
 #include "p2p/connections.h"
@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #define CARD_KEY "culvert.card"
-#define REFUSAL_DELAY_SECONDS 10
 #define POLLS_PER_TURN 32
 #define BACKLOG_PATIENCE (100 * CULVERT_MILLISECOND)
 
@@ -70,6 +69,16 @@ int culvert_ompi_fail(const char *call, culvert_status_t status)
     return culvert_ompi_error(status);
 }
 
+culvert_status_t culvert_ompi_classify(culvert_view_t view, uint64_t bytes,
+                                       culvert_buffer_t *buffer)
+{
+    culvert_context_t *context = &culvert_ompi_context;
+    culvert_context_lock(context);
+    const culvert_status_t status = culvert_buffer_classify(&context->gpus, view, bytes, buffer);
+    culvert_context_unlock(context);
+    return status;
+}
+
 static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
 {
     opal_process_name_t process = {culvert_name_job(name), culvert_name_rank(name)};
@@ -109,7 +118,7 @@ static culvert_status_t publish(void)
         return status;
     }
     int result = OPAL_ERROR;
-    OPAL_MODEX_SEND_STRING(result, OPAL_PMIX_GLOBAL, CARD_KEY, card, (int32_t)bytes);
+    OPAL_MODEX_SEND_STRING(result, CULVERT_PMIX_GLOBAL, CARD_KEY, card, (int32_t)bytes);
     free(card);
     return result == OPAL_SUCCESS
                ? CULVERT_OK
@@ -129,10 +138,11 @@ static uint64_t node_of(const char *name)
 static culvert_status_t start(bool threaded)
 {
     culvert_parameters_t parameters;
-    culvert_status_t status = culvert_ompi_check_layouts();
+    culvert_status_t status = culvert_ompi_check_features();
     if (status != CULVERT_OK ||
         (status = culvert_ompi_read_parameters(&parameters)) != CULVERT_OK ||
-        (status = culvert_driver_load()) != CULVERT_OK) {
+        (status = culvert_driver_load()) != CULVERT_OK ||
+        (status = culvert_ompi_transports_open(threaded)) != CULVERT_OK) {
         return status;
     }
     char host[HOST_NAME_MAX + 1] = "";
@@ -165,21 +175,10 @@ static culvert_status_t start(bool threaded)
     return status;
 }
 
-/* Rank 0 speaks for all, and its failure ends the job. The others speak only if it did not fail.
- * Open MPI's help system would do this, but some builds lose its messages in an abort. */
-static void explain_refusal(void)
-{
-    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
-    if (rank != NULL && strcmp(rank, "0") != 0) {
-        sleep(REFUSAL_DELAY_SECONDS);
-    }
-    fprintf(stderr, "culvert: cannot start: %s.\n", culvert_cause());
-}
-
 int culvert_ompi_start(bool threaded)
 {
     if (start(threaded) != CULVERT_OK) {
-        explain_refusal();
+        culvert_ompi_explain_refusal(culvert_cause());
         return OMPI_ERR_NOT_AVAILABLE;
     }
     return OMPI_SUCCESS;
@@ -209,11 +208,10 @@ static int on_finalize(MPI_Comm comm, int key, void *value, void *state)
     return MPI_SUCCESS;
 }
 
-int culvert_ompi_enable(void)
+int culvert_ompi_await_finalize(void)
 {
-    const ompi_attribute_fn_ptr_union_t copy = {
-        .attr_communicator_copy_fn =
-            (MPI_Comm_internal_copy_attr_function *)(void (*)(void))MPI_COMM_NULL_COPY_FN};
+    const ompi_attribute_fn_ptr_union_t copy = {.attr_communicator_copy_fn =
+                                                    (void *)MPI_COMM_NULL_COPY_FN};
     const ompi_attribute_fn_ptr_union_t delete = {.attr_communicator_delete_fn = on_finalize};
     ompi_communicator_t *self = MPI_COMM_SELF;
     int key = 0;
@@ -222,7 +220,7 @@ int culvert_ompi_enable(void)
         result = ompi_attr_set_c(COMM_ATTR, self, &self->c_keyhash, key, NULL, false);
         ompi_attr_free_keyval(COMM_ATTR, &key, false);
     }
-    return result != OMPI_SUCCESS ? result : culvert_ompi_datatypes_open();
+    return result;
 }
 
 static void on_fence(int result, void *passed)
@@ -235,9 +233,8 @@ static void on_fence(int result, void *passed)
  * every rank has closed. Nor may it free memory that another still has mapped. */
 static void wait_for_all_to_close(void)
 {
-    static bool passed;
-    if (ompi_async_mpi_finalize || opal_pmix.fence_nb == NULL ||
-        opal_pmix.fence_nb(NULL, 0, on_fence, &passed) != OPAL_SUCCESS) {
+    bool passed = false;
+    if (ompi_async_mpi_finalize || !culvert_ompi_start_fence(on_fence, &passed)) {
         return;
     }
     while (!__atomic_load_n(&passed, __ATOMIC_ACQUIRE)) {
@@ -253,5 +250,6 @@ void culvert_ompi_stop(void)
         wait_for_all_to_close();
         culvert_context_close(&culvert_ompi_context);
         culvert_ompi_datatypes_close();
+        culvert_ompi_transports_close();
     }
 }

@@ -5,26 +5,15 @@
 #ifndef CULVERT_OMPI_RUNTIME_H
 #define CULVERT_OMPI_RUNTIME_H
 
-#include "ompi_config.h"
-
-#include "ompi/communicator/communicator.h"
+#include "common/version.h"
 #include "p2p/p2p.h"
-
-#define CULVERT_MCA_VERSION(framework_version, close)                                              \
-    {                                                                                              \
-        framework_version,                                                                         \
-            .mca_component_name = "culvert", .mca_component_major_version = CULVERT_VERSION_MAJOR, \
-            .mca_component_minor_version = CULVERT_VERSION_MINOR,                                  \
-            .mca_component_release_version = CULVERT_VERSION_PATCH,                                \
-            .mca_close_component = (close), .mca_register_component_params = register_parameters   \
-    }
 
 extern culvert_context_t culvert_ompi_context;
 
 /* From the PML's init. On failure it has told the user why. */
 int culvert_ompi_start(bool threaded);
-/* From the PML's enable, when communicators and attributes exist. */
-int culvert_ompi_enable(void);
+/* When MPI_COMM_SELF exists, which it never does in a program that has only sessions. */
+int culvert_ompi_await_finalize(void);
 void culvert_ompi_stop(void);
 bool culvert_ompi_is_running(void);
 int culvert_ompi_progress(void);
@@ -36,13 +25,15 @@ int culvert_ompi_register(const mca_base_component_t *component);
 culvert_status_t culvert_ompi_read_parameters(culvert_parameters_t *parameters);
 /* Warns of each setting that is meant for Culvert, and names no parameter. */
 void culvert_ompi_check_spelling(void);
-/* Whether this Open MPI's structures are laid out as those that Culvert was built with. */
-culvert_status_t culvert_ompi_check_layouts(void);
 /* Called by every rank as MPI_Finalize begins. */
 void culvert_ompi_report(void);
 
 /* The name of the node that a process is on. */
 culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node);
+
+/* It takes the context's lock. */
+culvert_status_t culvert_ompi_classify(culvert_view_t view, uint64_t bytes,
+                                       culvert_buffer_t *buffer);
 
 int culvert_ompi_error(culvert_status_t status);
 /* For a failure that no lower layer has logged. */

@@ -21,9 +21,10 @@ static bool serves_collectives(void)
 {
     const mca_coll_base_comm_coll_t *slots = ((ompi_communicator_t *)MPI_COMM_WORLD)->c_coll;
     Dl_info owner;
+    Dl_info own;
     /* A program that uses only sessions has no world to ask. */
     return slots == NULL || (dladdr(slots->coll_allreduce, &owner) != 0 &&
-                             strstr(owner.dli_fname, "mca_coll_culvert") != NULL);
+                             dladdr(&watches, &own) != 0 && owner.dli_fbase == own.dli_fbase);
 }
 
 static bool serves_device_buffers(void)
@@ -51,11 +52,7 @@ static bool is_on_device(const void *address, MPI_Count count, MPI_Datatype type
         return true;
     }
     culvert_buffer_t buffer;
-    culvert_context_lock(&culvert_ompi_context);
-    const culvert_status_t status =
-        culvert_buffer_classify(&culvert_ompi_context.gpus, view, bytes, &buffer);
-    culvert_context_unlock(&culvert_ompi_context);
-    return status != CULVERT_OK || buffer.gpu != NULL;
+    return culvert_ompi_classify(view, bytes, &buffer) != CULVERT_OK || buffer.gpu != NULL;
 }
 
 static culvert_status_t view_of(shim_buffer_t buffer, culvert_view_t *view)

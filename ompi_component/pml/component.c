@@ -1,6 +1,7 @@
 /* The PML as Open MPI loads it: start, stop, processes and communicators. */
 #include "pml/pml.h"
 
+#include "accelerator/accelerator.h"
 #include "ompi/mca/pml/base/base.h"
 #include "p2p/connections.h"
 
@@ -9,7 +10,7 @@
 /* It is considered only when the user names it. */
 #define PRIORITY 100
 
-extern mca_pml_base_component_t mca_pml_culvert_component;
+extern const mca_pml_base_component_t culvert_ompi_pml_component;
 
 static bool knows_other_jobs;
 
@@ -25,7 +26,13 @@ static int add_processes(ompi_proc_t **processes, size_t count)
             __atomic_store_n(&knows_other_jobs, true, __ATOMIC_RELAXED);
         }
     }
-    return mca_pml_base_pml_check_selected("culvert", processes, count);
+    int result = mca_pml_base_pml_check_selected("culvert", processes, count);
+    if (result == OMPI_SUCCESS) {
+        result = culvert_ompi_transports_add(processes, count);
+    }
+    /* No sooner, or those transports would prepare to move device memory. */
+    culvert_accelerator_announce();
+    return result;
 }
 
 static int delete_processes(ompi_proc_t **processes, size_t count)
@@ -36,13 +43,20 @@ static int delete_processes(ompi_proc_t **processes, size_t count)
 
 static int enable(bool on)
 {
-    return on ? culvert_ompi_enable() : OMPI_SUCCESS;
+    return on ? culvert_ompi_datatypes_open() : OMPI_SUCCESS;
 }
 
 /* c_pml_comm marks a communicator that holds connections to another job. */
 static int add_communicator(ompi_communicator_t *comm)
 {
     comm->c_pml_comm = NULL;
+    if (comm == MPI_COMM_SELF) {
+        return culvert_ompi_await_finalize();
+    }
+    const culvert_status_t status = culvert_ompi_check_id(comm);
+    if (status != CULVERT_OK) {
+        return culvert_ompi_fail("making a communicator", status);
+    }
     const bool possible = __atomic_load_n(&knows_other_jobs, __ATOMIC_RELAXED);
     for (int rank = 0; possible && rank < ompi_group_size(comm->c_remote_group); rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);
@@ -62,7 +76,7 @@ static int delete_communicator(ompi_communicator_t *comm)
     if (!culvert_ompi_is_running()) {
         return OMPI_SUCCESS;
     }
-    culvert_forget_context(&culvert_ompi_context, comm->c_contextid);
+    culvert_forget_context(&culvert_ompi_context, culvert_ompi_id(comm));
     for (int rank = 0; comm->c_pml_comm != NULL && rank < ompi_group_size(comm->c_remote_group);
          rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);
@@ -102,8 +116,9 @@ static mca_pml_base_module_t *initialise(int *priority, bool progress_threads, b
                                            .pml_imrecv = culvert_pml_imrecv,
                                            .pml_mrecv = culvert_pml_mrecv,
                                            .pml_dump = dump,
-                                           .pml_max_contextid = CULVERT_MAX_CONTEXT,
-                                           .pml_max_tag = INT_MAX};
+                                           .pml_max_contextid = CULVERT_MAX_COMMUNICATOR_INDEX,
+                                           .pml_max_tag = INT_MAX,
+                                           .pml_flags = CULVERT_PML_FLAGS};
     if (culvert_ompi_start(progress_threads || mpi_threads) != OMPI_SUCCESS) {
         return NULL;
     }
@@ -127,10 +142,10 @@ static int finalise(void)
 
 static int register_parameters(void)
 {
-    return culvert_ompi_register(&mca_pml_culvert_component.pmlm_version);
+    return culvert_ompi_register(&culvert_ompi_pml_component.pmlm_version);
 }
 
-mca_pml_base_component_t mca_pml_culvert_component = {
-    .pmlm_version = CULVERT_MCA_VERSION(MCA_PML_BASE_VERSION_2_0_0, NULL),
+const mca_pml_base_component_t culvert_ompi_pml_component = {
+    .pmlm_version = CULVERT_MCA_VERSION(CULVERT_PML_VERSION, NULL),
     .pmlm_init = initialise,
     .pmlm_finalize = finalise};

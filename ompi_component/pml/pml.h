@@ -3,6 +3,7 @@
 #define CULVERT_OMPI_PML_H
 
 #include "common/datatype.h"
+#include "common/handover.h"
 #include "common/runtime.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
@@ -10,7 +11,7 @@
 typedef struct pml_request {
     ompi_request_t super;
     int (*begin)(struct pml_request *request);
-    bool handed_over;
+    culvert_handover_t handover;
     int32_t references; /* the user's, and one while the core request is active */
     ompi_datatype_t *type;
     void *attached; /* a buffered send's space in the user's attached buffer */
@@ -33,7 +34,7 @@ static inline culvert_status_t culvert_pml_describe(culvert_request_t *core, con
                                                     ompi_communicator_t *comm)
 {
     core->flags = culvert_ompi_request_flags(comm);
-    core->envelope.context = comm->c_contextid;
+    core->envelope.context = culvert_ompi_id(comm);
     core->on_complete = NULL;
     return culvert_ompi_view(address, count, type, &core->view, &core->bytes);
 }

@@ -73,7 +73,7 @@ int culvert_pml_irecv_init(void *address, size_t count, ompi_datatype_t *type, i
 static int probe(int rank, int tag, ompi_communicator_t *comm, int *matched,
                  ompi_message_t *message, ompi_status_public_t *status)
 {
-    const culvert_envelope_t envelope = {comm->c_contextid, rank, tag};
+    const culvert_envelope_t envelope = {culvert_ompi_id(comm), rank, tag};
     const uint64_t peer = culvert_ompi_peer(comm, rank);
     culvert_match_t match;
     culvert_message_t *claimed = NULL;

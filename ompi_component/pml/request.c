@@ -13,18 +13,6 @@ static pml_request_t *request_of(ompi_request_t *base)
     return CULVERT_CONTAINER(base, pml_request_t, super);
 }
 
-/* Open MPI passes a request between threads with plain accesses and fences. These two say the same
- * in the terms of C11, which ThreadSanitizer follows. */
-static void hand_over(pml_request_t *request)
-{
-    __atomic_store_n(&request->handed_over, true, __ATOMIC_RELEASE);
-}
-
-static void take_over(const pml_request_t *request)
-{
-    (void)__atomic_load_n(&request->handed_over, __ATOMIC_ACQUIRE);
-}
-
 static int32_t add_references(pml_request_t *request, int32_t change)
 {
     return opal_using_threads() ? __atomic_add_fetch(&request->references, change, __ATOMIC_ACQ_REL)
@@ -39,14 +27,14 @@ static void release(pml_request_t *request)
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
     culvert_ompi_release_type(request->type);
     OMPI_REQUEST_FINI(&request->super);
-    hand_over(request);
+    culvert_hand_over(&request->handover);
     opal_free_list_return(&spare, &request->super.super);
     OBJ_RELEASE(comm);
 }
 
 static CULVERT_HOT int free_request(ompi_request_t **handle)
 {
-    take_over(request_of(*handle));
+    culvert_take_over(&request_of(*handle)->handover);
     release(request_of(*handle));
     *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
@@ -91,7 +79,7 @@ pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_dataty
     if (request == NULL) {
         return NULL;
     }
-    take_over(request);
+    culvert_take_over(&request->handover);
     OMPI_REQUEST_INIT(&request->super, persistent);
     request->super.req_status = ompi_status_empty;
     request->super.req_mpi_object.comm = comm;
@@ -112,7 +100,7 @@ static CULVERT_HOT void on_complete(culvert_request_t *core)
     culvert_pml_set_status(&request->super.req_status, &core->match, core->cancelled);
     request->super.req_status.MPI_ERROR =
         core->status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(core->status);
-    hand_over(request);
+    culvert_hand_over(&request->handover);
     ompi_request_complete(&request->super, true);
     release(request);
 }

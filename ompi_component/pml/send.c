@@ -23,7 +23,7 @@ static inline bool send_at_once(const void *address, size_t count, const ompi_da
     return mode == MCA_PML_BASE_SEND_STANDARD &&
            (type->super.flags & OPAL_DATATYPE_FLAG_PREDEFINED) &&
            culvert_send_at_once(&culvert_ompi_context, culvert_ompi_peer(comm, rank),
-                                &(culvert_envelope_t){comm->c_contextid, comm->c_my_rank, tag},
+                                &(culvert_envelope_t){culvert_ompi_id(comm), comm->c_my_rank, tag},
                                 address, bytes);
 }
 

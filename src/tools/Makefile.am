@@ -13,13 +13,15 @@ libtools_la_SOURCES = \
 	src/tools/common/cuda_api.h
 
 bin_SCRIPTS += culvert-run
-EXTRA_DIST += src/tools/culvert-run.in
-CLEANFILES += culvert-run
+agentdir = $(pkglibdir)
+agent_SCRIPTS = start-rank
+EXTRA_DIST += src/tools/culvert-run.in src/tools/start-rank.in
+CLEANFILES += culvert-run start-rank
 
 culvert-run: src/tools/culvert-run.in Makefile
-	$(AM_V_GEN)sed -e 's|[@]MPIRUN@|$(MPIRUN)|' -e 's|[@]OMPI_INFO@|$(OMPI_INFO)|' \
-		-e 's|[@]VERSION@|$(VERSION)|' -e 's|[@]pkglibdir@|$(pkglibdir)|' \
-		$(srcdir)/src/tools/culvert-run.in >$@ && chmod +x $@
+	$(AM_V_GEN)$(FILL_IN) $(srcdir)/src/tools/culvert-run.in >$@ && chmod +x $@
+start-rank: src/tools/start-rank.in Makefile
+	$(AM_V_GEN)$(FILL_IN) $(srcdir)/src/tools/start-rank.in >$@ && chmod +x $@
 
 include src/tools/bench/Makefile.am
 include src/tools/info/Makefile.am

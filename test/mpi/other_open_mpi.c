@@ -11,8 +11,9 @@ static bool pretends(const char *what)
 
 int PMPI_Get_library_version(char *version, int *length)
 {
-    *length = snprintf(version, MPI_MAX_LIBRARY_VERSION_STRING, "Open MPI v%s, package: none",
-                       pretends("version") ? "5.0.7" : "4.1.0");
+    *length = snprintf(version, MPI_MAX_LIBRARY_VERSION_STRING, "Open MPI v%d.%d.0, package: none",
+                       pretends("version") ? 3 : CULVERT_OMPI_MAJOR,
+                       pretends("version") ? 1 : CULVERT_OMPI_MINOR);
     return MPI_SUCCESS;
 }
 

@@ -6,7 +6,7 @@
 in_namespaces() {
     command -v ip >/dev/null || skip "it needs iproute2"
     unshare --mount --net --uts true || skip "it needs the right to make namespaces"
-    export tests build prefix driver scratch
+    export tests build prefix driver scratch ompi_version
     # shellcheck disable=SC2046
     export -f $(compgen -A function)
     unshare --mount --net bash -ec 'make_nodes && "$@"' bash "$@"
@@ -32,7 +32,8 @@ make_nodes() {
         sleep 0.1
     done
     export OMPI_MCA_oob_tcp_if_include=control OMPI_MCA_btl_tcp_if_include=data UCX_NET_DEVICES=data
-    export OMPI_MCA_plm_rsh_agent=$tests/rigs/agent
+    export PRTE_MCA_oob_tcp_if_include=control
+    use_test_agent
 }
 
 # across HOSTS LINE...: runs a line in the form of test/mpi/cases, from the first node.

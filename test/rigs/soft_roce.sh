@@ -75,7 +75,8 @@ guest_job() {
     ulimit -l unlimited
     mkdir /run/conda
     ln -s "$build"/rigs/ucx/lib/{libuc[mpst].so.0,libibverbs.so.1,librdmacm.so.1} /run/conda
-    export TMPDIR=/run HOME=/run OMPI_MCA_plm_rsh_agent=$tests/rigs/agent
+    export TMPDIR=/run HOME=/run
+    use_test_agent
     # Fewer components start sooner, and these would load another verbs library.
     export OMPI_MCA_btl=self OMPI_MCA_mtl=^ofi,psm,psm2 OMPI_MCA_osc=pt2pt
     small_sizes 0
@@ -99,7 +100,7 @@ refuse_guest() {
 run_guest() {
     {
         echo "export PATH=$prefix/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-        declare -p tests build prefix driver
+        declare -p tests build prefix driver ompi_version
         declare -f
         echo ". '$tests/environment.sh' && guest_job"
     } >"$1/job"
