@@ -17,13 +17,18 @@ pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LTLIBRARIES =
-dist_man1_MANS =
+dist_man1_MANS = docs/man/culvert-bench.1 docs/man/culvert-run.1
+dist_man7_MANS = docs/man/culvert.7
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs quickstart
+# By file, since a folder would also bring what is built in it.
+DOCUMENTS = $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.py' -o -name '*.cu' -o -name '*.svg' \
+	-o -name '*.png' -o -name '*.csv')
+EXTRA_DIST = LICENSE README.md autogen.sh quickstart $(DOCUMENTS)
 
 pkginclude_HEADERS = include/culvert/culvert.h
 
+include config/packages.am
 include docs/examples/Makefile.am
 include src/Makefile.am
 include ompi_component/Makefile.am
@@ -31,14 +36,19 @@ include test/Makefile.am
 
 LINTED = $(shell cd $(srcdir) && find docs include ompi_component src test -name '*.c' -o -name '*.h' \
 	-o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
-SCRIPTS_LINTED = .ci/run autogen.sh quickstart src/tools/culvert-run.in test/commands/*.sh test/run \
-	test/environment.sh test/sim/unsupported.sh test/suites/run test/rigs/agent test/rigs/fetch \
-	test/rigs/guest_init test/rigs/namespaces.sh test/rigs/soft_roce.sh
+SOURCE_FILES = $(shell cd $(srcdir) && find .ci autogen.sh config docs quickstart src test \
+	-path config/aux -prune -o -type f -print)
+SCRIPTS_LINTED = $(sort $(filter %.sh,$(SOURCE_FILES)) \
+	$(shell cd $(srcdir) && grep -IlE '^.!/bin/(ba|busybox )?sh' $(SOURCE_FILES)))
+PYTHON_LINTED = $(filter %.py,$(SOURCE_FILES))
 TIDY_TARGETS = $(addprefix tidy/,$(filter %.c,$(LINTED)))
 
 lint: $(TIDY_TARGETS)
 	cd $(srcdir) && clang-format --dry-run -Werror $(LINTED)
 	cd $(srcdir) && shellcheck -x $(SCRIPTS_LINTED)
+	cd $(srcdir) && ruff check --no-cache $(PYTHON_LINTED) && ruff format --no-cache --check $(PYTHON_LINTED)
+	cd $(srcdir) && mypy --strict --ignore-missing-imports --cache-dir=/dev/null $(PYTHON_LINTED)
+	cd $(srcdir) && ! groff -man -ww -z docs/man/* 2>&1 | grep .
 	@echo "lint: clean"
 
 tidy/%:

@@ -52,6 +52,13 @@ AS_IF([test "$enable_lto" != no],
    AC_MSG_RESULT([${LTO:-no}])])
 AC_SUBST([LTO])
 
+dnl The copies that "make distcheck" and "make deb" build are for the same machine.
+for name in ompi ompi-source ucx hwloc cuda cuda-arch; do
+  eval "value=\$with_$(echo $name | tr - _)"
+  test -z "$value" || WITH_FLAGS="$WITH_FLAGS --with-$name='$value'"
+done
+AC_SUBST([WITH_FLAGS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 

@@ -1,4 +1,5 @@
-EXTRA_DIST += test/commands test/environment.sh test/run test/suites/run test/tsan.suppressions
+EXTRA_DIST += test/checks.sh test/commands test/environment.sh test/packages/run test/run \
+	test/suites/run test/tsan.suppressions
 
 include test/sim/Makefile.am
 include test/mpi/Makefile.am

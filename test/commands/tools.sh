@@ -4,24 +4,6 @@
 
 example=$prefix/lib/culvert/examples/imported_allreduce
 
-# has FILE REGEX, and lacks FILE REGEX.
-has() {
-    grep -Eq -- "$2" "$1" || { echo "no match for: $2" && cat "$1" && false; }
-}
-
-lacks() {
-    ! grep -Eq -- "$2" "$1" || { echo "a match for: $2" && cat "$1" && false; }
-}
-
-# fails COMMAND...: its output goes to the file "out".
-fails() {
-    ! "$@" >out 2>&1 || { echo "it succeeded: $*" && cat out && false; }
-}
-
-succeeds() {
-    "$@" >out 2>&1 || { cat out && false; }
-}
-
 check_example() {
     local mebibytes=256
     [ "$driver" = gpu ] || mebibytes=4
@@ -147,7 +129,8 @@ leftovers() {
 test_a_killed_rank_ends_the_job_and_leaves_nothing() {
     leftovers >before
     CULVERT_TEST_SECONDS=60 fails launch -np 3 "$build/test/mpi/processes" a_rank_is_killed
-    has out 'exited on signal 9'
+    tr '\n' ' ' <out >unwrapped
+    has unwrapped 'exited on signal 9'
     leftovers >after
     diff before after
 }

@@ -36,11 +36,16 @@ make_nodes() {
     use_test_agent
 }
 
-# across HOSTS LINE...: runs a line in the form of test/mpi/cases, from the first node.
-across() {
+# launch_from_the_first_node HOSTS
+launch_from_the_first_node() {
     # shellcheck disable=SC2016
     launcher=(ip netns exec a unshare --uts sh -c 'hostname a && exec "$@"' sh)
     placement=(-H "$1" -x UCX_NET_DEVICES)
+}
+
+# across HOSTS LINE...: runs a line in the form of test/mpi/cases.
+across() {
+    launch_from_the_first_node "$1"
     echo "${*:2}"
     (run_case "${@:2}")
 }

@@ -116,7 +116,7 @@ run_soft_roce() {
     local shared=$scratch/guest name ucx rest
     mkdir "$shared"
     while read -r name ucx rest; do
-        if [[ -n $name && "rigs soft_roce $name" =~ $only ]]; then
+        if [ -n "$name" ] && is_chosen "rigs soft_roce $name"; then
             if (refuse_guest "$ucx") >"$log"; then
                 echo "$name $ucx $rest"
             else

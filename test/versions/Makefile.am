@@ -1,3 +1,5 @@
+EXTRA_DIST += test/versions/prepare.sh test/versions/run
+
 if HAVE_OMPI_5
 check_PROGRAMS += test/mpi/mpi4 test/mpi/sessions
 test_mpi_mpi4_SOURCES = test/versions/mpi4.c

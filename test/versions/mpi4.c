@@ -70,7 +70,7 @@ static void isendrecv_works(void)
     }
 }
 
-#ifdef MPIX_C_FLOAT16
+#if defined MPIX_C_FLOAT16 && defined __FLT16_MAX__
 
 /* Small multiples of a half, whose sums are exact in any order. */
 static float term(int of_rank, size_t index)
@@ -109,7 +109,7 @@ static void check_halves(memory_kind_t kind, size_t count, MPI_Op op)
 
 static void half_precision_reduces(void)
 {
-#ifdef MPIX_C_FLOAT16
+#if defined MPIX_C_FLOAT16 && defined __FLT16_MAX__
     for (size_t i = 0; i < CULVERT_COUNT_OF(kinds); i++) {
         for (size_t count = 3; count < 100 * KIB; count *= 151) {
             check_halves(kinds[i], count, MPI_SUM);
@@ -117,7 +117,7 @@ static void half_precision_reduces(void)
         }
     }
 #else
-    skip("this Open MPI has no MPIX_C_FLOAT16");
+    skip("this Open MPI or this compiler has no half precision");
 #endif
 }
 
