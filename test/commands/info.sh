@@ -63,6 +63,8 @@ test_info_explains_itself() {
     has out 'takes a name and a value'
     fails culvert-info --mca btl_smcuda_use_cuda_ipc 0
     has out "btl_smcuda_use_cuda_ipc is not one of Culvert's"
+    fails culvert-info --mca pml_culvert_path ipc
+    has out 'The nearest is pml_culvert_paths'
     fails culvert-info --mca pml_culvert_paths ipc,fast
     has out 'pml_culvert_paths cannot be "ipc,fast"'
     fails sh -c 'culvert-info >/dev/full'
@@ -76,7 +78,7 @@ test_info_works_with_no_driver() {
     has out 'CUDA IPC +no \[1\]'
     has out '\[1\]  libcuda.so.1 cannot be loaded'
     facts cuda_driver.usable.works=false open_mpi.usable.works=true ucx.usable.works=true \
-        "open_mpi.version=$(ompi_info --parsable | sed -n 's/^ompi:version:full://p')"
+        "open_mpi.version=$ompi_version"
     lacks facts '^gpus'
 }
 

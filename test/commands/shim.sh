@@ -4,37 +4,35 @@
 shim=$prefix/lib/culvert/libculvert_shim.so
 shim_tests=$build/test/shim
 
-# preloading LIBRARIES RANKS PROGRAM...
-preloading() {
-    launch -np "$2" env "LD_PRELOAD=$1" "${@:3}"
-}
-
 test_the_shim_serves_fortran() {
     [ -x "$shim_tests/fortran" ] || skip "mpifort was not found"
-    succeeds preloading "$shim" 2 "$shim_tests/fortran"
+    succeeds launch -np 2 "$shim_tests/fortran"
     [ "$(grep -c 'all three interfaces are right' out)" -eq 2 ]
 }
 
 test_the_calls_fail_without_the_shim() {
     [ "$driver" = sim ] || skip "it needs the simulated driver"
-    [ "$(ompi_info --parsable | sed -n 's/^ompi:version:full:\(.\).*/\1/p')" = 4 ] ||
-        skip "on Open MPI 5, the accelerator component serves some of them too"
-    local run
+    local run runs=('calls packs' 'calls refuses_device_memory' 'files reads_and_writes romio')
+    # From 5.0 on, the accelerator component serves these.
+    [[ $ompi_version != 4.* ]] || runs+=('calls replaces' 'files reads_and_writes ompio')
+    [[ $ompi_version != 4.* || ! -x $shim_tests/fortran ]] || runs+=(fortran)
     ulimit -c 0
-    for run in 'calls replaces' 'calls packs' 'calls refuses_device_memory' 'files reads_and_writes' fortran; do
-        [ -x "$shim_tests/${run% *}" ] || continue
+    export OMPI_MCA_odls_base_sigkill_timeout=0
+    for run in "${runs[@]}"; do
+        export OMPI_MCA_io=ompio
+        [[ $run != *romio ]] || OMPI_MCA_io=^ompio
         # shellcheck disable=SC2086
-        OMPI_MCA_odls_base_sigkill_timeout=0 fails preloading '' 1 "$shim_tests/"$run
+        fails launch --no-shim -np 1 "$shim_tests/"$run
         has out 'Segmentation fault|\((MPI_File_write of|MPI_Buffer_attach)'
     done
 }
 
 test_the_shim_bounds_host_memory() {
-    succeeds preloading "$shim" 1 "$shim_tests/files" host_memory_is_bounded
+    succeeds launch -np 1 "$shim_tests/files" host_memory_is_bounded
 }
 
 test_a_refusal_by_the_shim_names_the_call_and_the_cause() {
-    OMPI_MCA_odls_base_sigkill_timeout=0 fails preloading "$shim" 1 "$shim_tests/calls" a_refusal_is_fatal
+    OMPI_MCA_odls_base_sigkill_timeout=0 fails launch -np 1 "$shim_tests/calls" a_refusal_is_fatal
     has out 'rank 0: MPI_Buffer_attach failed: the buffer for buffered sends cannot be device memory'
 }
 
@@ -47,30 +45,30 @@ test_the_shim_needs_nothing_of_mpi() {
 }
 
 test_the_shim_finds_an_mpi_that_is_loaded_locally() {
-    succeeds preloading "$shim" 2 "$shim_tests/module_host" "$shim_tests/.libs/calls_module.so" replaces
+    succeeds launch -np 2 "$shim_tests/module_host" "$shim_tests/.libs/calls_module.so" replaces
 }
 
 test_the_shim_works_before_and_behind_a_profiler() {
     local order profiler=$shim_tests/.libs/profiler.so
     for order in "$shim:$profiler" "$profiler:$shim"; do
-        succeeds preloading "$order" 1 "$shim_tests/calls" replaces
-        # Five shapes, and a twin of each.
-        [ "$(grep -c '^profiled' out)" -eq 10 ]
+        succeeds launch -np 1 env "LD_PRELOAD=$order" "$shim_tests/calls" replaces
+        # Five shapes, and a twin of each. On 5.0, so has each that is replaced without blocking.
+        [ "$(grep -c '^profiled' out)" -eq $((${ompi_version%%.*} >= 5 ? 15 : 10)) ]
     done
 }
 
-# supports PRELOADED ANSWER: what MPIX_Query_cuda_support says.
+# supports ANSWER: what MPIX_Query_cuda_support says.
 supports() {
-    succeeds preloading "$1" 1 "$shim_tests/calls" prints_support
-    has out "^support: $2"
+    succeeds launch -np 1 "$shim_tests/calls" prints_support
+    has out "^support: $1"
 }
 
 test_cuda_support_is_claimed_when_device_buffers_work() {
-    supports "$shim" '1 before MPI_Init, 1 after'
-    OMPI_MCA_coll=^culvert supports "$shim" '.*, 0 after'
+    supports '1 before MPI_Init, 1 after'
+    OMPI_MCA_coll=^culvert supports '.*, 0 after'
     # Under another PML, the answer is Open MPI's own.
-    launch --mca pml ob1 -np 1 env LD_PRELOAD= "$shim_tests/calls" prints_support >own
-    launch --mca pml ob1 -np 1 env "LD_PRELOAD=$shim" "$shim_tests/calls" prints_support >passed_on
+    launch --no-shim --mca pml ob1 -np 1 "$shim_tests/calls" prints_support >own
+    launch --mca pml ob1 -np 1 "$shim_tests/calls" prints_support >passed_on
     has own '^support'
     diff own passed_on
 }
@@ -78,5 +76,5 @@ test_cuda_support_is_claimed_when_device_buffers_work() {
 test_cuda_support_is_denied_with_no_driver() {
     ! has_real_driver || skip "this machine has a CUDA driver"
     driver=none
-    supports "$shim" '0 before MPI_Init, 0 after'
+    supports '0 before MPI_Init, 0 after'
 }

@@ -288,6 +288,14 @@ static void reads_and_writes(void)
     close_file();
 }
 
+/* Open MPI waits for a request in another way then. */
+static void reads_and_writes_with_locks(void)
+{
+    open_file();
+    every_call_on_every_shape();
+    close_file();
+}
+
 static size_t peak_resident_bytes(void)
 {
     struct rusage usage;
@@ -314,4 +322,5 @@ static void host_memory_is_bounded(void)
     buffer_free(&row);
 }
 
-TEST_MAIN(CASE(reads_and_writes, 0), CASE(host_memory_is_bounded, 0))
+TEST_MAIN(CASE(reads_and_writes, 0), CASE(reads_and_writes_with_locks, THREADS),
+          CASE(host_memory_is_bounded, 0))

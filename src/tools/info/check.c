@@ -193,7 +193,7 @@ static void check_kind(checker_t *checker, memory_kind_t kind)
     area_t area = {.kind = kind};
     open_area(checker, &area);
     const bool has_kind = area.data != NULL;
-    bool *have_kind = info_allocate(checker->ranks, sizeof(bool));
+    bool *have_kind = tool_allocate(checker->ranks * sizeof(bool));
     MPI_Allgather(&has_kind, 1, MPI_C_BOOL, have_kind, 1, MPI_C_BOOL, MPI_COMM_WORLD);
     for (int step = 0; has_kind && step < checker->ranks; step++) {
         const int receiver = (checker->rank + step) % checker->ranks;
@@ -232,8 +232,8 @@ static void open_checker(checker_t *checker)
     }
     culvert_gpus_init(&checker->gpus);
     culvert_exports_init(&checker->exports, false, revoke_nothing, NULL);
-    checker->deliveries = info_allocate(checker->ranks, MEMORY_KIND_COUNT * sizeof(delivery_t));
-    checker->words = info_allocate(WORDS, sizeof(uint64_t));
+    checker->deliveries = tool_allocate(checker->ranks * MEMORY_KIND_COUNT * sizeof(delivery_t));
+    checker->words = tool_allocate(WORDS * sizeof(uint64_t));
     open_counters(checker);
 }
 
@@ -255,8 +255,8 @@ static bool report(const checker_t *checker, bool json, FILE *stream)
     const int bytes = count * (int)sizeof(delivery_t);
     const size_t gathered = checker->rank == 0 ? checker->ranks : 0;
     check_t check = {.ranks = checker->ranks,
-                     .members = info_allocate(gathered, sizeof(member_t)),
-                     .deliveries = info_allocate(gathered, bytes)};
+                     .members = tool_allocate(gathered * sizeof(member_t)),
+                     .deliveries = tool_allocate(gathered * bytes)};
     MPI_Gather(&checker->self, sizeof(member_t), MPI_BYTE, check.members, sizeof(member_t),
                MPI_BYTE, 0, MPI_COMM_WORLD);
     MPI_Gather(checker->deliveries, bytes, MPI_BYTE, check.deliveries, bytes, MPI_BYTE, 0,

@@ -1,9 +1,6 @@
 #include "tools/info/finding.h"
 
-#include "tools/common/cuda_api.h"
-
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 void finding_explain(finding_t *finding, const char *cause, const char *cure)
@@ -21,13 +18,4 @@ bool finding_conclude(finding_t *finding, culvert_status_t status, const char *c
         finding_explain(finding, culvert_cause(), cure);
     }
     return status == CULVERT_OK;
-}
-
-void *info_allocate(size_t count, size_t bytes)
-{
-    void *memory = calloc(count + 1, bytes);
-    if (memory == NULL) {
-        tool_abort("out of host memory");
-    }
-    return memory;
 }

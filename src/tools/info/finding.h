@@ -5,7 +5,6 @@
 #include "base/status.h"
 
 #include <stdbool.h>
-#include <stddef.h>
 
 /* The version of the JSON's keys. New keys do not change it. */
 #define INFO_FORMAT 1
@@ -32,8 +31,5 @@ static inline answer_t answer_of(bool yes)
 void finding_explain(finding_t *finding, const char *cause, const char *cure);
 /* Takes the outcome of a trial, and the recorded cause of its failure. Returns whether it works. */
 bool finding_conclude(finding_t *finding, culvert_status_t status, const char *cure);
-
-/* Zeroed memory. A failure ends the program. */
-void *info_allocate(size_t count, size_t bytes);
 
 #endif

@@ -263,7 +263,7 @@ void survey_gpus(survey_t *survey)
     finding_conclude(&survey->driver.usable, start_driver(survey),
                      "Check that nvidia-smi lists a GPU, that the job was given one, and that "
                      "CUDA_VISIBLE_DEVICES does not hide it");
-    survey->gpus = info_allocate(survey->gpu_count, sizeof *survey->gpus);
+    survey->gpus = tool_allocate(survey->gpu_count * sizeof *survey->gpus);
     for (int i = 0; i < survey->gpu_count; i++) {
         survey_gpu(&(subject_t){.survey = survey, .gpu = &survey->gpus[i], .ordinal = i});
     }

@@ -51,20 +51,21 @@ __attribute__((noreturn, format(printf, 1, 2))) static void refuse(const char *f
 
 static void set_parameter(const char *name, const char *value)
 {
-    for (size_t i = 0; i < CULVERT_PARAMETER_COUNT; i++) {
-        char variable[128];
-        snprintf(variable, sizeof variable, "OMPI_MCA_%s_culvert_%s",
-                 culvert_parameter_table[i].framework, culvert_parameter_table[i].name);
-        if (strcmp(variable + strlen("OMPI_MCA_"), name) == 0) {
-            if (setenv(variable, value, true) != 0) {
-                tool_abort("out of host memory");
-            }
-            return;
-        }
+    bool exact = false;
+    char variable[128];
+    const culvert_parameter_t *nearest = culvert_parameter_nearest(name, strlen(name), &exact);
+    if (!exact && strstr(name, "culvert") != NULL) {
+        refuse("%s is not a parameter. The nearest is %s_culvert_%s", name, nearest->framework,
+               nearest->name);
     }
-    refuse("%s is not one of Culvert's parameters, and so changes no path. "
-           "culvert-info --json lists them",
-           name);
+    if (!exact) {
+        refuse("%s is not one of Culvert's parameters. Paths are chosen by pml_culvert_paths",
+               name);
+    }
+    snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
+    if (setenv(variable, value, true) != 0) {
+        tool_abort("out of host memory");
+    }
 }
 
 static options_t parse(int count, char **arguments)

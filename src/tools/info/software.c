@@ -31,7 +31,7 @@ static void *read_variable(const char *name)
         MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) != MPI_SUCCESS) {
         return NULL;
     }
-    void *value = info_allocate(count, sizeof(long));
+    void *value = tool_allocate(count * sizeof(long));
     if (MPI_T_cvar_read(handle, value) != MPI_SUCCESS) {
         free(value);
         value = NULL;
@@ -73,18 +73,13 @@ static void show_components(void)
     free(folders);
 }
 
-static culvert_status_t check_open_mpi(const char *version, bool loaded)
+/* A component that does not fit this Open MPI registers no parameters. */
+static culvert_status_t check_components(bool loaded)
 {
-    char series[16];
-    const int length =
-        snprintf(series, sizeof series, "%d.%d.", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
-    if (strncmp(version, series, length) != 0) {
-        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "Culvert was built for Open MPI %s%d",
-                            series, OMPI_RELEASE_VERSION);
-    }
     return loaded ? CULVERT_OK
                   : CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
-                                 "Open MPI does not load Culvert's components from %s",
+                                 "the components, built for Open MPI %d.%d.%d, do not load from %s",
+                                 CULVERT_OMPI_MAJOR, CULVERT_OMPI_MINOR, CULVERT_OMPI_RELEASE,
                                  COMPONENT_FOLDER);
 }
 
@@ -106,7 +101,7 @@ culvert_status_t survey_open_mpi(survey_t *survey)
     free(has_cuda);
     const culvert_status_t status = read_parameters(survey, &loaded);
     if (status == CULVERT_OK) {
-        finding_conclude(&open_mpi->usable, check_open_mpi(open_mpi->version, loaded),
+        finding_conclude(&open_mpi->usable, check_components(loaded),
                          "Build and install Culvert again, with --with-ompi naming this Open MPI");
     }
     return status;

@@ -270,7 +270,7 @@ void survey_print_text(const survey_t *survey, FILE *stream)
     /* No survey holds more findings than would fill it. */
     const size_t most_notes =
         (sizeof *survey + survey->gpu_count * sizeof *survey->gpus) / sizeof(finding_t);
-    page_t page = {stream, survey, info_allocate(most_notes, sizeof(finding_t *)), 0};
+    page_t page = {stream, survey, tool_allocate(most_notes * sizeof(finding_t *)), 0};
     print_wrapped(stream, "", "Culvert %s on %s", PACKAGE_VERSION, survey->context.log.node);
     print_verdict(&page, "  CUDA IPC        ",
                   offsetof(gpu_survey_t, capabilities[CAPABILITY_IPC]));
