@@ -82,7 +82,7 @@ static void create(worker_t *worker, int kind)
 {
     circle_t *circle = &worker->circles[kind];
     *circle = (circle_t){.name = kinds[kind].name, .roots = ranks};
-    announce(worker, "making the communicator of %s", circle->name);
+    ANNOUNCE(worker, "making the communicator of %s", circle->name);
     kinds[kind].create(worker, circle);
     find_peers(circle);
 }

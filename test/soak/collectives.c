@@ -38,7 +38,7 @@ static void announce_call(worker_t *worker, const pending_t *pending, const char
 {
     static const char *const forms[] = {"blocking", "non-blocking", "persistent"};
     const call_t *call = &pending->call;
-    announce(worker, "%s a %s %s of %d elements%s%s on %s, root %d, from %s to %s memory", verb,
+    ANNOUNCE(worker, "%s a %s %s of %d elements%s%s on %s, root %d, from %s to %s memory", verb,
              forms[call->form], call->collective->name, call->count, call->gaps ? " with gaps" : "",
              call->in_place ? " in place" : "", pending->circle->name, call->root,
              memory_kind_name(pending->send.kind), memory_kind_name(pending->receive.kind));

@@ -100,7 +100,7 @@ static void complete_all(worker_t *worker, end_t **pending, int count)
     for (int i = 0; i < count; i++) {
         requests[i] = pending[i]->request;
     }
-    announce(worker, "completing %d requests, in way %d", count, way);
+    ANNOUNCE(worker, "completing %d requests, in way %d", count, way);
     for (int left = count; left > 0;) {
         const int done = complete_some(way, count, requests, indices, statuses);
         for (int i = 0; i < done; i++) {
@@ -111,10 +111,7 @@ static void complete_all(worker_t *worker, end_t **pending, int count)
         }
         left -= done;
         if (done > 0 && left > 0) {
-            const size_t used = strcspn(situation, ":");
-            snprintf(situation + used, sizeof situation - used,
-                     ": completing the last %d of %d requests, in way %d", left, count, way);
-            watchdog_note(worker->index, situation);
+            remark(worker, "completing the last %d of %d requests, in way %d", left, count, way);
         }
     }
 }
@@ -209,7 +206,7 @@ void step_shift(worker_t *worker)
     for (int passes = 1 + below(&worker->plan, 3); passes > 0; passes--) {
         end_fill(&send);
         end_fill(&receive);
-        announce(worker, "MPI_Sendrecv to the rank %d ahead, on %s", distance, circle->name);
+        ANNOUNCE(worker, "MPI_Sendrecv to the rank %d ahead, on %s", distance, circle->name);
         MPI_Sendrecv(end_address(&send), send.from.count, send.from.type, end_peer(&send),
                      send.message.tag, end_address(&receive), receive.to.count, receive.to.type,
                      end_peer(&receive), receive.message.tag, circle->comm, &receive.status);
@@ -225,7 +222,7 @@ static void receive_from_anyone(worker_t *worker, batch_t *batch, const circle_t
 {
     MPI_Message matched;
     MPI_Status status;
-    announce(worker, "a probe with both wildcards, on %s", circle->name);
+    ANNOUNCE(worker, "a probe with both wildcards, on %s", circle->name);
     MPI_Mprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, circle->comm, &matched, &status);
     end_t *end = batch->ends;
     while (end < batch->ends + batch->count &&
@@ -259,7 +256,7 @@ void step_funnel(worker_t *worker)
         receive_from_anyone(worker, &batch, circle);
     }
     /* So that no message of a later step can match. */
-    announce(worker, "a barrier on %s", circle->name);
+    ANNOUNCE(worker, "a barrier on %s", circle->name);
     MPI_Barrier(circle->comm);
 }
 

@@ -152,10 +152,11 @@ static bool read_growth(long long *growth)
 
 static void print_growth(const long long *growth)
 {
-    printf("# soak: growth since the warm-up");
+    const char *before = "# soak: growth since the warm-up:";
     for (int i = 0; i < MEASURE_COUNT; i++) {
         if (is_measured(i)) {
-            printf("%s %s %lld", i == 0 ? ":" : ",", measures[i].name, growth[i]);
+            printf("%s %s %lld", before, measures[i].name, growth[i]);
+            before = ",";
         }
     }
     putchar('\n');

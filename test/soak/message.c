@@ -87,20 +87,20 @@ int end_peer(const end_t *end)
     return end->message.circle->peers[end->sends ? end->message.target : end->message.source];
 }
 
-void end_announce(worker_t *worker, const end_t *end)
+static void describe(worker_t *worker, const end_t *end)
 {
     static const char *const forms[] = {"blocking", "non-blocking", "persistent"};
     static const char *const modes[] = {"standard", "synchronous", "buffered", "ready"};
     static const char *const probes[] = {"plain", "MPI_Probe", "MPI_Iprobe", "MPI_Mprobe",
                                          "MPI_Improbe"};
     const message_t *message = &end->message;
-    announce(worker, "a %s %s %s of %d bytes%s in %s memory, from rank %d%s to %d, tag %d%s, on %s",
-             forms[end->sends ? message->send_form : message->receive_form],
-             end->sends ? modes[message->mode] : probes[message->probe],
-             end->sends ? "send" : "receive", end->from.bytes,
-             message->derived ? " of a derived type" : "", memory_kind_name(end->buffer.kind),
-             message->source, message->any_source ? " (any)" : "", message->target, message->tag,
-             message->any_tag ? " (any)" : "", message->circle->name);
+    remark(worker, "a %s %s %s of %d bytes%s in %s memory, from rank %d%s to %d, tag %d%s, on %s",
+           forms[end->sends ? message->send_form : message->receive_form],
+           end->sends ? modes[message->mode] : probes[message->probe],
+           end->sends ? "send" : "receive", end->from.bytes,
+           message->derived ? " of a derived type" : "", memory_kind_name(end->buffer.kind),
+           message->source, message->any_source ? " (any)" : "", message->target, message->tag,
+           message->any_tag ? " (any)" : "", message->circle->name);
 }
 
 /* A ready send may start only once its receive has. The word goes the other way, in its place in
@@ -198,7 +198,8 @@ static void start_receive(end_t *end)
 
 void end_start(worker_t *worker, end_t *end)
 {
-    end_announce(worker, end);
+    describe(worker, end);
+    add_remark_to_digest(worker);
     (end->sends ? start_send : start_receive)(end);
 }
 
@@ -212,10 +213,7 @@ static void plant_wrong_byte(const buffer_t *buffer)
 
 void end_check(worker_t *worker, end_t *end)
 {
-    /* Ends complete in any order, which the digest must not see. */
-    const uint64_t digest = worker->digest;
-    end_announce(worker, end);
-    worker->digest = digest;
+    describe(worker, end);
     if (end->request != MPI_REQUEST_NULL) {
         show_completion_to_tsan();
     }

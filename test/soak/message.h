@@ -61,7 +61,6 @@ void end_fill(end_t *end);
 void *end_address(const end_t *end);
 /* Its rank in the communicator. */
 int end_peer(const end_t *end);
-void end_announce(worker_t *worker, const end_t *end);
 /* Makes its MPI call. Afterwards it has a request, or else is complete. */
 void end_start(worker_t *worker, end_t *end);
 /* For one that has just completed. */

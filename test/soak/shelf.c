@@ -52,14 +52,14 @@ static void create_arena(worker_t *worker, int index)
     const size_t bytes = CHUNK + 2 * options.largest + random_size(&worker->whim, CHUNK);
     faults_pause();
     const memory_kind_t kind = random_kind(worker, bytes, can_import);
-    announce(worker, "making an arena of %zu bytes of %s memory", bytes, memory_kind_name(kind));
+    ANNOUNCE(worker, "making an arena of %zu bytes of %s memory", bytes, memory_kind_name(kind));
     worker->shelf.arenas[index] = shared_allocation_create(kind, bytes, worker->home);
     faults_resume();
 }
 
 static void free_arena(worker_t *worker, int index)
 {
-    announce(worker, "freeing arena %d", index);
+    ANNOUNCE(worker, "freeing arena %d", index);
     shared_allocation_free(&worker->shelf.arenas[index]);
 }
 

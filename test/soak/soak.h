@@ -80,8 +80,11 @@ void options_parse(int count, char **arguments);
 void worker_prepare(worker_t *worker, uint64_t round);
 void worker_run(worker_t *worker);
 void worker_clear(worker_t *worker);
-/* Says what is about to be done, to the watchdog, the digest and the message of a failed check. */
-__attribute__((format(printf, 2, 3))) void announce(worker_t *worker, const char *format, ...);
+/* Says what is about to be done, to the watchdog and for the message of a failed check. */
+__attribute__((format(printf, 2, 3))) void remark(worker_t *worker, const char *format, ...);
+void add_remark_to_digest(worker_t *worker);
+/* For what does not depend on timing. */
+#define ANNOUNCE(worker, ...) (remark(worker, __VA_ARGS__), add_remark_to_digest(worker))
 /* Now and then, holds this rank back. */
 void dawdle(worker_t *worker);
 /* From 1 to `largest`, with every power of two as likely, and often one or just beside one. */

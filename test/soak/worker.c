@@ -19,7 +19,7 @@ static uint64_t mix(uint64_t state, uint64_t value)
     return next_random(&state) ^ value;
 }
 
-void announce(worker_t *worker, const char *format, ...)
+void remark(worker_t *worker, const char *format, ...)
 {
     const int used =
         SITUATION("seed %" PRIu64 ", round %" PRIu64 ", thread %d, step %d: ", options.seed,
@@ -28,10 +28,15 @@ void announce(worker_t *worker, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(situation + used, sizeof situation - used, format, arguments);
     va_end(arguments);
-    for (const char *letter = situation + used; *letter != '\0'; letter++) {
+    watchdog_note(worker->index, situation);
+}
+
+/* Without the seed, or runs would differ whatever they did. */
+void add_remark_to_digest(worker_t *worker)
+{
+    for (const char *letter = strchr(situation, ':'); *letter != '\0'; letter++) {
         worker->digest = mix(worker->digest, (unsigned char)*letter);
     }
-    watchdog_note(worker->index, situation);
 }
 
 void dawdle(worker_t *worker)
@@ -73,7 +78,7 @@ void worker_run(worker_t *worker)
         shelf_end_step(worker);
     }
     if (options.plant == PLANT_HANG && rank == 1) {
-        announce(worker, "a receive that nobody sends to");
+        ANNOUNCE(worker, "a receive that nobody sends to");
         MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, worker->home, MPI_STATUS_IGNORE);
     }
     watchdog_note(worker->index, NULL);
