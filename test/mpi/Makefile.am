@@ -1,7 +1,8 @@
 EXTRA_DIST += test/mpi/cases
 
 check_LTLIBRARIES += libharness.la
-libharness_la_SOURCES = test/mpi/buffers.c test/mpi/harness.c test/mpi/harness.h
+libharness_la_SOURCES = test/mpi/buffers.c test/mpi/calls.c test/mpi/calls.h test/mpi/harness.c \
+	test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h
 libharness_la_LIBADD = libtools.la -lm
 
 check_PROGRAMS += test/mpi/allreduce
@@ -9,7 +10,6 @@ test_mpi_allreduce_LDADD = libharness.la
 check_PROGRAMS += test/mpi/cache
 test_mpi_cache_LDADD = libharness.la
 check_PROGRAMS += test/mpi/collectives
-test_mpi_collectives_SOURCES = test/mpi/calls.c test/mpi/calls.h test/mpi/collectives.c
 test_mpi_collectives_LDADD = libharness.la
 check_PROGRAMS += test/mpi/conformance
 test_mpi_conformance_LDADD = libharness.la

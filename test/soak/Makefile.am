@@ -1,9 +1,6 @@
-libharness_la_SOURCES += test/mpi/shapes.c test/mpi/shapes.h
-
 check_PROGRAMS += test/soak/soak
 test_soak_soak_LDADD = libharness.la
 test_soak_soak_SOURCES = \
-	test/mpi/calls.c \
 	test/soak/ballast.c \
 	test/soak/circles.c \
 	test/soak/collectives.c \
