@@ -134,7 +134,8 @@ TEST(a_gain_is_not_paid_for_with_a_slower_row)
     job_shape_t device_only = everything;
     device_only.host = false;
     assert_int_equal(tune((machine_t){.model = divided}, &device_only, &usual), 1);
-    assert_int_equal(outcome.after.values[KNOB_STAGING_LIMIT], knobs[KNOB_STAGING_LIMIT].values.lowest);
+    assert_int_equal(outcome.after.values[KNOB_STAGING_LIMIT],
+                     knobs[KNOB_STAGING_LIMIT].values.lowest);
 }
 
 /* The better depth spoils the work that chose the executor. */
