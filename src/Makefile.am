@@ -18,6 +18,7 @@ libculvert_la_SOURCES = \
 	src/base/quantity.c \
 	src/base/quantity.h \
 	src/base/run.h \
+	src/base/spares.h \
 	src/base/status.c \
 	src/base/status.h \
 	src/base/table.c \

@@ -107,7 +107,9 @@ static culvert_reason_t reduce(execution_t *execution, culvert_fold_t fold)
 static culvert_reason_t copy(execution_t *execution)
 {
     const culvert_agreement_t *agreement = execution->agreement;
-    culvert_copy_t *copies = malloc(sizeof *copies * agreement->members * agreement->members);
+    const size_t most = (size_t)agreement->members * agreement->members;
+    culvert_copy_t few[CULVERT_BATCH_MAX_COPIES];
+    culvert_copy_t *copies = most <= CULVERT_COUNT_OF(few) ? few : malloc(most * sizeof *copies);
     if (copies == NULL) {
         culvert_record_cause("out of host memory for a list of copies");
         return CULVERT_REASON_KERNEL_FAILED;
@@ -132,7 +134,9 @@ static culvert_reason_t copy(execution_t *execution)
             culvert_launch_begin(&execution->executor->launch, execution->task)) != CULVERT_OK) {
         refusal = CULVERT_REASON_KERNEL_FAILED;
     }
-    free(copies);
+    if (copies != few) {
+        free(copies);
+    }
     return refusal;
 }
 

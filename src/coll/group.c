@@ -5,6 +5,7 @@
 #define LONGEST_SKIP 63
 /* After so many votes that found no device memory, the pause between two starts to double. */
 #define VOTES_BEFORE_PAUSING 8
+#define VOTES_BEFORE_HABIT 2
 #define FIRST_DOUBLINGS 2
 #define MOST_DOUBLINGS 9
 
@@ -52,6 +53,9 @@ culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t re
 {
     group->calls_since_vote = 0;
     group->has_staged = false;
+    group->device_votes = result == CULVERT_VOTE_DEVICE
+                              ? culvert_min(group->device_votes + 1, VOTES_BEFORE_HABIT)
+                              : 0;
     group->empty_votes =
         result != CULVERT_VOTE_HOST
             ? 0
@@ -86,8 +90,11 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
         return CULVERT_APPROACH_ASK;
     }
     if (facts->form == CULVERT_FORM_BLOCKING) {
-        return facts->bytes > parameters->staging_limit ||
-                       (one_team && facts->meets && facts->bytes > 0 && is_time_to_vote(group))
+        const bool all_meet = one_team && facts->meets && facts->bytes > 0;
+        if (all_meet && group->device_votes == VOTES_BEFORE_HABIT) {
+            return CULVERT_APPROACH_HABIT;
+        }
+        return facts->bytes > parameters->staging_limit || (all_meet && is_time_to_vote(group))
                    ? CULVERT_APPROACH_VOTE
                    : CULVERT_APPROACH_HOST;
     }

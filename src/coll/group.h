@@ -41,8 +41,9 @@ typedef struct culvert_group {
     unsigned last_skip;
     /* For small blocking calls that would be staged. */
     unsigned calls_since_vote;
-    unsigned empty_votes; /* in a row; it starts as if there had been enough to pause */
-    bool has_staged;      /* this rank, since the last vote */
+    unsigned empty_votes;  /* in a row; it starts as if there had been enough to pause */
+    unsigned device_votes; /* in a row */
+    bool has_staged;       /* this rank, since the last vote */
 } culvert_group_t;
 
 /* What every rank of the group knows alike about a call. */
@@ -56,8 +57,10 @@ typedef struct {
 
 /* Ranks may mix host and device buffers, so none can choose an algorithm by its own. */
 typedef enum {
-    CULVERT_APPROACH_HOST,  /* Open MPI's algorithm, on host copies */
-    CULVERT_APPROACH_VOTE,  /* the same if all ranks say that they have host buffers; else TEAMS */
+    CULVERT_APPROACH_HOST, /* Open MPI's algorithm, on host copies */
+    CULVERT_APPROACH_VOTE, /* the same if all ranks say that they have host buffers; else TEAMS */
+    /* TEAMS, after votes that found device buffers. Its meeting takes the place of the vote. */
+    CULVERT_APPROACH_HABIT,
     CULVERT_APPROACH_FLAT,  /* a schedule of messages */
     CULVERT_APPROACH_TEAMS, /* a schedule with meetings */
     /* Without a size, nobody can tell whether a meeting would cost much beside the data. So after

@@ -86,7 +86,7 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
     }
     if (approach == CULVERT_APPROACH_LEARN) {
         operation->turn = culvert_group_queue(group);
-    } else if (approach == CULVERT_APPROACH_TEAMS) {
+    } else if (approach == CULVERT_APPROACH_TEAMS || approach == CULVERT_APPROACH_HABIT) {
         return reported(operation, plan_by_teams(operation));
     } else if (approach == CULVERT_APPROACH_FLAT) {
         return reported(operation, plan(operation, &operation->flat, &group->flat));
@@ -232,6 +232,8 @@ static CULVERT_APART culvert_status_t after_meeting(culvert_operation_t *operati
     operation->nobody_on_device = meeting->agreement.executors == 0;
     if (operation->approach == CULVERT_APPROACH_LEARN) {
         culvert_group_met(operation->group, !operation->nobody_on_device);
+    } else if (operation->approach == CULVERT_APPROACH_HABIT && !meeting->agreement.any_gpu) {
+        culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
     }
     culvert_schedule_clear(&operation->remainder);
     culvert_meeting_remainder(meeting, &operation->remainder);

@@ -65,16 +65,16 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
     const uint64_t bytes = range.count * task->call->reduction.size;
     uint64_t kept[CULVERT_TEAM_MAX];
     uint64_t room = UINT64_MAX;
-    bool any_gpu = false;
     bool small = false; /* slices of it would be eager, and so leave the GPU */
     for (int member = 0; member < agreement->members; member++) {
         kept[member] = agreement->of[member]->kept;
         room = culvert_min(room, agreement->of[member]->room);
         small |= bytes / agreement->members <= agreement->of[member]->eager_limit;
-        any_gpu |= agreement->of[member]->veto == CULVERT_REASON_NONE;
     }
     /* Each window costs a shared GPU several context switches, but the host likes them small. */
-    room = any_gpu && !needs_host(obstacle) ? room : culvert_min(room, parameters->segment_size);
+    room = agreement->any_gpu && !needs_host(obstacle)
+               ? room
+               : culvert_min(room, parameters->segment_size);
     schedule->host_reason = needs_host(obstacle) ? obstacle : schedule->host_reason;
     culvert_plan_spread(
         schedule,

@@ -51,6 +51,7 @@ void culvert_agree(culvert_agreement_t *agreement)
             choose_executor(agreement, member);
         }
     }
+    agreement->any_gpu = agreement->executors != 0;
     agreement->one_gpu =
         veto == CULVERT_REASON_NONE && __builtin_popcountll(agreement->executors) == 1;
     agreement->obstacle = veto;

@@ -47,6 +47,7 @@ typedef struct {
     bool folds;
     /* What follows from them. */
     bool went_ahead;
+    bool any_gpu;                         /* can work on some member's buffers */
     bool one_gpu;                         /* all members have the same */
     culvert_reason_t obstacle;            /* to a reduction by executors */
     uint64_t executors;                   /* a bit for each; one member for each GPU */

@@ -15,6 +15,14 @@ typedef struct {
     uint8_t bytes[16];
 } culvert_uuid_t;
 
+/* One of the context's allocations, as it was last seen. */
+typedef struct {
+    uintptr_t start;
+    uint64_t bytes; /* 0: none */
+    uint64_t id;
+    bool imported;
+} culvert_sighting_t;
+
 typedef struct {
     culvert_link_t link;
     CUcontext context;
@@ -25,6 +33,8 @@ typedef struct {
     bool retained;   /* Culvert holds a reference to this primary context */
     bool sliced;     /* without MPS, processes take turns on it */
     culvert_fabric_t fabric;
+    culvert_sighting_t sightings[4];
+    unsigned sighting_count; /* so far */
 } culvert_gpu_t;
 
 typedef struct {

@@ -147,6 +147,78 @@ static CULVERT_APART culvert_status_t survey_blocks(culvert_gpus_t *gpus, culver
     return CULVERT_OK;
 }
 
+static culvert_sighting_t *sighting_of(const culvert_gpus_t *gpus, uintptr_t address,
+                                       culvert_gpu_t **gpu)
+{
+    CULVERT_LIST_EACH(link, &gpus->all) {
+        *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
+        for (size_t i = 0; i < CULVERT_COUNT_OF((*gpu)->sightings); i++) {
+            culvert_sighting_t *sighting = &(*gpu)->sightings[i];
+            if (address - sighting->start < sighting->bytes) {
+                return sighting;
+            }
+        }
+    }
+    return NULL;
+}
+
+bool culvert_buffer_was_on_device(const culvert_gpus_t *gpus, const void *address)
+{
+    culvert_gpu_t *gpu = NULL;
+    return sighting_of(gpus, (uintptr_t)address, &gpu) != NULL;
+}
+
+/* Asking for the id alone takes a fraction of the time. */
+static bool recognise(const culvert_gpus_t *gpus, uintptr_t address, culvert_buffer_t *buffer)
+{
+    static CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    culvert_gpu_t *gpu = NULL;
+    culvert_sighting_t *sighting = sighting_of(gpus, address, &gpu);
+    unsigned long long id = 0;
+    void *value = &id;
+    if (sighting == NULL) {
+        return false;
+    }
+    if (culvert_driver.cuPointerGetAttributes(1, &name, &value, address) != CUDA_SUCCESS ||
+        id != sighting->id) {
+        sighting->bytes = 0;
+        return false;
+    }
+    buffer->kind = sighting->imported ? CULVERT_MEMORY_IMPORTED : CULVERT_MEMORY_DEVICE;
+    buffer->gpu = gpu;
+    buffer->id = id;
+    buffer->allocation = sighting->start;
+    buffer->allocation_bytes = sighting->bytes;
+    buffer->handle_types = 0;
+    buffer->pool = NULL;
+    return true;
+}
+
+/* Only these two kinds belong to one context for as long as they have their id. */
+static void remember(const culvert_buffer_t *buffer)
+{
+    culvert_gpu_t *gpu = buffer->gpu;
+    if (buffer->kind == CULVERT_MEMORY_DEVICE || buffer->kind == CULVERT_MEMORY_IMPORTED) {
+        gpu->sightings[gpu->sighting_count++ % CULVERT_COUNT_OF(gpu->sightings)] =
+            (culvert_sighting_t){buffer->allocation, buffer->allocation_bytes, buffer->id,
+                                 buffer->kind == CULVERT_MEMORY_IMPORTED};
+    }
+}
+
+static culvert_status_t identify(culvert_gpus_t *gpus, uintptr_t address, culvert_buffer_t *buffer)
+{
+    if (recognise(gpus, address, buffer)) {
+        return CULVERT_OK;
+    }
+    attributes_t attributes;
+    culvert_status_t status = get_attributes(address, &attributes);
+    if (status == CULVERT_OK && is_device(&attributes) &&
+        (status = describe(gpus, address, &attributes, buffer)) == CULVERT_OK) {
+        remember(buffer);
+    }
+    return status;
+}
+
 culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
 {
     const culvert_layout_t *layout = buffer->view.layout;
@@ -155,11 +227,7 @@ culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *bu
     if (layout != NULL && !culvert_view_span(buffer->view, buffer->bytes, &low, &high)) {
         return CULVERT_FAIL(CULVERT_ERROR_BUFFER, "the buffer leaves the address space");
     }
-    attributes_t attributes;
-    culvert_status_t status = get_attributes(low, &attributes);
-    if (status == CULVERT_OK && is_device(&attributes)) {
-        status = describe(gpus, low, &attributes, buffer);
-    }
+    const culvert_status_t status = identify(gpus, low, buffer);
     if (status != CULVERT_OK || layout == NULL) {
         return status;
     }

@@ -1,7 +1,7 @@
 /*
- * What kind of memory a user's buffer is, from at most one driver query. The answer is never
- * cached, because the same address may be another kind of memory by the next call. The caller holds
- * the context lock.
+ * What kind of memory a user's buffer is, from one driver query. The same address may be another
+ * kind of memory by the next call, so an earlier answer is used only once the driver has confirmed
+ * its buffer id. The caller holds the context lock.
  */
 #ifndef CULVERT_MEMORY_BUFFER_H
 #define CULVERT_MEMORY_BUFFER_H
@@ -35,6 +35,9 @@ typedef struct {
 } culvert_buffer_t;
 
 culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer);
+
+/* Whether the address was device memory a moment ago. It asks no driver, and is only a hint. */
+bool culvert_buffer_was_on_device(const culvert_gpus_t *gpus, const void *address);
 
 static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, culvert_view_t view,
                                                        uint64_t bytes, culvert_buffer_t *buffer)

@@ -31,4 +31,7 @@ typedef struct {
     culvert_run_t run; /* of length 0 if the buffer is contiguous */
 } culvert_remote_t;
 
+/* Of a contiguous buffer, the rest is zeros. */
+#define CULVERT_CONTIGUOUS_REMOTE_BYTES offsetof(culvert_remote_t, extent)
+
 #endif

@@ -45,7 +45,8 @@ struct culvert_peer {
 
     culvert_lockers_t *lockers_to; /* either may be NULL */
     culvert_lockers_t *lockers_from;
-    uint64_t lockers_held[CULVERT_LOCKER_COUNT / 64]; /* a bit for each that a transfer has */
+    uint64_t lockers_held[CULVERT_LOCKER_COUNT / 64];   /* a bit for each that a transfer has */
+    uint64_t lockers_filled[CULVERT_LOCKER_COUNT / 64]; /* and for each that may still hold data */
     unsigned unwelcome_for; /* so many more small device messages from it are to be eager */
     unsigned
         exchanging_for; /* so many more device messages to it count as answers to one of its own */

@@ -82,8 +82,10 @@ static bool is_valid_ready(const culvert_header_t *header, const culvert_payload
         message->locker > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
                                ? CULVERT_LOCKER_COUNT
                                : 0) ||
-        header->attachment_bytes !=
-            (message->refusal == CULVERT_REASON_NONE || window ? sizeof(culvert_remote_t) : 0)) {
+        (message->refusal == CULVERT_REASON_NONE || window
+             ? header->attachment_bytes != sizeof(culvert_remote_t) &&
+                   header->attachment_bytes != CULVERT_CONTIGUOUS_REMOTE_BYTES
+             : header->attachment_bytes != 0)) {
         return false;
     }
     if (window) {

@@ -114,6 +114,7 @@ static bool try_at_once(culvert_peer_t *peer, const culvert_envelope_t *envelope
     culvert_buffer_t buffer;
     void *copy = NULL;
     if (peer->endpoint == NULL || !culvert_peer_has_credit(peer, bytes) || !has_room(peer, bytes) ||
+        culvert_buffer_was_on_device(&context->gpus, data) ||
         culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) !=
             CULVERT_OK ||
         buffer.gpu != NULL) {

@@ -22,13 +22,24 @@ static bool is_small(const culvert_context_t *context, uint64_t bytes)
     return bytes <= culvert_min(context->parameters.eager_limit, CULVERT_LOCKER_BYTES);
 }
 
+static uint64_t bit_of(size_t index)
+{
+    return UINT64_C(1) << index % 64;
+}
+
+static size_t index_of(const culvert_transfer_t *send)
+{
+    return (size_t)(send->locker - send->peer->lockers_to->all);
+}
+
 /* The first, so that few pages are ever filled. CULVERT_LOCKER_COUNT if there is none. */
 static unsigned free_locker(const culvert_peer_t *peer)
 {
     for (unsigned word = 0; word < CULVERT_COUNT_OF(peer->lockers_held); word++) {
         for (uint64_t left = ~peer->lockers_held[word]; left != 0; left &= left - 1) {
             const unsigned index = 64 * word + (unsigned)__builtin_ctzll(left);
-            if (culvert_locker_state(&peer->lockers_to->all[index]) != CULVERT_LOCKER_FILLED) {
+            if ((peer->lockers_filled[word] & bit_of(index)) == 0 ||
+                culvert_locker_state(&peer->lockers_to->all[index]) != CULVERT_LOCKER_FILLED) {
                 return index;
             }
         }
@@ -93,7 +104,8 @@ void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_
     }
     body->locker = index + 1;
     body->flags |= may_push ? CULVERT_READY_MAY_PUSH : 0;
-    peer->lockers_held[index / 64] |= UINT64_C(1) << index % 64;
+    peer->lockers_held[index / 64] |= bit_of(index);
+    peer->lockers_filled[index / 64] &= ~bit_of(index);
     transfer->locker = &peer->lockers_to->all[index];
     culvert_locker_set(transfer->locker, transfer->entry.key, CULVERT_LOCKER_OPEN);
     if (small) {
@@ -120,8 +132,8 @@ void culvert_tentative_end(culvert_transfer_t *transfer)
     culvert_peer_t *peer = transfer->peer;
     culvert_list_remove(&transfer->timed);
     if (transfer->is_send) {
-        const size_t index = (size_t)(transfer->locker - peer->lockers_to->all);
-        peer->lockers_held[index / 64] &= ~(UINT64_C(1) << index % 64);
+        const size_t index = index_of(transfer);
+        peer->lockers_held[index / 64] &= ~bit_of(index);
         peer->context->promises -= transfer->out.promised;
     }
 }
@@ -200,8 +212,9 @@ void culvert_tentative_ask(culvert_transfer_t *transfer)
 static bool fill(culvert_transfer_t *transfer)
 {
     culvert_peer_t *peer = transfer->peer;
-    const culvert_buffer_t room = culvert_host_buffer(
-        peer->lockers_to->data[transfer->locker - peer->lockers_to->all], transfer->buffer.bytes);
+    const size_t index = index_of(transfer);
+    const culvert_buffer_t room =
+        culvert_host_buffer(peer->lockers_to->data[index], transfer->buffer.bytes);
     if (culvert_locker_state(transfer->locker) != CULVERT_LOCKER_OPEN ||
         culvert_engine_copy_now(&peer->context->engine, &room, &transfer->buffer, room.bytes) !=
             CULVERT_OK ||
@@ -209,6 +222,7 @@ static bool fill(culvert_transfer_t *transfer)
                                CULVERT_LOCKER_FILLED)) {
         return false;
     }
+    peer->lockers_filled[index / 64] |= bit_of(index);
     culvert_transfer_finish(transfer, CULVERT_OK);
     return true;
 }

@@ -6,6 +6,7 @@
 
 #define WORD sizeof(uint64_t)
 #define LINES_AHEAD 8
+#define HEADER_LINES 6
 #define ALIGNED_PAYLOAD 512
 
 static uint32_t stamp_of(const culvert_ring_end_t *end)
@@ -51,11 +52,12 @@ bool culvert_ring_has_room(culvert_ring_writer_t *writer, size_t bytes)
     return looked_at - writer->known_read < CULVERT_RING_LINES;
 }
 
-/* The reader's cache still holds the lines ahead. Taking one back now hides the wait for it. */
-static void claim_ahead(const culvert_ring_writer_t *writer)
+/* The reader's cache still holds the lines ahead. Taking back as many as a header has just used
+ * hides the wait for them. */
+static void claim_ahead(const culvert_ring_writer_t *writer, size_t lines)
 {
-    const size_t line = writer->end.line + LINES_AHEAD;
-    if (line < CULVERT_RING_LINES) {
+    const size_t end = culvert_min(writer->end.line + LINES_AHEAD + 1, CULVERT_RING_LINES);
+    for (size_t line = end - (lines <= HEADER_LINES ? lines : 1); line < end; line++) {
 #ifdef __x86_64__
         __asm__("prefetchw %0" : : "m"(writer->end.ring->lines[line][0]));
 #else
@@ -79,7 +81,7 @@ static void publish(culvert_ring_writer_t *writer, size_t lines, uint64_t header
     }
     /* Release: the record's bytes, and that clearing, come before its stamp. */
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
-    claim_ahead(writer);
+    claim_ahead(writer, lines);
 }
 
 void culvert_ring_write(culvert_ring_writer_t *writer, const culvert_packet_t *packet)
@@ -115,6 +117,10 @@ unsigned culvert_ring_read(culvert_ring_end_t *reader, const culvert_wire_handle
         if (header_bytes == 0 || filler_before(reader, lines) > 0) {
             lines = CULVERT_RING_LINES - reader->line;
         } else {
+            /* A header is read field by field, which would miss one line after another. */
+            for (size_t line = 1; lines <= HEADER_LINES && line < lines; line++) {
+                __builtin_prefetch(record + line * CULVERT_RING_LINE);
+            }
             const culvert_payload_t payload = {record + payload_offset(header_bytes, payload_bytes),
                                                payload_bytes, NULL};
             handlers->arrived(handlers->owner, record + WORD, header_bytes, &payload);

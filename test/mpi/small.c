@@ -259,7 +259,11 @@ static void small_rooted_collectives_learn_of_device_buffers(void)
         if (strcmp(path_taken("coll"), "ipc") != 0) {
             CHECK_EQUAL(staged++, i);
         }
-        MPI_Bcast(&word, 1, MPI_INT, 0, WORLD);
+        word = rank == 0 ? i : -1;
+        if (i % 5 < 2) {
+            MPI_Bcast(&word, 1, MPI_INT, 0, WORLD);
+            CHECK_EQUAL(word, i);
+        }
     }
     CHECK(staged > 0 && staged < 100);
     buffer_free(&device);
