@@ -105,6 +105,14 @@ test_bench_checks_every_collective_in_every_form() {
     done
 }
 
+test_ranks_find_the_programs_that_the_user_finds() {
+    mkdir -p own
+    printf '#!/bin/sh\necho own id\n' >own/id
+    chmod +x own/id
+    PATH=$PWD/own:$PATH succeeds launch -np 1 id
+    has out '^own id'
+}
+
 test_culvert_run_explains_itself() {
     succeeds culvert-run --help
     has out '--sim'
