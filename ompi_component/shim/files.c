@@ -58,8 +58,8 @@ static int raise_own(MPI_File file, int code)
 
 static int start(const access_t *access, const shim_stage_t *stage, void *outcome)
 {
-    return access->real(access->file, access->offset, stage->memory, (int)access->user.count,
-                        stage->type, outcome);
+    return access->real(access->file, access->offset, stage->memory, stage->count, stage->type,
+                        outcome);
 }
 
 /* `result` is that of the real call. */
@@ -82,7 +82,7 @@ static int access_whole(const access_t *access, MPI_Status *status)
 }
 
 /* The size of the view's elementary type, or 0 if the access has to be one call on typed data. */
-static int find_unit(MPI_File file, MPI_Count *unit)
+static int find_elementary_size(MPI_File file, MPI_Count *unit)
 {
     char representation[MPI_MAX_DATAREP_STRING];
     MPI_Offset displacement = 0;
@@ -128,7 +128,7 @@ static int access_in_pieces(const access_t *access, MPI_Status *status)
     int result = REAL(Type_size_x)(access->user.type, &bytes);
     bytes *= access->user.count;
     if (result == MPI_SUCCESS && bytes > PIECE_BYTES) {
-        result = find_unit(access->file, &unit);
+        result = find_elementary_size(access->file, &unit);
     }
     if (result != MPI_SUCCESS || unit == 0) {
         return result != MPI_SUCCESS ? result : access_whole(access, status);

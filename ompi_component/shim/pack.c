@@ -75,13 +75,12 @@ static int raise_own(const packing_t *packing, int code)
 static int convert_staged(const packing_t *packing, const char *representation, shim_stage_t *typed,
                           shim_stage_t *packed)
 {
-    const int count = (int)packing->typed.count;
     MPI_Aint used = 0;
     const int result = packing->unpacks
                            ? REAL(Unpack_external)(representation, packed->memory, packed->bytes,
-                                                   &used, typed->memory, count, typed->type)
-                           : REAL(Pack_external)(representation, typed->memory, count, typed->type,
-                                                 packed->memory, packed->bytes, &used);
+                                                   &used, typed->memory, typed->count, typed->type)
+                           : REAL(Pack_external)(representation, typed->memory, typed->count,
+                                                 typed->type, packed->memory, packed->bytes, &used);
     packed->bytes = used;
     return result != MPI_SUCCESS
                ? result

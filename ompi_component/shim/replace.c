@@ -25,8 +25,8 @@ INTERCEPT(Sendrecv_replace,
     if (result != MPI_SUCCESS) {
         return shim_raise(comm, result);
     }
-    result = REAL(Sendrecv)(stage.memory, count, stage.type, target, send_tag, buffer, count, type,
-                            source, receive_tag, comm, status);
+    result = REAL(Sendrecv)(stage.memory, stage.count, stage.type, target, send_tag, buffer, count,
+                            type, source, receive_tag, comm, status);
     shim_stage_close(&stage);
     return result;
 }
@@ -83,7 +83,7 @@ INTERCEPT(Isendrecv_replace,
     }
     result = result != MPI_SUCCESS
                  ? shim_raise(comm, result)
-                 : REAL(Isendrecv)(copy, count, owner, target, send_tag, buffer, count, type,
+                 : REAL(Isendrecv)(copy, stage.count, owner, target, send_tag, buffer, count, type,
                                    source, receive_tag, comm, request);
     shim_release_type(owner);
     shim_stage_close(&stage);

@@ -53,12 +53,9 @@ static int join(int count, const int *lengths, const MPI_Datatype *types, MPI_Ai
                                  : REAL(Type_create_struct)(count, lengths, offsets, types, joined);
 }
 
-/* MPI_Type_contiguous, for a count that need not fit an int. */
+/* MPI_Type_contiguous, for a count that does not fit an int. */
 static int repeat(MPI_Count count, MPI_Datatype type, MPI_Datatype *repeated)
 {
-    if (count <= INT_MAX) {
-        return REAL(Type_contiguous)((int)count, type, repeated);
-    }
     const int lengths[] = {(int)(count / INT_MAX), (int)(count % INT_MAX)};
     MPI_Datatype types[] = {NULL, type};
     MPI_Aint offsets[2];
@@ -71,21 +68,26 @@ static int repeat(MPI_Count count, MPI_Datatype type, MPI_Datatype *repeated)
 }
 
 /* NOLINTBEGIN(misc-no-recursion): datatypes are trees. */
-static int compact(const char *call, MPI_Datatype type, MPI_Datatype *compacted);
+static int find_unit(const char *call, MPI_Datatype type, MPI_Datatype *unit);
 
-/* Every constructor but the struct's repeats one type. */
-static int compact_repetition(const char *call, MPI_Datatype type, MPI_Datatype part,
-                              MPI_Datatype *compacted)
+/* Describes `bytes` of the type's data without its gaps. The unit is as small as can be, since
+ * ROMIO fails in a non-blocking read that ends within one. */
+static int compact(const char *call, MPI_Datatype type, MPI_Count bytes, int *count,
+                   MPI_Datatype *compacted)
 {
-    MPI_Count bytes = 0;
-    MPI_Count part_bytes = 0;
-    MPI_Datatype compact_part = NULL;
-    int result = REAL(Type_size_x)(type, &bytes);
-    if (result == MPI_SUCCESS && (result = REAL(Type_size_x)(part, &part_bytes)) == MPI_SUCCESS &&
-        (result = compact(call, part, &compact_part)) == MPI_SUCCESS) {
-        result = repeat(bytes / part_bytes, compact_part, compacted);
-        shim_release_type(compact_part);
+    MPI_Datatype unit = NULL;
+    MPI_Count unit_bytes = 0;
+    int result = find_unit(call, type, &unit);
+    if (result == MPI_SUCCESS && (result = REAL(Type_size_x)(unit, &unit_bytes)) == MPI_SUCCESS) {
+        if (bytes / unit_bytes <= INT_MAX) {
+            *count = (int)(bytes / unit_bytes);
+            *compacted = unit;
+            return MPI_SUCCESS;
+        }
+        *count = 1;
+        result = repeat(bytes / unit_bytes, unit, compacted);
     }
+    shim_release_type(unit);
     return result;
 }
 
@@ -99,8 +101,9 @@ static int compact_struct(const char *call, int count, int *lengths, MPI_Aint *o
     for (int i = 0; result == MPI_SUCCESS && i < count; i++) {
         MPI_Count bytes = 0;
         if ((result = REAL(Type_size_x)(parts[i], &bytes)) == MPI_SUCCESS && bytes > 0 &&
-            (result = compact(call, parts[i], &members[used])) == MPI_SUCCESS) {
-            lengths[used++] = lengths[i];
+            (result = compact(call, parts[i], bytes * lengths[i], &lengths[used],
+                              &members[used])) == MPI_SUCCESS) {
+            used++;
         }
     }
     if (result == MPI_SUCCESS) {
@@ -113,13 +116,14 @@ static int compact_struct(const char *call, int count, int *lengths, MPI_Aint *o
     return result;
 }
 
-/* The type is not empty. */
-static int compact(const char *call, MPI_Datatype type, MPI_Datatype *compacted)
+/* Every constructor but the struct's repeats one type, so a type that is not empty repeats either a
+ * predefined one or a struct. */
+static int find_unit(const char *call, MPI_Datatype type, MPI_Datatype *unit)
 {
     envelope_t envelope;
     int result = read_envelope(type, &envelope);
     if (result != MPI_SUCCESS || envelope.types == 0) {
-        *compacted = result == MPI_SUCCESS ? type : NULL;
+        *unit = result == MPI_SUCCESS ? type : NULL;
         return result;
     }
     MPI_Datatype *parts = shim_allocate(call, envelope.types * sizeof(MPI_Datatype) +
@@ -133,9 +137,9 @@ static int compact(const char *call, MPI_Datatype type, MPI_Datatype *compacted)
     result = REAL(Type_get_contents)(type, envelope.integers, envelope.addresses, envelope.types,
                                      integers, addresses, parts);
     if (result == MPI_SUCCESS) {
-        result = envelope.types == 1 ? compact_repetition(call, type, parts[0], compacted)
-                                     : compact_struct(call, envelope.types, integers + 1, addresses,
-                                                      parts, compacted);
+        result = envelope.types == 1
+                     ? find_unit(call, parts[0], unit)
+                     : compact_struct(call, envelope.types, integers + 1, addresses, parts, unit);
         for (int i = 0; i < envelope.types; i++) {
             shim_release_type(parts[i]);
         }
@@ -147,7 +151,7 @@ static int compact(const char *call, MPI_Datatype type, MPI_Datatype *compacted)
 
 static shim_buffer_t host_side(const shim_stage_t *stage)
 {
-    return shim_buffer(stage->memory, stage->user.count, stage->type);
+    return shim_buffer(stage->memory, stage->count, stage->type);
 }
 
 int shim_stage_open(shim_stage_t *stage, const char *call, shim_buffer_t user, bool filled)
@@ -157,13 +161,13 @@ int shim_stage_open(shim_stage_t *stage, const char *call, shim_buffer_t user, b
     MPI_Aint extent = 0;
     int result = REAL(Type_size_x)(user.type, &stage->bytes);
     stage->bytes *= user.count;
-    if (result == MPI_SUCCESS && (result = compact(call, user.type, &stage->type)) == MPI_SUCCESS &&
-        stage->type != user.type) {
+    if (result == MPI_SUCCESS && (result = compact(call, user.type, stage->bytes, &stage->count,
+                                                   &stage->type)) == MPI_SUCCESS) {
         result = REAL(Type_commit)(&stage->type);
     }
     if (result == MPI_SUCCESS &&
         (result = REAL(Type_get_extent)(stage->type, &lower, &extent)) == MPI_SUCCESS &&
-        (stage->memory = shim_allocate(call, user.count * extent)) == NULL) {
+        (stage->memory = shim_allocate(call, stage->count * extent)) == NULL) {
         result = MPI_ERR_NO_MEM;
     }
     if (result == MPI_SUCCESS && filled) {

@@ -13,6 +13,7 @@ typedef struct {
     shim_buffer_t user;
     MPI_Count bytes; /* when packed */
     void *memory;
+    int count;
     MPI_Datatype type;
     MPI_Datatype held; /* or NULL */
 } shim_stage_t;
