@@ -126,8 +126,12 @@ static culvert_status_t open_shadow(coll_operand_t *operand, staging_shadow_t *s
     return copy(shadow, true, &bytes);
 }
 
-static void close_shadows(staging_t *staging)
+static void close_shadows(staging_t *staging, bool failed)
 {
+    if (culvert_ompi_context.tracer != NULL) {
+        culvert_trace_end(culvert_ompi_context.tracer, staging->trace,
+                          failed ? "failed" : culvert_path_name(CULVERT_PATH_STAGED));
+    }
     for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {
         if (staging->shadows[i].mapped_bytes > 0) {
             munmap(staging->shadows[i].memory, staging->shadows[i].mapped_bytes);
@@ -157,12 +161,15 @@ CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
         (staging_shadow_t){.needed = receive->needed, .operand = joined(whole_receive(call))};
     staging->name = call->name;
     staging->reason = reason;
+    if (culvert_ompi_context.tracer != NULL) {
+        staging->trace = culvert_trace_begin(culvert_ompi_context.tracer, call->name);
+    }
     culvert_status_t status = send->needed ? open_shadow(&call->send, send) : CULVERT_OK;
     if (status == CULVERT_OK && receive->needed) {
         status = open_shadow(&call->receive, receive);
     }
     if (status != CULVERT_OK) {
-        close_shadows(staging);
+        close_shadows(staging, true);
     }
     return culvert_ompi_fail(call->name, status);
 }
@@ -191,7 +198,7 @@ int culvert_staging_end(staging_t *staging, int result)
 {
     if (staging->shadows[0].needed || staging->shadows[1].needed) {
         result = result != OMPI_SUCCESS ? result : copy_out(staging);
-        close_shadows(staging);
+        close_shadows(staging, result != OMPI_SUCCESS);
     }
     return result;
 }

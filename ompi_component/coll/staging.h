@@ -20,6 +20,7 @@ typedef struct {
     staging_shadow_t shadows[2];
     const char *name;
     culvert_reason_t reason;
+    culvert_trace_t trace;
 } staging_t;
 
 /* Whether any of the call's buffers is on a GPU, or is invalid. It comes before the other two. */

@@ -106,7 +106,7 @@ static inline culvert_room_t culvert_reduction_room(const culvert_reduction_t *r
 {
     const culvert_reach_t reach = culvert_reduction_reach(reduction, count);
     const uint64_t start = (uint64_t)reach.low & ~UINT64_C(255);
-    return (culvert_room_t){((uint64_t)reach.high - start + 255) & ~UINT64_C(255), -start};
+    return (culvert_room_t){culvert_round_up((uint64_t)reach.high - start, 256), -start};
 }
 
 /* How many elements take about `bytes`; at least one. */

@@ -82,4 +82,9 @@ static inline int culvert_team_member(const culvert_team_t *team, int peer)
     return member >= 0 && member < team->size ? member : -1;
 }
 
+static inline bool culvert_members_contain(uint64_t members, int member)
+{
+    return (members >> member) & 1;
+}
+
 #endif

@@ -62,9 +62,4 @@ int culvert_executor_for(const culvert_agreement_t *agreement, int from, int to)
 /* An executor's share of a reduction. It may be empty. */
 culvert_elements_t culvert_slice_of(const culvert_agreement_t *agreement, int executor);
 
-static inline bool culvert_members_contain(uint64_t members, int member)
-{
-    return (members >> member) & 1;
-}
-
 #endif

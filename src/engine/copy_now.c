@@ -7,6 +7,7 @@
 #define WATCHED_BYTES 64
 #define WATCH_TIME 7000 /* nanoseconds; a download takes about 5,000 */
 #define UNWRITTEN 0xd7
+#define STREAM_WRITE_BYTES 16
 
 static culvert_lane_t *lane_of(culvert_station_t *station)
 {
@@ -80,7 +81,7 @@ static CUstreamBatchMemOpParams stream_write(uintptr_t address, uint64_t value, 
 static culvert_status_t write_words(culvert_station_t *station, uintptr_t target, uint64_t bytes)
 {
     culvert_lane_t *lane = lane_of(station);
-    CUstreamBatchMemOpParams writes[CULVERT_STREAM_WRITE_BYTES / sizeof(uint32_t) + 1];
+    CUstreamBatchMemOpParams writes[STREAM_WRITE_BYTES / sizeof(uint32_t) + 1];
     unsigned count = 0;
     for (uint64_t done = 0; done < bytes;) {
         const uint64_t width = (target + done) % 8 == 0 && bytes - done >= 8 ? 8 : 4;
@@ -102,7 +103,7 @@ static culvert_status_t upload(culvert_station_t *station, const culvert_buffer_
 {
     const culvert_place_t place = culvert_place_in(target, offset);
     const uintptr_t address = (uintptr_t)culvert_view_pointer(place.view);
-    if (bytes <= CULVERT_STREAM_WRITE_BYTES && (address | bytes) % sizeof(uint32_t) == 0 &&
+    if (bytes <= STREAM_WRITE_BYTES && (address | bytes) % sizeof(uint32_t) == 0 &&
         place.view.layout == NULL && target->kind != CULVERT_MEMORY_MANAGED && station->pinned &&
         !station->no_stream_writes && station->engine->parameters->copy_engine_uploads &&
         write_words(station, address, bytes) == CULVERT_OK) {

@@ -12,9 +12,6 @@
 #include "engine/kernels/arguments.h"
 #include "memory/buffer.h"
 
-/* Up to this size, whole words are uploaded by the stream itself, which is quickest. */
-#define CULVERT_STREAM_WRITE_BYTES 16
-
 typedef struct {
     const culvert_parameters_t *parameters;
     const culvert_log_t *log;

@@ -70,14 +70,10 @@ CULVERT_APART bool culvert_tentative_is_better(culvert_peer_t *peer, const culve
 {
     culvert_context_t *context = peer->context;
     const culvert_buffer_t *buffer = &send->buffer;
-    /* Alone, these few words are as quick by the host. */
-    const bool tiny = send->on_complete == NULL && buffer->view.layout == NULL &&
-                      buffer->bytes <= CULVERT_STREAM_WRITE_BYTES &&
-                      buffer->bytes % sizeof(uint32_t) == 0;
     const welcome_t needed = buffer->view.layout != NULL || context->large_device_requests > 0
                                  ? WELCOME_WITH_KERNELS
                                  : WELCOME_ALWAYS;
-    return peer->lockers_to != NULL && !tiny && send->flags == 0 && send->envelope.tag >= 0 &&
+    return peer->lockers_to != NULL && send->flags == 0 && send->envelope.tag >= 0 &&
            is_small(context, buffer->bytes) && maps_cheaply(peer, buffer) &&
            culvert_exports_count_use(&context->exports, buffer) >= context->parameters.eager_uses &&
            __atomic_load_n(&peer->lockers_to->welcome, __ATOMIC_RELAXED) >= needed &&

@@ -72,8 +72,9 @@ static void combine(const work_t *work, culvert_elements_t window)
                                      own_input(work, window), bytes);
         } else {
             const culvert_site_t slot = slot_of(work, member);
-            culvert_schedule_operand(work->schedule, fold,
-                                     (holders >> member) & 1 ? slot : CULVERT_NOWHERE, slot, bytes);
+            culvert_schedule_operand(
+                work->schedule, fold,
+                culvert_members_contain(holders, member) ? slot : CULVERT_NOWHERE, slot, bytes);
         }
     }
     culvert_schedule_wait(work->schedule);
