@@ -13,10 +13,16 @@ preloads() {
 }
 
 test_only_the_ranks_preload_the_shim() {
-    succeeds launch -np 1 "${tell_preloads[@]}" : -np 2 "${tell_preloads[@]}"
-    preloads 3 "$shim_library"
+    succeeds launch -np 2 "${tell_preloads[@]}"
+    preloads 2 "$shim_library"
     succeeds launch --no-shim -np 1 "${tell_preloads[@]}"
     preloads 1 nothing
+}
+
+test_every_program_of_a_job_preloads_the_shim() {
+    timeout 100 mpirun -np 1 true : -np 1 true || skip "this mpirun fails on any job of two programs"
+    succeeds launch -np 1 "${tell_preloads[@]}" : -np 2 "${tell_preloads[@]}"
+    preloads 3 "$shim_library"
 }
 
 test_what_the_user_preloads_is_kept() {

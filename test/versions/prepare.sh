@@ -12,6 +12,8 @@ inside() {
     unshare --mount bash -ec '
         root=$1 checkout=$2 cuda=$3
         mkdir -p "$root$checkout" "$root$cuda"
+        # Tests make namespaces of their own, for which the root must be a mount.
+        mount --bind "$root" "$root"
         for folder in /dev /proc /sys; do
             mount --rbind $folder "$root$folder"
         done
