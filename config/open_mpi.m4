@@ -24,6 +24,8 @@ AC_DEFUN([CULVERT_CHECK_OMPI],
    AC_DEFINE_UNQUOTED([CULVERT_OMPI_RELEASE], [${ompi_version@%:@@%:@*.}], [Open MPI's release])
    AC_SUBST([OMPI_VERSION], [$ompi_version])
    AM_CONDITIONAL([HAVE_OMPI_5], [test $ompi_series = 5.0])
+   AS_IF([test "$(ompi_fact compiler:fortran:value:true)" = 1],
+     [AC_DEFINE([CULVERT_FORTRAN_TRUE_IS_ONE], [1], [Whether Open MPI's .TRUE. is C's])])
 
    dnl For culvert-run, since asking at each start would take a quarter of a second.
    AC_SUBST([OMPI_COMPONENT_PATH], [$(ompi_fact mca:mca:base:param:mca_base_component_path:value)])
@@ -60,10 +62,9 @@ AC_DEFUN([CULVERT_CONFIGURE_OMPI_SOURCE],
   [ompi_options=$(ompi_fact config:cli | tr -s "' " '\n' | grep -E \
      '^--(en|dis)able-(debug|mem-debug|heterogeneous|peruse|sparse-groups)|^--with(out)?-(ft|max-)' |
      tr '\n' ' ')
-   AS_IF([test $have_fortran = yes], [ompi_fortran=mpifh], [ompi_fortran=no])
    ompi_unneeded=accelerator,btl,coll,common,crs,dl,ess,fbtl,fcoll,fs,hook,io,memory,mpool,mtl,odls,op
    ompi_unneeded=$ompi_unneeded,osc,part,patcher,plm,pmix,pml,ras,rcache,rmaps,sharedfp,smsc,topo
-   ompi_options="$ompi_options --enable-mpi-fortran=$ompi_fortran --disable-dependency-tracking
+   ompi_options="$ompi_options --disable-mpi-fortran --disable-dependency-tracking
      --disable-dlopen --disable-io-romio --disable-oshmem --disable-sphinx --without-prrte
      --with-hwloc=${with_hwloc:-external} --with-libevent=external --with-pmix=external
      --enable-mca-no-build=$ompi_unneeded"

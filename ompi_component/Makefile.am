@@ -24,6 +24,7 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/coll/describe.c \
 	ompi_component/coll/describe.h \
 	ompi_component/coll/kernels.c \
+	ompi_component/coll/kernels.h \
 	ompi_component/coll/request.c \
 	ompi_component/coll/slots.c \
 	ompi_component/coll/staging.c \

@@ -1,5 +1,6 @@
 #include "coll/call.h"
 
+#include "coll/kernels.h"
 #include "ompi/mca/coll/base/coll_base_functions.h"
 #include "ompi/mca/topo/base/base.h"
 

@@ -59,8 +59,4 @@ typedef struct {
 culvert_status_t culvert_coll_translate(const coll_call_t *call, coll_translation_t *translation);
 void culvert_coll_release(coll_translation_t *translation);
 
-/* Sets the reduction's kernel, if there is one. */
-void culvert_coll_find_kernel(const ompi_op_t *op, const ompi_datatype_t *type,
-                              culvert_reduction_t *reduction);
-
 #endif

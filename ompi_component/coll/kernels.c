@@ -1,6 +1,7 @@
-/* Which kernel does a predefined operation on a predefined type. Both are known by their handles,
- * since the numeric ids change between releases. */
-#include "coll/call.h"
+/* Operations and types are known by their handles, since the numeric ids change between releases.
+ * Only mpi.h is included: with --with-ompi-source, the private headers do not know which Fortran
+ * types the installation has. */
+#include "coll/kernels.h"
 
 #include "engine/engine.h"
 
@@ -72,9 +73,7 @@ static const struct {
     {MPI_LONG_DOUBLE_INT, REAL_AT},
     {MPI_2REAL, REAL_PAIR},
     {MPI_2DOUBLE_PRECISION, REAL_PAIR},
-#if OMPI_SIZEOF_FORTRAN_INTEGER == 4
     {MPI_2INTEGER, SIGNED_AT},
-#endif
 #if defined MPI_INTEGER1 && defined MPI_INTEGER2 && defined MPI_INTEGER4 && defined MPI_INTEGER8
     {MPI_INTEGER1, SIGNED},
     {MPI_INTEGER2, SIGNED},
@@ -87,7 +86,7 @@ static const struct {
     {MPI_COMPLEX8, COMPLEX},
     {MPI_COMPLEX16, COMPLEX},
 #endif
-#if OMPI_FORTRAN_VALUE_TRUE == 1
+#ifdef CULVERT_FORTRAN_TRUE_IS_ONE
     {MPI_LOGICAL, UNSIGNED},
 #if defined MPI_LOGICAL1 && defined MPI_LOGICAL2 && defined MPI_LOGICAL4 && defined MPI_LOGICAL8
     {MPI_LOGICAL1, UNSIGNED},
@@ -134,8 +133,7 @@ static culvert_element_t element_for(family_t family, size_t bytes, culvert_op_t
     }
 }
 
-void culvert_coll_find_kernel(const ompi_op_t *op, const ompi_datatype_t *type,
-                              culvert_reduction_t *reduction)
+void culvert_coll_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction)
 {
     static const MPI_Op ops[] = {
         [CULVERT_OP_SUM] = MPI_SUM,       [CULVERT_OP_PROD] = MPI_PROD,
@@ -154,7 +152,7 @@ void culvert_coll_find_kernel(const ompi_op_t *op, const ompi_datatype_t *type,
     }
     if (which_op < CULVERT_COUNT_OF(ops) && which_type < CULVERT_COUNT_OF(types)) {
         reduction->op = which_op;
-        reduction->element = element_for(types[which_type].family, type->super.size, which_op);
+        reduction->element = element_for(types[which_type].family, reduction->size, which_op);
         reduction->has_kernel = reduction->element != NO_KERNEL &&
                                 reduction->extent % culvert_element_bytes(reduction->element) == 0;
     }

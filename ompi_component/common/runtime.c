@@ -21,6 +21,8 @@ _Static_assert(MPI_ANY_SOURCE + MPI_ANY_TAG == 2 * CULVERT_ANY, "wildcards pass 
 
 culvert_context_t culvert_ompi_context;
 
+static bool has_world;
+
 bool culvert_ompi_is_running(void)
 {
     return culvert_ompi_context.wire != NULL;
@@ -210,6 +212,7 @@ static int on_finalize(MPI_Comm comm, int key, void *value, void *state)
 
 int culvert_ompi_await_finalize(void)
 {
+    has_world = true;
     const ompi_attribute_fn_ptr_union_t copy = {.attr_communicator_copy_fn =
                                                     (void *)MPI_COMM_NULL_COPY_FN};
     const ompi_attribute_fn_ptr_union_t delete = {.attr_communicator_delete_fn = on_finalize};
@@ -246,6 +249,9 @@ static void wait_for_all_to_close(void)
 void culvert_ompi_stop(void)
 {
     if (culvert_ompi_is_running()) {
+        if (!has_world && culvert_ompi_context.parameters.report && OPAL_PROC_MY_NAME.vpid == 0) {
+            fputs("culvert: there is no report, since the program never called MPI_Init.\n", stderr);
+        }
         culvert_connections_drain(&culvert_ompi_context);
         wait_for_all_to_close();
         culvert_context_close(&culvert_ompi_context);

@@ -132,3 +132,9 @@ test_the_accelerator_steps_aside_for_open_mpis_own() {
     selects cuda yes --mca opal_cuda_support 1
     OMPI_MCA_opal_cuda_support=1 check_example 3
 }
+
+test_a_program_of_sessions_alone_is_told_that_it_has_no_report() {
+    needs_open_mpi 5
+    succeeds launch --mca pml_culvert_report 1 -np 2 "$build/test/mpi/sessions" alone
+    [ "$(grep -c '^culvert: there is no report' out)" -eq 1 ]
+}

@@ -1,0 +1,12 @@
+/* Which kernel does a predefined operation on a predefined type. */
+#ifndef CULVERT_OMPI_KERNELS_H
+#define CULVERT_OMPI_KERNELS_H
+
+#include "coll/collective.h"
+
+#include <mpi.h>
+
+/* Sets the reduction's kernel, if there is one. It has its size and extent already. */
+void culvert_coll_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction);
+
+#endif
