@@ -24,7 +24,7 @@ CLEANFILES =
 # By file, since a folder would also bring what is built in it.
 DOCUMENTS = $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.py' -o -name '*.cu' -o -name '*.svg' \
 	-o -name '*.png' -o -name '*.csv')
-EXTRA_DIST = LICENSE README.md autogen.sh quickstart $(DOCUMENTS)
+EXTRA_DIST = .clang-format .clang-tidy LICENSE README.md autogen.sh quickstart $(DOCUMENTS)
 
 pkginclude_HEADERS = include/culvert/culvert.h
 
