@@ -125,6 +125,9 @@ AC_DEFUN([CULVERT_CHECK_OMPI_HEADERS],
    AC_CHECK_HEADER([ompi_config.h], [],
      [AC_MSG_ERROR(m4_normalize([Open MPI's MCA headers not found. Install the package libopenmpi-dev,
         or unpack the source of Open MPI $ompi_version and name it with --with-ompi-source.]))])
+   AC_COMPUTE_INT([ompi_headers_major], [OMPI_MAJOR_VERSION], [@%:@include <ompi_config.h>])
+   test "$ompi_headers_major" = "${ompi_series%.*}" ||
+     AC_MSG_ERROR([these are the headers of Open MPI $ompi_headers_major, but $MPIRUN is $ompi_version.])
    AC_CHECK_HEADER([common/version.h], [],
      [AC_MSG_ERROR(m4_normalize([Open MPI's headers do not compile (see config.log). They need those
         of the packages libevent-dev and libpmix-dev.]))],

@@ -19,11 +19,11 @@ skip() {
     exit 77
 }
 
-# check NAME COMMAND...: one test, under "set -e" in the scratch folder.
+# check NAME COMMAND...: one test, under "set -e" in an empty folder.
 check() {
     (
         set -e
-        cd "$scratch"
+        cd "$(mktemp -d -p "$scratch")"
         "${@:2}"
     ) >"$log" 2>&1
     record "$1" $?

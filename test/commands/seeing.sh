@@ -58,7 +58,10 @@ test_a_misspelt_parameter_is_reported_once() {
     bench --mca pml_culvert_eager_limt 1k --tune "$PWD/settings" -np 2 pingpong:8
     count out '^culvert:' 2
     has out '^culvert: pml_culvert_eager_limt, on the command line .* The nearest is pml_culvert_eager_limit'
-    has out '^culvert: pml_culvert_staging_limit, in .*settings, .* The nearest is coll_culvert_staging_limit'
+    # Open MPI 5's mpirun reads the file itself, and passes its settings on.
+    local place='in .*settings'
+    [[ $ompi_version = 4.* ]] || place='on the command line or in the environment'
+    has out "^culvert: pml_culvert_staging_limit, $place, .* The nearest is coll_culvert_staging_limit"
 }
 
 test_a_profiler_sees_a_range_for_each_device_operation() {

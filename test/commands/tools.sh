@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Tests of what users type and read. test/run calls each test_ function under "set -e", in a scratch
+# Tests of what users type and read. test/run calls each test_ function under "set -e", in an empty
 # folder.
 
 example=$prefix/lib/culvert/examples/imported_allreduce

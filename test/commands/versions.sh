@@ -43,13 +43,14 @@ test_env_preloads_the_shim_in_the_ranks() {
     preloads 2 nothing
 }
 
-test_the_users_own_agent_still_starts_the_ranks() {
+check_own_agent() {
     local agent='env AGENT=called'
     OMPI_MCA_orte_fork_agent=$agent PRTE_MCA_odls_base_exec_agent=$agent \
-        succeeds launch -np 1 printenv AGENT LD_PRELOAD
-    has out '^called$'
-    has out "^$shim_library$"
+        succeeds launch -np "$1" printenv AGENT LD_PRELOAD
+    [ "$(grep -c "^called$\|^$shim_library$" out)" -eq $((2 * $1)) ] || { cat out && false; }
 }
+
+test_the_users_own_agent_still_starts_the_ranks() { check_own_agent 1; }
 
 test_a_program_is_found_as_mpirun_finds_it() {
     mkdir -p folder
@@ -68,6 +69,7 @@ preload_across() {
     succeeds launch -x LD_PRELOAD=libm.so.6 -np 2 "${tell_preloads[@]}"
     preloads 2 "$shim_library:libm.so.6"
     has out '^rank on b'
+    check_own_agent 2
 }
 
 rig_every_node_preloads_the_shim() {
@@ -82,7 +84,6 @@ test_a_component_path_in_a_parameter_file_is_kept() {
     echo "mca_base_component_path = $(ompi_info --path pkglibdir --parsable | cut -d: -f3):/extra" \
         >.openmpi/mca-params.conf
     HOME=$PWD culvert-run --env >changed
-    rm -r .openmpi
     has changed "component_path='$prefix/lib/culvert/openmpi:/.*:/extra'"
 }
 

@@ -9,7 +9,7 @@ in_namespaces() {
     export tests build prefix driver scratch ompi_version
     # shellcheck disable=SC2046
     export -f $(compgen -A function)
-    unshare --mount --net bash -ec 'make_nodes && "$@"' bash "$@"
+    unshare --mount --net bash -ec 'make_nodes; "$@"' bash "$@"
 }
 
 make_nodes() {
@@ -33,6 +33,8 @@ make_nodes() {
     done
     export OMPI_MCA_oob_tcp_if_include=control OMPI_MCA_btl_tcp_if_include=data UCX_NET_DEVICES=data
     export PRTE_MCA_oob_tcp_if_include=control
+    # With it, Open MPI 5 would put every rank on the first node.
+    unset PRTE_MCA_rmaps_default_mapping_policy
     use_test_agent
 }
 

@@ -45,7 +45,7 @@ require() {
 }
 
 fetch_debian_13() {
-    local packages=g++,gfortran,make,pkg-config,iproute2,openmpi-bin,libopenmpi-dev,libucx-dev
+    local packages=g++,gfortran,make,pkg-config,iproute2,mount,python3,openmpi-bin,libopenmpi-dev,libucx-dev
     mmdebstrap --mode=root --variant=essential --include=$packages,libhwloc-dev,libpmix-dev,libevent-dev,mawk \
         --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' trixie root "$(debian_mirror)"
 }
