@@ -62,7 +62,6 @@
     X(cuMemUnmap)                                                                                  \
     X(cuMemcpy2DAsync)                                                                             \
     X(cuMemcpyAsync)                                                                               \
-    X(cuMemsetD32Async)                                                                            \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
     X(cuModuleUnload)                                                                              \

@@ -73,8 +73,8 @@ culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t
 {
     const culvert_engine_t *engine = station->engine;
     if (suits_kernel(station, target, source)) {
-        if (culvert_kernels_copy(station, lane, target.view, source.view, bytes, ticket) ==
-            CULVERT_OK) {
+        if (culvert_kernels_copy(station, lane, target.view, source.view, bytes) == CULVERT_OK) {
+            *ticket = culvert_lane_ticket(lane);
             return CULVERT_OK;
         }
         culvert_station_log_failed_kernel(station);
@@ -95,15 +95,15 @@ culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_
     size_t done = 0;
     while (done < count && culvert_kernels_are_at_hand(station)) {
         const size_t now = culvert_min(count - done, CULVERT_BATCH_MAX_COPIES);
-        if (culvert_kernels_copy_batch(station, lane, copies + done, now, ticket) != CULVERT_OK) {
+        if (culvert_kernels_copy_batch(station, lane, copies + done, now) != CULVERT_OK) {
             culvert_station_log_failed_kernel(station);
             break;
         }
         done += now;
     }
+    *ticket = done == count ? culvert_lane_ticket(lane) : 0;
     culvert_status_t status = CULVERT_OK;
     for (; status == CULVERT_OK && done < count; done++) {
-        *ticket = 0;
         status = copy_blocks(lane, (culvert_view_t){.base = copies[done].target},
                              (culvert_view_t){.base = copies[done].source}, copies[done].bytes);
     }

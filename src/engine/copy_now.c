@@ -7,7 +7,6 @@
 #define WATCHED_BYTES 64
 #define WATCH_TIME 7000 /* nanoseconds; a download takes about 5,000 */
 #define UNWRITTEN 0xd7
-#define STREAM_WRITE_BYTES 16
 
 static culvert_lane_t *lane_of(culvert_station_t *station)
 {
@@ -68,48 +67,20 @@ static culvert_status_t download(culvert_station_t *station, culvert_place_t sou
                : copy_and_wait(station, scratch_of(station), source, bytes);
 }
 
-static CUstreamBatchMemOpParams stream_write(uintptr_t address, uint64_t value, uint64_t bytes)
-{
-    return (CUstreamBatchMemOpParams){
-        .writeValue = {.operation = bytes == sizeof value ? CU_STREAM_MEM_OP_WRITE_VALUE_64
-                                                          : CU_STREAM_MEM_OP_WRITE_VALUE_32,
-                       .address = address,
-                       .value64 = value}};
-}
-
-/* A few aligned words go in the command stream itself, with the ticket behind them. */
-static culvert_status_t write_words(culvert_station_t *station, uintptr_t target, uint64_t bytes)
-{
-    culvert_lane_t *lane = lane_of(station);
-    CUstreamBatchMemOpParams writes[STREAM_WRITE_BYTES / sizeof(uint32_t) + 1];
-    unsigned count = 0;
-    for (uint64_t done = 0; done < bytes;) {
-        const uint64_t width = (target + done) % 8 == 0 && bytes - done >= 8 ? 8 : 4;
-        uint64_t value = 0;
-        memcpy(&value, station->scratch + done, width);
-        writes[count++] = stream_write(target + done, value, width);
-        done += width;
-    }
-    const uint64_t ticket = ++lane->last_ticket;
-    writes[count++] = stream_write((uintptr_t)lane->flag, ticket, sizeof ticket);
-    const culvert_status_t status =
-        CULVERT_CUDA(cuStreamBatchMemOp, lane->stream, count, writes, 0);
-    station->no_stream_writes = status != CULVERT_OK;
-    return status != CULVERT_OK ? status : culvert_lane_wait(lane, ticket);
-}
-
 static culvert_status_t upload(culvert_station_t *station, const culvert_buffer_t *target,
                                uint64_t offset, uint64_t bytes)
 {
     const culvert_place_t place = culvert_place_in(target, offset);
     const uintptr_t address = (uintptr_t)culvert_view_pointer(place.view);
-    if (bytes <= STREAM_WRITE_BYTES && (address | bytes) % sizeof(uint32_t) == 0 &&
-        place.view.layout == NULL && target->kind != CULVERT_MEMORY_MANAGED && station->pinned &&
-        !station->no_stream_writes && station->engine->parameters->copy_engine_uploads &&
-        write_words(station, address, bytes) == CULVERT_OK) {
-        return CULVERT_OK;
-    }
-    return copy_and_wait(station, place, scratch_of(station), bytes);
+    /* A few aligned words go in the command stream itself. */
+    const uint64_t ticket =
+        bytes <= CULVERT_LANE_MOST_WRITTEN && (address | bytes) % sizeof(uint32_t) == 0 &&
+                place.view.layout == NULL && target->kind != CULVERT_MEMORY_MANAGED &&
+                station->engine->parameters->copy_engine_uploads
+            ? culvert_lane_write(lane_of(station), address, station->scratch, bytes)
+            : 0;
+    return ticket != 0 ? culvert_lane_wait(lane_of(station), ticket)
+                       : copy_and_wait(station, place, scratch_of(station), bytes);
 }
 
 /* Exactly one of the two is in host memory. */

@@ -53,6 +53,7 @@ static culvert_status_t equip(culvert_station_t *station)
     culvert_status_t status = memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("staging");
     for (int i = 0; status == CULVERT_OK && i < CULVERT_LANE_COUNT; i++) {
         status = culvert_lane_open(&station->lanes[i], station->gpu);
+        station->lanes[i].writes = station->pinned;
         if (station->pinned) {
             station->lanes[i].flag =
                 (void *)(station->scratch + CULVERT_SCRATCH_BYTES + i * FLAG_SPACING);
@@ -187,7 +188,7 @@ CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine,
         return status;
     }
     culvert_lane_t *lane = &station->lanes[CULVERT_LANE_DEVICE];
-    uint64_t ticket = 0;
-    status = culvert_kernels_reduce(station, lane, element, arguments, &ticket);
-    return track_and_leave(engine, status, lane, job, ticket);
+    status = culvert_kernels_reduce(station, lane, element, arguments);
+    return track_and_leave(engine, status, lane, job,
+                           status == CULVERT_OK ? culvert_lane_ticket(lane) : 0);
 }

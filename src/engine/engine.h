@@ -64,7 +64,7 @@ culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, const culve
                                            const culvert_copy_t *copies, size_t count,
                                            culvert_job_t *job);
 
-/* The engine fills in the arguments' `signal`, `congruent` and `anchor`. */
+/* The engine fills in the arguments' `congruent` and `anchor`. */
 culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_gpu_t *gpu,
                                        culvert_element_t element,
                                        culvert_reduce_arguments_t *arguments, culvert_job_t *job);

@@ -1,6 +1,8 @@
 #include "engine/lane.h"
 
-/* A kernel that faults never stores its ticket, so the driver is asked now and then. */
+#include <string.h>
+
+/* No ticket follows a kernel that faults, so the driver is asked now and then. */
 #define POLLS_PER_QUERY 8192
 #define HIGHEST_PRIORITY (-100) /* the driver clamps it */
 
@@ -22,6 +24,36 @@ void culvert_lane_close(culvert_lane_t *lane)
     while (lane->spare_count > 0) {
         culvert_driver.cuEventDestroy(lane->spare[--lane->spare_count]);
     }
+}
+
+static CUstreamBatchMemOpParams stream_write(uintptr_t address, uint64_t value, uint64_t bytes)
+{
+    return (CUstreamBatchMemOpParams){
+        .writeValue = {.operation = bytes == sizeof value ? CU_STREAM_MEM_OP_WRITE_VALUE_64
+                                                          : CU_STREAM_MEM_OP_WRITE_VALUE_32,
+                       .address = address,
+                       .value64 = value}};
+}
+
+uint64_t culvert_lane_write(culvert_lane_t *lane, uintptr_t target, const void *data,
+                            uint64_t bytes)
+{
+    if (!lane->writes) {
+        return 0;
+    }
+    CUstreamBatchMemOpParams writes[CULVERT_LANE_MOST_WRITTEN / sizeof(uint32_t) + 1];
+    unsigned count = 0;
+    for (uint64_t done = 0; done < bytes;) {
+        const uint64_t width = (target + done) % 8 == 0 && bytes - done >= 8 ? 8 : 4;
+        uint64_t value = 0;
+        memcpy(&value, (const char *)data + done, width);
+        writes[count++] = stream_write(target + done, value, width);
+        done += width;
+    }
+    /* By default a write has a barrier before it, so whoever sees the ticket sees the data too. */
+    writes[count++] = stream_write((uintptr_t)lane->flag, ++lane->last_ticket, sizeof *lane->flag);
+    lane->writes = CULVERT_CUDA(cuStreamBatchMemOp, lane->stream, count, writes, 0) == CULVERT_OK;
+    return lane->writes ? lane->last_ticket : 0;
 }
 
 static void recycle(culvert_lane_t *lane, CUevent event)

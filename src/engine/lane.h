@@ -1,6 +1,7 @@
 /*
- * One stream, and the jobs in flight on it. A kernel announces its end by storing a ticket in
- * pinned memory, which is quicker to see than an event; a driver copy is followed by an event.
+ * One stream, and the jobs in flight on it. After a kernel, the stream writes a ticket to pinned
+ * memory. That is seen sooner than an event, or a store by the kernel's last block. A driver copy
+ * is followed by an event.
  * Jobs end in order. The lane's context is current in every call but culvert_lane_progress.
  */
 #ifndef CULVERT_ENGINE_LANE_H
@@ -8,12 +9,14 @@
 
 #include "engine/engine.h"
 
+#define CULVERT_LANE_MOST_WRITTEN 16
 #define CULVERT_LANE_SPARE_EVENTS 16
 
 typedef struct {
     const culvert_gpu_t *gpu;
     CUstream stream;
-    uint64_t *flag; /* NULL if no memory could be pinned */
+    uint64_t *flag;
+    bool writes; /* false if the flag could not be pinned, or the stream has failed to write */
     uint64_t last_ticket;
     culvert_link_t jobs;
     unsigned polls;
@@ -23,6 +26,16 @@ typedef struct {
 
 culvert_status_t culvert_lane_open(culvert_lane_t *lane, const culvert_gpu_t *gpu);
 void culvert_lane_close(culvert_lane_t *lane);
+
+/* Has the stream write `bytes` from `data` to device memory, in aligned words of 4 or 8, and then
+ * a new ticket, which it returns. 0 if it cannot. */
+uint64_t culvert_lane_write(culvert_lane_t *lane, uintptr_t target, const void *data,
+                            uint64_t bytes);
+
+static inline uint64_t culvert_lane_ticket(culvert_lane_t *lane)
+{
+    return culvert_lane_write(lane, 0, NULL, 0);
+}
 
 /* The job ends with the work that is on the stream now. That work stores `ticket`, unless it is 0.
  */

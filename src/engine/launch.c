@@ -5,12 +5,6 @@
 #define IDLE_CHECK_INTERVAL (10 * CULVERT_MILLISECOND)
 #define MAX_BLOCKS (UINT64_C(1) << 30)
 
-/* In device memory, one for each lane. */
-typedef struct {
-    uint64_t counter;
-    uint64_t flag; /* stands in when no host memory is pinned */
-} signal_t;
-
 extern const char culvert_kernels_image[];
 
 #define ELEMENT_ROW(name, kernel, bytes, alignment, type) {#kernel, bytes, alignment},
@@ -35,31 +29,16 @@ void culvert_kernels_close(culvert_kernels_t *kernels)
     if (kernels->module != NULL) {
         culvert_driver.cuModuleUnload(kernels->module);
     }
-    if (kernels->signals != 0) {
-        culvert_driver.cuMemFree(kernels->signals);
-    }
     *kernels = (culvert_kernels_t){.retry_time = kernels->retry_time};
 }
 
 static culvert_status_t load(culvert_station_t *station)
 {
     culvert_kernels_t *kernels = &station->kernels;
-    const culvert_lane_t *lane = &station->lanes[CULVERT_LANE_NOW];
-    const size_t bytes = CULVERT_LANE_COUNT * sizeof(signal_t);
     CUmodule module = NULL;
     culvert_status_t status = CULVERT_CUDA(cuModuleLoadData, &module, culvert_kernels_image);
     if (status == CULVERT_OK) {
         kernels->module = module;
-        status = CULVERT_CUDA(cuMemAlloc, &kernels->signals, bytes);
-    }
-    if (status == CULVERT_OK) {
-        status = CULVERT_CUDA(cuMemsetD32Async, kernels->signals, 0, bytes / sizeof(uint32_t),
-                              lane->stream);
-    }
-    if (status == CULVERT_OK) {
-        status = culvert_lane_wait(lane, 0);
-    }
-    if (status == CULVERT_OK) {
         status = CULVERT_CUDA(cuModuleGetFunction, &kernels->copy, module, "culvert_copy");
     }
     if (status == CULVERT_OK) {
@@ -109,18 +88,11 @@ bool culvert_kernels_are_at_hand(culvert_station_t *station)
     return culvert_gpu_is_idle(station->gpu);
 }
 
-/* `signal` is the start of the kernel's arguments. One block for each tile measured fastest. */
-static culvert_status_t launch(const culvert_station_t *station, culvert_lane_t *lane,
-                               CUfunction function, culvert_kernel_signal_t *signal, uint64_t tiles,
-                               uint64_t *ticket)
+/* One block for each tile measured fastest. */
+static culvert_status_t launch(const culvert_station_t *station, const culvert_lane_t *lane,
+                               CUfunction function, void *arguments, uint64_t tiles)
 {
-    const uint64_t own = station->kernels.signals + (lane - station->lanes) * sizeof(signal_t);
-    *signal = (culvert_kernel_signal_t){.flag = lane->flag != NULL ? (uintptr_t)lane->flag
-                                                                   : own + offsetof(signal_t, flag),
-                                        .counter = own + offsetof(signal_t, counter),
-                                        .ticket = ++lane->last_ticket};
-    *ticket = lane->flag != NULL ? signal->ticket : 0;
-    void *parameters[] = {signal};
+    void *parameters[] = {arguments};
     station->engine->launches++;
     return CULVERT_CUDA(cuLaunchKernel, function, (unsigned)culvert_min(tiles, MAX_BLOCKS), 1, 1,
                         CULVERT_BLOCK_THREADS, 1, 1, 0, lane->stream, parameters, NULL);
@@ -146,8 +118,7 @@ static uint64_t alignment_bits(culvert_view_t view)
 }
 
 static culvert_status_t scatter(culvert_station_t *station, culvert_lane_t *lane,
-                                culvert_view_t target, culvert_view_t source, uint64_t bytes,
-                                uint64_t *ticket)
+                                culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
     const culvert_layout_t *const layouts[] = {target.layout, source.layout};
     uint64_t tables[2];
@@ -162,25 +133,24 @@ static culvert_status_t scatter(culvert_station_t *station, culvert_lane_t *lane
                                              .source = kernel_layout(source, tables[1]),
                                              .bytes = bytes,
                                              .width = bits & -bits};
-    return launch(station, lane, station->kernels.scatter, &arguments.signal,
-                  culvert_divide_up(bytes, CULVERT_BLOCK_THREADS * arguments.width), ticket);
+    return launch(station, lane, station->kernels.scatter, &arguments,
+                  culvert_divide_up(bytes, CULVERT_BLOCK_THREADS * arguments.width));
 }
 
 culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
-                                      culvert_view_t target, culvert_view_t source, uint64_t bytes,
-                                      uint64_t *ticket)
+                                      culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
     const culvert_status_t status = prepare(station);
     if (status != CULVERT_OK) {
         return status;
     }
     if (target.layout != NULL || source.layout != NULL) {
-        return scatter(station, lane, target, source, bytes, ticket);
+        return scatter(station, lane, target, source, bytes);
     }
-    culvert_copy_arguments_t arguments = {.copy = {(uintptr_t)culvert_view_pointer(target),
-                                                   (uintptr_t)culvert_view_pointer(source), bytes}};
-    return launch(station, lane, station->kernels.copy, &arguments.signal,
-                  culvert_divide_up(bytes, CULVERT_COPY_TILE_BYTES), ticket);
+    culvert_copy_t arguments = {(uintptr_t)culvert_view_pointer(target),
+                                (uintptr_t)culvert_view_pointer(source), bytes};
+    return launch(station, lane, station->kernels.copy, &arguments,
+                  culvert_divide_up(bytes, CULVERT_TILE_BYTES));
 }
 
 static bool shares_its_read(const culvert_copy_t *copy, const culvert_copy_t *earlier)
@@ -190,8 +160,7 @@ static bool shares_its_read(const culvert_copy_t *copy, const culvert_copy_t *ea
 }
 
 culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
-                                            const culvert_copy_t *copies, size_t count,
-                                            uint64_t *ticket)
+                                            const culvert_copy_t *copies, size_t count)
 {
     const culvert_status_t status = prepare(station);
     if (status != CULVERT_OK) {
@@ -203,19 +172,18 @@ culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_
         if (i < count) {
             if (i == 0 || !shares_its_read(&copies[i], &copies[reader])) {
                 reader = i;
-                blocks += (uint32_t)culvert_divide_up(copies[i].bytes, CULVERT_COPY_TILE_BYTES);
+                blocks += (uint32_t)culvert_divide_up(copies[i].bytes, CULVERT_TILE_BYTES);
             }
             arguments.entry[i].copy = copies[i];
             arguments.entry[reader].targets++;
         }
         arguments.entry[i].end_block = blocks;
     }
-    return launch(station, lane, station->kernels.batch, &arguments.signal, blocks, ticket);
+    return launch(station, lane, station->kernels.batch, &arguments, blocks);
 }
 
 culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_lane_t *lane,
-                                            const culvert_queued_t *copies, size_t count,
-                                            uint64_t *ticket)
+                                            const culvert_queued_t *copies, size_t count)
 {
     const culvert_status_t status = prepare(station);
     if (status != CULVERT_OK) {
@@ -230,23 +198,23 @@ culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_
             arguments.entry[i].bytes = copies[i].bytes;
             blocks += (uint32_t)culvert_divide_up(
                 copies[i].bytes, culvert_queued_is_strided(&copies[i]) ? CULVERT_GRID_TILE_BYTES
-                                                                       : CULVERT_COPY_TILE_BYTES);
+                                                                       : CULVERT_TILE_BYTES);
         }
         arguments.entry[i].end_block = blocks;
     }
-    return launch(station, lane, station->kernels.grids, &arguments.signal, blocks, ticket);
+    return launch(station, lane, station->kernels.grids, &arguments, blocks);
 }
 
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
                                         culvert_element_t element,
-                                        culvert_reduce_arguments_t *arguments, uint64_t *ticket)
+                                        culvert_reduce_arguments_t *arguments)
 {
     const culvert_status_t status = prepare(station);
     if (status != CULVERT_OK) {
         return status;
     }
     const bool scatters = arguments->fold == CULVERT_FOLD_SCATTER;
-    uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_REDUCE_TILE_BYTES);
+    uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_TILE_BYTES);
     uint64_t differences = 0;
     for (uint32_t i = 0; i < arguments->operands; i++) {
         const uint64_t output = arguments->operand[i].output;
@@ -257,11 +225,9 @@ culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane
         }
         if (scatters) {
             const uint64_t begin = i > 0 ? arguments->operand[i - 1].end : 0;
-            blocks +=
-                culvert_divide_up(arguments->operand[i].end - begin, CULVERT_REDUCE_TILE_BYTES);
+            blocks += culvert_divide_up(arguments->operand[i].end - begin, CULVERT_TILE_BYTES);
         }
     }
     arguments->congruent = differences % CULVERT_VECTOR_BYTES == 0;
-    return launch(station, lane, station->kernels.reduce[element], &arguments->signal, blocks,
-                  ticket);
+    return launch(station, lane, station->kernels.reduce[element], arguments, blocks);
 }

@@ -66,7 +66,10 @@ static culvert_status_t start_together(culvert_station_t *station, culvert_lane_
 {
     const culvert_queue_t *queue = &station->queue;
     if (queue->strided) {
-        return culvert_kernels_copy_grids(station, lane, queue->copies, queue->count, ticket);
+        const culvert_status_t status =
+            culvert_kernels_copy_grids(station, lane, queue->copies, queue->count);
+        *ticket = status == CULVERT_OK ? culvert_lane_ticket(lane) : 0;
+        return status;
     }
     culvert_copy_t copies[CULVERT_BATCH_MAX_COPIES];
     for (unsigned i = 0; i < queue->count; i++) {

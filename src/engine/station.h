@@ -20,7 +20,6 @@ typedef enum {
 
 typedef struct {
     CUmodule module;
-    CUdeviceptr signals; /* device memory for each lane's completion signal */
     CUfunction copy;
     CUfunction batch;
     CUfunction scatter;
@@ -37,7 +36,6 @@ typedef struct culvert_station {
     culvert_lane_t lanes[CULVERT_LANE_COUNT];
     char *scratch; /* for blocking copies; the lanes' flags follow it */
     bool pinned;
-    bool no_stream_writes;
     culvert_kernels_t kernels;
     culvert_run_tables_t run_tables;
     culvert_queue_t queue;
@@ -62,19 +60,16 @@ void culvert_station_log_failed_kernel(const culvert_station_t *station);
 /* Whether a kernel can be launched without waiting for the application's work. */
 bool culvert_kernels_are_at_hand(culvert_station_t *station);
 culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
-                                      culvert_view_t target, culvert_view_t source, uint64_t bytes,
-                                      uint64_t *ticket);
+                                      culvert_view_t target, culvert_view_t source, uint64_t bytes);
 /* At most CULVERT_BATCH_MAX_COPIES. */
 culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
-                                            const culvert_copy_t *copies, size_t count,
-                                            uint64_t *ticket);
+                                            const culvert_copy_t *copies, size_t count);
 /* At most CULVERT_GRID_MAX_COPIES. */
 culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_lane_t *lane,
-                                            const culvert_queued_t *copies, size_t count,
-                                            uint64_t *ticket);
+                                            const culvert_queued_t *copies, size_t count);
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
                                         culvert_element_t element,
-                                        culvert_reduce_arguments_t *arguments, uint64_t *ticket);
+                                        culvert_reduce_arguments_t *arguments);
 void culvert_kernels_close(culvert_kernels_t *kernels);
 
 #endif

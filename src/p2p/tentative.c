@@ -240,15 +240,19 @@ CULVERT_APART unsigned culvert_tentative_progress(culvert_context_t *context)
         return 0;
     }
     unsigned taken_back = 0;
+    /* Once a sender has proved to be away, all its messages are pulled, and so share a launch. */
+    const culvert_peer_t *away = NULL;
     context->first_deadline = UINT64_MAX;
     CULVERT_LIST_EACH(link, &context->timed) {
         culvert_transfer_t *transfer = CULVERT_CONTAINER(link, culvert_transfer_t, timed);
-        if (now < transfer->deadline) {
+        if (now < transfer->deadline && (transfer->is_send || transfer->peer != away)) {
             context->first_deadline = culvert_min(context->first_deadline, transfer->deadline);
             continue;
         }
         culvert_list_remove(link);
-        taken_back += transfer->is_send ? fill(transfer) : pull_instead(transfer);
+        const bool taken = transfer->is_send ? fill(transfer) : pull_instead(transfer);
+        away = taken && !transfer->is_send ? transfer->peer : away;
+        taken_back += taken;
         culvert_transfer_settle(transfer);
     }
     return taken_back;

@@ -106,15 +106,6 @@ static inline int __clzll(uint64_t value)
     return value != 0 ? __builtin_clzll(value) : 64;
 }
 
-static inline uint32_t atomicInc(uint32_t *counter, uint32_t limit)
-{
-    const uint32_t before = *counter;
-    *counter = before >= limit ? 0 : before + 1;
-    return before;
-}
-
 static inline void __syncthreads() {}
-static inline void __threadfence() {}
-static inline void __threadfence_system() {}
 
 #endif

@@ -11,13 +11,11 @@
 
 #define CULVERT_BLOCK_THREADS 256
 #define CULVERT_VECTOR_BYTES 16
-#define CULVERT_COPY_VECTORS_PER_THREAD 4
 #define CULVERT_REDUCE_MAX_OPERANDS 64
 #define CULVERT_BATCH_MAX_COPIES 64
 #define CULVERT_GRID_MAX_COPIES 56 /* as many as fit 4 KiB of arguments */
 #define CULVERT_GRID_TILE_BYTES 2048
-#define CULVERT_REDUCE_TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
-#define CULVERT_COPY_TILE_BYTES (CULVERT_REDUCE_TILE_BYTES * CULVERT_COPY_VECTORS_PER_THREAD)
+#define CULVERT_TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
 
 typedef enum {
     CULVERT_OP_SUM,
@@ -72,28 +70,14 @@ typedef enum {
     CULVERT_ELEMENTS(CULVERT_ELEMENT_ENUMERATOR) CULVERT_ELEMENT_COUNT
 } culvert_element_t;
 
-/* The last block to finish stores the ticket in host memory, where the engine polls for it.
- * It is the first member of every kernel's arguments. */
-typedef struct {
-    uint64_t flag;    /* uint64_t in pinned host memory */
-    uint64_t counter; /* uint32_t in device memory, zero between launches */
-    uint64_t ticket;
-} culvert_kernel_signal_t;
-
 typedef struct {
     uint64_t target;
     uint64_t source;
     uint64_t bytes;
 } culvert_copy_t;
 
-typedef struct {
-    culvert_kernel_signal_t signal;
-    culvert_copy_t copy;
-} culvert_copy_arguments_t;
-
 /* Several contiguous copies in one launch. No target overlaps another, or any source. */
 typedef struct {
-    culvert_kernel_signal_t signal;
     struct {
         culvert_copy_t copy;
         uint32_t end_block; /* the blocks before this one belong to the entries up to here */
@@ -115,7 +99,6 @@ typedef struct {
 } culvert_kernel_layout_t;
 
 typedef struct {
-    culvert_kernel_signal_t signal;
     culvert_kernel_layout_t target;
     culvert_kernel_layout_t source;
     uint64_t bytes;
@@ -134,7 +117,6 @@ typedef struct {
 /* Several copies between such layouts in one launch, such as the faces, edges and corners of a
  * halo. */
 typedef struct {
-    culvert_kernel_signal_t signal;
     struct {
         culvert_grid_t target;
         culvert_grid_t source;
@@ -145,7 +127,6 @@ typedef struct {
 
 /* An output of 0 is left out. An output may be any input at the same address. */
 typedef struct {
-    culvert_kernel_signal_t signal;
     uint64_t bytes; /* the count times the extent */
     uint32_t op;
     uint32_t fold;

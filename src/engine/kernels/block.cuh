@@ -1,6 +1,5 @@
 /*
- * What every kernel is written with: memory access, wide loads at any alignment, and the
- * completion signal.
+ * What every kernel is written with: memory access, and wide loads at any alignment.
  *
  * A kernel describes one block. Per-thread work stands inside CULVERT_EACH_THREAD, and threads
  * exchange data only through shared memory, across a __syncthreads() between two such sections.
@@ -39,27 +38,31 @@ CULVERT_INLINE uint4 vector_window(uint4 low, uint4 high, uint32_t shift)
 /* Bulk data is marked as used once, which leaves the page tables in the L2 cache. The driver maps
  * another process's allocation with small pages unless its size is a multiple of 64 KiB, and
  * without this a large reduction over such mappings takes a quarter longer. */
-CULVERT_INLINE uint4 stream_in(uint64_t address)
+CULVERT_INLINE uint4 stream_in(uint64_t address, bool bulk = true)
 {
-    return __ldcs(&CULVERT_AT(const uint4, address));
+    return bulk ? __ldcs(&CULVERT_AT(const uint4, address)) : CULVERT_AT(const uint4, address);
 }
 
-CULVERT_INLINE void stream_out(uint64_t address, uint4 value)
+CULVERT_INLINE void stream_out(uint64_t address, uint4 value, bool bulk = true)
 {
-    __stcs(&CULVERT_AT(uint4, address), value);
+    if (bulk) {
+        __stcs(&CULVERT_AT(uint4, address), value);
+    } else {
+        CULVERT_AT(uint4, address) = value;
+    }
 }
 
 /* Loads 16 bytes. Unless ALIGNED, it reads the two aligned vectors that cover them; the second is
  * the next thread's first, so it costs no memory traffic. */
-template <bool ALIGNED> CULVERT_INLINE uint4 vector_load(uint64_t address)
+template <bool ALIGNED> CULVERT_INLINE uint4 vector_load(uint64_t address, bool bulk = true)
 {
     if (ALIGNED) {
-        return stream_in(address);
+        return stream_in(address, bulk);
     }
     const uint32_t shift = address % CULVERT_VECTOR_BYTES;
     const uint64_t low = address - shift;
     const uint64_t high = shift == 0 ? low : low + CULVERT_VECTOR_BYTES;
-    return vector_window(stream_in(low), stream_in(high), shift);
+    return vector_window(stream_in(low, bulk), stream_in(high, bulk), shift);
 }
 
 /* A range, cut into a head, a body of whole vectors, and a tail. */
@@ -91,25 +94,5 @@ struct vector_split {
 
 static_assert(CULVERT_BLOCK_THREADS >= 128 + 3 * CULVERT_VECTOR_BYTES,
               "one block covers the edges, a byte a thread");
-
-CULVERT_INLINE void signal_completion(const culvert_kernel_signal_t &signal)
-{
-    __syncthreads();
-    CULVERT_EACH_THREAD(thread) {
-        if (thread != 0) {
-            return;
-        }
-        if (gridDim.x > 1) {
-            /* The block's stores must be visible before it counts as finished. */
-            __threadfence();
-            if (atomicInc(&CULVERT_AT(uint32_t, signal.counter), gridDim.x - 1) != gridDim.x - 1) {
-                return;
-            }
-        }
-        /* Whoever sees the ticket, on the host or another GPU, must see the data too. */
-        __threadfence_system();
-        CULVERT_AT(volatile uint64_t, signal.flag) = signal.ticket;
-    }
-}
 
 #endif

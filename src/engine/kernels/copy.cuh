@@ -4,6 +4,9 @@
 
 #include "engine/kernels/block.cuh"
 
+/* Both ends of a launch this small fit the L2 cache, where the next kernel may find them. */
+#define CACHED_BLOCKS ((UINT64_C(16) << 20) / CULVERT_TILE_BYTES)
+
 /* One tile of a copy. `target(i)` gives each of the places that the bytes go to. */
 template <bool ALIGNED, typename Target>
 CULVERT_INLINE void copy_tile(const culvert_copy_t &copy, uint64_t tile, uint32_t thread,
@@ -17,21 +20,14 @@ CULVERT_INLINE void copy_tile(const culvert_copy_t &copy, uint64_t tile, uint32_
             CULVERT_AT(uint8_t, target(each) + offset) = byte;
         }
     }
-    /* All loads come before the first store, so that they are in flight together. */
-    const uint64_t first = tile * CULVERT_BLOCK_THREADS * CULVERT_COPY_VECTORS_PER_THREAD + thread;
-    uint4 values[CULVERT_COPY_VECTORS_PER_THREAD] = {};
-    for (uint64_t i = 0; i < CULVERT_COPY_VECTORS_PER_THREAD; i++) {
-        const uint64_t index = first + i * CULVERT_BLOCK_THREADS;
-        if (index < split.vectors) {
-            values[i] = vector_load<ALIGNED>(copy.source + split.vector_offset(index));
-        }
-    }
-    for (uint32_t each = 0; each < targets; each++) {
-        for (uint64_t i = 0; i < CULVERT_COPY_VECTORS_PER_THREAD; i++) {
-            const uint64_t index = first + i * CULVERT_BLOCK_THREADS;
-            if (index < split.vectors) {
-                stream_out(target(each) + split.vector_offset(index), values[i]);
-            }
+    /* One vector for each thread measured faster than two or four. */
+    const uint64_t index = tile * CULVERT_BLOCK_THREADS + thread;
+    const bool bulk = targets > 1 || gridDim.x > CACHED_BLOCKS;
+    if (index < split.vectors) {
+        const uint64_t offset = split.vector_offset(index);
+        const uint4 value = vector_load<ALIGNED>(copy.source + offset, bulk);
+        for (uint32_t each = 0; each < targets; each++) {
+            stream_out(target(each) + offset, value, bulk);
         }
     }
 }
@@ -49,10 +45,9 @@ CULVERT_INLINE void copy_block(const culvert_copy_t &copy, uint64_t tile, uint32
     }
 }
 
-CULVERT_KERNEL culvert_copy(const __grid_constant__ culvert_copy_arguments_t job)
+CULVERT_KERNEL culvert_copy(const __grid_constant__ culvert_copy_t copy)
 {
-    copy_block(job.copy, blockIdx.x, 1, [&](uint32_t) { return job.copy.target; });
-    signal_completion(job.signal);
+    copy_block(copy, blockIdx.x, 1, [&](uint32_t) { return copy.target; });
 }
 
 /* Which of a launch's copies this block works on, and on which tile of it. */
@@ -74,7 +69,6 @@ CULVERT_KERNEL culvert_copy_batch(const __grid_constant__ culvert_batch_argument
     const uint32_t own = entry_of_block(job.entry, &tile);
     copy_block(job.entry[own].copy, tile, job.entry[own].targets,
                [&](uint32_t each) { return job.entry[own + each].copy.target; });
-    signal_completion(job.signal);
 }
 
 #endif

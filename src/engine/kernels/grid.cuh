@@ -51,7 +51,6 @@ CULVERT_KERNEL culvert_copy_grids(const __grid_constant__ culvert_grid_arguments
     } else {
         grid_block(own.target, own.source, own.bytes, tile);
     }
-    signal_completion(job.signal);
 }
 
 #endif

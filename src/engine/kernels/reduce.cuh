@@ -22,8 +22,7 @@ struct reduce_part {
     {
         for (; job.fold == CULVERT_FOLD_SCATTER; begin += bytes, first_output++) {
             bytes = job.operand[first_output].end - begin;
-            const uint32_t tiles =
-                (bytes + CULVERT_REDUCE_TILE_BYTES - 1) / CULVERT_REDUCE_TILE_BYTES;
+            const uint32_t tiles = (bytes + CULVERT_TILE_BYTES - 1) / CULVERT_TILE_BYTES;
             if (tile < tiles) {
                 anchor = job.operand[first_output].output + begin;
                 end_output = first_output + 1;
@@ -192,10 +191,10 @@ template <typename T>
 CULVERT_INLINE void reduce_by_elements(const culvert_reduce_arguments_t &job,
                                        const reduce_part &part)
 {
-    const uint64_t start = part.tile * CULVERT_REDUCE_TILE_BYTES;
+    const uint64_t start = part.tile * CULVERT_TILE_BYTES;
     CULVERT_EACH_THREAD(thread) {
         for (uint64_t offset = start + thread * sizeof(T);
-             offset < part.bytes && offset < start + CULVERT_REDUCE_TILE_BYTES;
+             offset < part.bytes && offset < start + CULVERT_TILE_BYTES;
              offset += CULVERT_BLOCK_THREADS * sizeof(T)) {
             reduce_element<T>(job, part, part.begin + offset);
         }
@@ -209,7 +208,6 @@ template <typename T> CULVERT_INLINE void reduce(const culvert_reduce_arguments_
     } else {
         reduce_by_vectors<T>(job, reduce_part(job));
     }
-    signal_completion(job.signal);
 }
 
 #define CULVERT_REDUCE_KERNEL(name, kernel, bytes, alignment, type)                                \

@@ -68,7 +68,6 @@ CULVERT_KERNEL culvert_scatter(const __grid_constant__ culvert_scatter_arguments
                       job.width);
         }
     }
-    signal_completion(job.signal);
 }
 
 #endif

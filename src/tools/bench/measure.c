@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define WARM_UP_RUNS 3
+#define WARM_UP_SHARE 8
 #define FEWEST_RUNS 5
 #define MOST_RUNS 2000
 /* Buffers are filled and checked by windows. Of a large one, only so many windows are checked. */
@@ -34,12 +35,20 @@ static double median_seconds(const trial_t *trial, action_t *action, int runs)
     return times[runs / 2];
 }
 
+static int runs_in(double seconds, double each)
+{
+    const double affordable = seconds / each;
+    return affordable > MOST_RUNS ? MOST_RUNS : (int)culvert_max((int)affordable, FEWEST_RUNS);
+}
+
 static double microseconds(const trial_t *trial, action_t *action, double seconds)
 {
-    const double affordable = seconds / median_seconds(trial, action, WARM_UP_RUNS);
-    const int runs =
-        affordable > MOST_RUNS ? MOST_RUNS : (int)culvert_max((int)affordable, FEWEST_RUNS);
-    return median_seconds(trial, action, runs) * 1e6 / trial->row.work->calls;
+    /* The first runs may connect, map and load, and so say little of how many can be afforded. */
+    double each = median_seconds(trial, action, WARM_UP_RUNS);
+    if (each < seconds) {
+        each = median_seconds(trial, action, runs_in(seconds / WARM_UP_SHARE, each));
+    }
+    return median_seconds(trial, action, runs_in(seconds, each)) * 1e6 / trial->row.work->calls;
 }
 
 /* The values repeat, so the GPU can make the rest from the first window. */
