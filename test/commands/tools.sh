@@ -134,13 +134,23 @@ leftovers() {
     grep -a culvert /proc/net/unix || true
 }
 
-test_a_killed_rank_ends_the_job_and_leaves_nothing() {
+kill_a_rank() {
     leftovers >before
     CULVERT_TEST_SECONDS=60 fails launch -np 3 "$build/test/mpi/processes" a_rank_is_killed
     tr '\n' ' ' <out >unwrapped
     has unwrapped 'exited on signal 9'
     leftovers >after
     diff before after
+}
+
+# Apart if it can be, since what another job on this machine makes would pass for leftovers.
+test_a_killed_rank_ends_the_job_and_leaves_nothing() {
+    if command -v ip && unshare --ipc --mount --net true; then
+        export_to_shells
+        unshare --ipc --mount --net bash -ec 'ip link set lo up; mount -t tmpfs none /dev/shm; kill_a_rank'
+    else
+        kill_a_rank
+    fi
 }
 
 check_mutant() {

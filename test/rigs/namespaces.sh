@@ -6,9 +6,7 @@
 in_namespaces() {
     command -v ip >/dev/null || skip "it needs iproute2"
     unshare --mount --net --uts true || skip "it needs the right to make namespaces"
-    export tests build prefix driver scratch ompi_version
-    # shellcheck disable=SC2046
-    export -f $(compgen -A function)
+    export_to_shells
     unshare --mount --net bash -ec 'make_nodes; "$@"' bash "$@"
 }
 
