@@ -5,12 +5,17 @@ trap 'rm -rf "$scratch"' EXIT
 log=$scratch/log
 passed=0 failed=0 skipped=0
 
+# Open MPI 5 ends some messages with a null byte in place of a line's end.
+show_log() {
+    tail -n 60 "$log" | tr -d '\0' | awk '{ print "      " $0 }'
+}
+
 # record NAME STATUS: counts a test, whose output is in $log. Status 77 is a skip.
 record() {
     case $2 in
     0) passed=$((passed + 1)) && echo "pass  $1" ;;
     77) skipped=$((skipped + 1)) && echo "skip  $1: $(sed -n 's/^skipped: //p' "$log" | head -1)" ;;
-    *) failed=$((failed + 1)) && echo "FAIL  $1 (status $2)" && tail -n 60 "$log" | sed 's/^/      /' ;;
+    *) failed=$((failed + 1)) && echo "FAIL  $1 (status $2)" && show_log ;;
     esac
 }
 
