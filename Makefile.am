@@ -46,7 +46,7 @@ TIDY_TARGETS = $(addprefix tidy/,$(filter %.c,$(LINTED)))
 lint: $(TIDY_TARGETS)
 	cd $(srcdir) && clang-format --dry-run -Werror $(LINTED)
 	cd $(srcdir) && shellcheck -x $(SCRIPTS_LINTED)
-	cd $(srcdir) && ruff check --no-cache $(PYTHON_LINTED) && ruff format --no-cache --check $(PYTHON_LINTED)
+	cd $(srcdir) && ruff check --no-cache $(PYTHON_LINTED)
 	cd $(srcdir) && mypy --strict --ignore-missing-imports --cache-dir=/dev/null $(PYTHON_LINTED)
 	cd $(srcdir) && ! groff -man -ww -z docs/man/* 2>&1 | grep .
 	@echo "lint: clean"

@@ -250,7 +250,8 @@ void culvert_ompi_stop(void)
 {
     if (culvert_ompi_is_running()) {
         if (!has_world && culvert_ompi_context.parameters.report && OPAL_PROC_MY_NAME.vpid == 0) {
-            fputs("culvert: there is no report, since the program never called MPI_Init.\n", stderr);
+            fputs("culvert: there is no report, since the program never called MPI_Init.\n",
+                  stderr);
         }
         culvert_connections_drain(&culvert_ompi_context);
         wait_for_all_to_close();

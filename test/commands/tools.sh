@@ -68,7 +68,7 @@ test_a_bad_parameter_stops_the_job_and_names_the_choices() {
 
 test_another_open_mpi_is_refused_once() {
     local change
-    for change in 'layout:whose ompi_communicator_t has' 'version:but this is Open MPI v3.1.0'; do
+    for change in 'layout:whose ompi_communicator_t has' 'version:but this is Open MPI v3.9.0'; do
         fails launch -np 3 env "PRETEND=${change%%:*}" "$build/test/mpi/other_open_mpi"
         [ "$(grep -c "^culvert: cannot start: .*${change#*:}" out)" -eq 1 ] || { cat out && false; }
     done

@@ -11,9 +11,9 @@ static bool pretends(const char *what)
 
 int PMPI_Get_library_version(char *version, int *length)
 {
+    const bool other = pretends("version");
     *length = snprintf(version, MPI_MAX_LIBRARY_VERSION_STRING, "Open MPI v%d.%d.0, package: none",
-                       pretends("version") ? 3 : CULVERT_OMPI_MAJOR,
-                       pretends("version") ? 1 : CULVERT_OMPI_MINOR);
+                       other ? 3 : CULVERT_OMPI_MAJOR, other ? 9 : CULVERT_OMPI_MINOR);
     return MPI_SUCCESS;
 }
 
