@@ -139,3 +139,9 @@ test_a_program_of_sessions_alone_is_told_that_it_has_no_report() {
     succeeds launch --mca pml_culvert_report 1 -np 2 "$build/test/mpi/sessions" alone
     [ "$(grep -c '^culvert: there is no report' out)" -eq 1 ]
 }
+
+# There, they go over Open MPI's own transports, which the PML has to start.
+rig_one_sided_calls_work_between_nodes() {
+    needs_open_mpi 5
+    in_namespaces across a,b 2 semantics one_sided_calls_work +nodriver OMPI_MCA_osc=^ucx
+}
