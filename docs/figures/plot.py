@@ -75,10 +75,11 @@ def plot_peers(times: Times, name: str, bandwidth: bool) -> None:
 
 
 def best_peer(times: Times, series: Series) -> dict[int, float]:
+    """At the same offset, or for a size that no peer ran there, on aligned buffers."""
     best: dict[int, float] = {}
-    for peer in PEERS:
-        for size, time in times.get(series._replace(stack=peer, offset=0), {}).items():
-            best[size] = min(time, best.get(size, time))
+    for offset in (0, series.offset):
+        runs = [times.get(series._replace(stack=peer, offset=offset), {}) for peer in PEERS]
+        best.update({size: min(run[size] for run in runs if size in run) for size in set().union(*runs)})
     return dict(sorted(best.items()))
 
 
