@@ -88,8 +88,7 @@ void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_
     const bool blocking = send->on_complete == NULL;
     const bool small = send->flags == 0 && is_small(context, send->bytes) &&
                        culvert_paths_contain(context->parameters.paths, CULVERT_PATH_EAGER);
-    /* A push costs a header more. While data flows only one way, one rank does all copies anyway.
-     */
+    /* A push costs a header more, and on a one-way stream one rank does all copies anyway. */
     const bool may_push = !blocking && peer->exchanging_for > 0 && transfer->buffer.gpu->sliced &&
                           context->parameters.one_executor && context->launcher.name < peer->name;
     peer->exchanging_for -= peer->exchanging_for > 0;
