@@ -65,7 +65,8 @@ static void check_files_in(const char *variable)
     int index = 0;
     char *const *value = NULL;
     if (mca_base_var_find_by_name(variable, &index) != OPAL_SUCCESS ||
-        mca_base_var_get_value(index, &value, NULL, NULL) != OPAL_SUCCESS || *value == NULL) {
+        mca_base_var_get_value(index, &value, NULL, NULL) != OPAL_SUCCESS || value == NULL ||
+        *value == NULL) {
         return;
     }
     char *list = strdup(*value);
