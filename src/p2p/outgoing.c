@@ -71,7 +71,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     if (body->refusal == CULVERT_REASON_NONE || transfer->registration != NULL) {
         header->attachment = remote;
         header->attachment_bytes =
-            remote->run.length == 0 ? CULVERT_CONTIGUOUS_REMOTE_BYTES : sizeof *remote;
+            transfer->buffer.view.layout == NULL ? CULVERT_CONTIGUOUS_REMOTE_BYTES : sizeof *remote;
     }
 }
 
