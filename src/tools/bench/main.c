@@ -76,8 +76,7 @@ static void print_help(void)
 
 __attribute__((noreturn)) static void refuse(const char *what, const char *text)
 {
-    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
-    if (rank == NULL || strcmp(rank, "0") == 0) {
+    if (tool_rank() == 0) {
         fprintf(stderr, "culvert-bench: \"%s\" is not %s. See --help.\n", text, what);
         exit(USAGE_ERROR);
     }
@@ -252,9 +251,8 @@ static const char *start_gpu(const options_t *options)
     for (size_t i = 0; i < options->row_count; i++) {
         wanted |= options->rows[i].memory != MEMORY_HOST;
     }
-    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
     if (wanted) {
-        if (!cuda_start(local_rank != NULL ? (int)strtol(local_rank, NULL, 10) : 0)) {
+        if (!cuda_start(tool_local_rank(0))) {
             tool_abort("there is no GPU. Use --memory host, or culvert-run --sim");
         }
         CUDA(cuDeviceGetName, name, sizeof name, cuda_device());

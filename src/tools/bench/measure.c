@@ -164,10 +164,9 @@ const work_t start_work = {.name = "start", .expected = from_previous};
 result_t measure_start(row_t row, int *count, char ***arguments)
 {
     allocation_t memory = allocation_create(row.memory, 2 * row.bytes);
-    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
     trial_t trial = {.row = row,
                      .comm = MPI_COMM_WORLD,
-                     .rank = rank != NULL ? (int)strtol(rank, NULL, 10) : 0,
+                     .rank = tool_rank(),
                      .send = (float *)(void *)memory.data,
                      .receive = (float *)(void *)(memory.data + row.bytes),
                      .count = row.bytes / sizeof(float)};

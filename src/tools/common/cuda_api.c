@@ -82,3 +82,19 @@ void *tool_allocate(size_t bytes)
     }
     return memory;
 }
+
+static int number_in(const char *variable, int otherwise)
+{
+    const char *text = getenv(variable);
+    return text != NULL ? (int)strtol(text, NULL, 10) : otherwise;
+}
+
+int tool_rank(void)
+{
+    return number_in("OMPI_COMM_WORLD_RANK", 0);
+}
+
+int tool_local_rank(int otherwise)
+{
+    return number_in("OMPI_COMM_WORLD_LOCAL_RANK", otherwise);
+}

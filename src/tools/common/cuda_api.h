@@ -21,6 +21,10 @@ void cuda_check(CUresult result, const char *function);
 bool cuda_start(int turn);
 CUdevice cuda_device(void);
 
+/* What mpirun says, even before MPI_Init. Without it, the rank is 0. */
+int tool_rank(void);
+int tool_local_rank(int otherwise);
+
 /* Zeroed host memory, which the caller frees. */
 void *tool_allocate(size_t bytes);
 __attribute__((noreturn, format(printf, 1, 2))) void tool_abort(const char *format, ...);

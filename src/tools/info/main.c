@@ -27,17 +27,10 @@ static const char help[] =
     "  --help, --version\n\n"
     "Example: culvert-info --mca pml_culvert_paths ^ipc,ipc-bounce\n";
 
-/* True too when mpirun did not start the program. */
-static bool is_first(const char *variable)
-{
-    const char *rank = getenv(variable);
-    return rank == NULL || strcmp(rank, "0") == 0;
-}
-
 __attribute__((noreturn, format(printf, 1, 2))) static void refuse(const char *format, ...)
 {
     /* If the other ranks failed, mpirun would stop rank 0 before it has spoken. */
-    if (!is_first("OMPI_COMM_WORLD_RANK")) {
+    if (tool_rank() != 0) {
         exit(EXIT_SUCCESS);
     }
     va_list arguments;
@@ -133,7 +126,7 @@ int main(int count, char **arguments)
     int status = EXIT_SUCCESS;
     if (options.check) {
         status = check_run(options.json, stream);
-    } else if (is_first("OMPI_COMM_WORLD_LOCAL_RANK")) {
+    } else if (tool_local_rank(0) == 0) {
         survey_node(options.json, stream);
     }
     if (ferror(stream) || fclose(stream) != 0) {

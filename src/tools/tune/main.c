@@ -29,16 +29,9 @@ static const char help[] =
     "  --device-only      accept settings that slow down calls on host buffers\n"
     "  --help, --version";
 
-/* Before MPI_Init, only the launcher can say which rank this is. */
-static bool is_first_rank(void)
-{
-    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
-    return rank == NULL || strcmp(rank, "0") == 0;
-}
-
 __attribute__((noreturn)) static void answer(const char *text)
 {
-    exit(is_first_rank() && puts(text) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+    exit(tool_rank() == 0 && puts(text) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 static culvert_status_t take_option(options_t *options, int option, const char *argument)
@@ -102,13 +95,12 @@ static int complain(int exit_status)
 
 static culvert_status_t check_job(const options_t *options, int rank, int ranks)
 {
-    const char *local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
     if (ranks < 2 || !live_open()) {
         return CULVERT_FAIL(
             CULVERT_ERROR_UNSUPPORTED, "%s. Start it with: culvert-run -np 4 culvert-tune",
             ranks < 2 ? "it needs at least 2 ranks" : "this job does not run on Culvert");
     }
-    if (!cuda_start(local_rank != NULL ? (int)strtol(local_rank, NULL, 10) : rank)) {
+    if (!cuda_start(tool_local_rank(rank))) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "rank %d has no GPU", rank);
     }
     return rank == 0 ? save_check(options->output, options->force) : CULVERT_OK;
@@ -166,7 +158,7 @@ int main(int count, char **arguments)
     options_t options = {.output = "culvert-tune.conf", .seconds = 50};
     if (parse(&options, count, arguments) != CULVERT_OK) {
         /* If another rank failed, mpirun might stop rank 0 before it has spoken. */
-        return is_first_rank() ? complain(USAGE_ERROR) : EXIT_SUCCESS;
+        return tool_rank() == 0 ? complain(USAGE_ERROR) : EXIT_SUCCESS;
     }
     MPI_Init(&count, &arguments);
     const int result = all_are_ready(&options) ? tune(&options, start) : EXIT_FAILURE;
