@@ -103,6 +103,8 @@ libculvert_la_SOURCES = \
 	src/memory/mappings.h \
 	src/memory/pieces.c \
 	src/memory/pieces.h \
+	src/memory/pinned.c \
+	src/memory/pinned.h \
 	src/memory/pool_import.c \
 	src/memory/pool_import.h \
 	src/p2p/account.c \
@@ -112,9 +114,14 @@ libculvert_la_SOURCES = \
 	src/p2p/connections.h \
 	src/p2p/context.c \
 	src/p2p/context.h \
+	src/p2p/errand.h \
+	src/p2p/errand_asking.c \
+	src/p2p/errand_running.c \
 	src/p2p/fetch.c \
 	src/p2p/incoming.c \
 	src/p2p/local.c \
+	src/p2p/lockers.c \
+	src/p2p/lockers.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/message.c \
@@ -135,6 +142,8 @@ libculvert_la_SOURCES = \
 	src/p2p/request.c \
 	src/p2p/request.h \
 	src/p2p/send.c \
+	src/p2p/share.c \
+	src/p2p/share.h \
 	src/p2p/stream.c \
 	src/p2p/tentative.c \
 	src/p2p/tentative.h \

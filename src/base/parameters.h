@@ -57,8 +57,11 @@
       "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
       "and pool memory, which is slower to map, the limit is 16 times this")                       \
     X(pml, one_executor, SWITCH, "1", "", "",                                                      \
-      "Of two ranks on one GPU, let the same one copy in both directions whenever it is waiting "  \
-      "in MPI, which avoids a context switch")                                                     \
+      "Of the ranks on one GPU, let the same one do the copies whenever it is in MPI, which "      \
+      "avoids context switches")                                                                   \
+    X(pml, executor_patience, NUMBER, "100", "0", "100000000",                                     \
+      "How many microseconds a receiver waits for that rank to take a copy on, before it does "    \
+      "the copy itself")                                                                           \
     X(pml, copy_engine_uploads, SWITCH, "1", "", "",                                               \
       "Shape small uploads so that the GPU's copy engine does them, which avoids a context "       \
       "switch")                                                                                    \

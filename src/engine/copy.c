@@ -92,6 +92,13 @@ culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_
                                             const culvert_copy_t *copies, size_t count,
                                             uint64_t *ticket)
 {
+    /* The kernel for one copy has far smaller arguments, and so starts sooner. */
+    if (count == 1) {
+        return culvert_station_copy(
+            station, lane, (culvert_place_t){{.base = copies->target}, CULVERT_SPACE_DEVICE},
+            (culvert_place_t){{.base = copies->source}, CULVERT_SPACE_DEVICE}, copies->bytes,
+            ticket);
+    }
     size_t done = 0;
     while (done < count && culvert_kernels_are_at_hand(station)) {
         const size_t now = culvert_min(count - done, CULVERT_BATCH_MAX_COPIES);

@@ -1,5 +1,5 @@
 #include "engine/station.h"
-#include "memory/pieces.h"
+#include "memory/pinned.h"
 
 #include <stdlib.h>
 
@@ -62,7 +62,7 @@ static culvert_status_t equip(culvert_station_t *station)
     return status;
 }
 
-static culvert_station_t *station_of(culvert_engine_t *engine, const culvert_gpu_t *gpu)
+static culvert_station_t *station_of(const culvert_engine_t *engine, const culvert_gpu_t *gpu)
 {
     CULVERT_LIST_EACH(link, &engine->stations) {
         culvert_station_t *station = CULVERT_CONTAINER(link, culvert_station_t, link);
@@ -191,4 +191,23 @@ CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine,
     status = culvert_kernels_reduce(station, lane, element, arguments);
     return track_and_leave(engine, status, lane, job,
                            status == CULVERT_OK ? culvert_lane_ticket(lane) : 0);
+}
+
+bool culvert_engine_has_kernels(culvert_engine_t *engine, const culvert_gpu_t *gpu)
+{
+    culvert_station_t *station = station_of(engine, gpu);
+    return station != NULL && culvert_gpu_is_alive(gpu) && culvert_kernels_are_at_hand(station);
+}
+
+bool culvert_engine_write(culvert_engine_t *engine, const culvert_gpu_t *gpu, uint64_t *word,
+                          uint64_t value)
+{
+    culvert_station_t *station = NULL;
+    if (culvert_station_enter(engine, gpu, &station) != CULVERT_OK) {
+        return false;
+    }
+    const uint64_t ticket = culvert_lane_write(&station->lanes[CULVERT_LANE_DEVICE],
+                                               (uintptr_t)word, &value, sizeof value);
+    culvert_gpu_leave();
+    return ticket != 0;
 }

@@ -73,6 +73,12 @@ culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_g
 culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert_buffer_t *target,
                                          const culvert_buffer_t *source, uint64_t bytes);
 
+/* Whether the context lives, and no copy has to wait for kernels to be loaded. */
+bool culvert_engine_has_kernels(culvert_engine_t *engine, const culvert_gpu_t *gpu);
+/* Has the GPU store a pinned word, after the copies within it that have been launched so far. */
+bool culvert_engine_write(culvert_engine_t *engine, const culvert_gpu_t *gpu, uint64_t *word,
+                          uint64_t value);
+
 uint64_t culvert_element_bytes(culvert_element_t element);
 uint64_t culvert_element_alignment(culvert_element_t element);
 

@@ -34,4 +34,10 @@ typedef struct {
 /* Of a contiguous buffer, the rest is zeros. */
 #define CULVERT_CONTIGUOUS_REMOTE_BYTES offsetof(culvert_remote_t, extent)
 
+/* How much of it has to be sent. */
+static inline size_t culvert_remote_bytes(const culvert_remote_t *remote)
+{
+    return remote->run.length == 0 ? CULVERT_CONTIGUOUS_REMOTE_BYTES : sizeof *remote;
+}
+
 #endif

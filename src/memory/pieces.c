@@ -1,56 +1,8 @@
 #include "memory/pieces.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #define RETRY_INTERVAL CULVERT_SECOND
-
-culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
-                                         uint64_t bytes, void **data)
-{
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-        return CULVERT_OUT_OF_MEMORY("a pinned buffer");
-    }
-    if (topology != NULL) {
-        culvert_topology_place(topology, gpu->bus_id, memory, bytes);
-    }
-    culvert_status_t status = culvert_gpu_enter(gpu);
-    if (status == CULVERT_OK) {
-        status = CULVERT_CUDA(cuMemHostRegister, memory, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
-        if (status == CULVERT_OK) {
-            CUdeviceptr alias = 0;
-            status = CULVERT_CUDA(cuMemHostGetDevicePointer, &alias, memory, 0);
-            if (status == CULVERT_OK && alias != (uintptr_t)memory) {
-                status = CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
-                                      "the GPU sees pinned memory at another address");
-            }
-            if (status != CULVERT_OK) {
-                culvert_driver.cuMemHostUnregister(memory);
-            }
-        }
-        culvert_gpu_leave();
-    }
-    if (status != CULVERT_OK) {
-        munmap(memory, bytes);
-        return status;
-    }
-    *data = memory;
-    return CULVERT_OK;
-}
-
-void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes)
-{
-    bool registered = culvert_gpu_enter_if_alive(gpu);
-    if (registered) {
-        registered = culvert_driver.cuMemHostUnregister(data) != CUDA_SUCCESS;
-        culvert_gpu_leave();
-    }
-    /* Addresses that the driver still knows must not be given to anything else. */
-    if (!registered) {
-        munmap(data, bytes);
-    }
-}
 
 void culvert_pieces_init(culvert_pieces_t *pieces, const culvert_parameters_t *parameters,
                          culvert_topology_t *topology)

@@ -6,8 +6,7 @@
 #define CULVERT_MEMORY_PIECES_H
 
 #include "base/parameters.h"
-#include "cuda/gpu.h"
-#include "topology/topology.h"
+#include "memory/pinned.h"
 
 typedef struct {
     culvert_link_t link;
@@ -32,11 +31,5 @@ void culvert_pieces_close(culvert_pieces_t *pieces);
 culvert_status_t culvert_pieces_acquire(culvert_pieces_t *pieces, const culvert_gpu_t *gpu,
                                         uint64_t bytes, bool vital, culvert_piece_t **piece);
 void culvert_pieces_release(culvert_pieces_t *pieces, culvert_piece_t *piece);
-
-/* Host memory that the GPU reaches at the same address. It is ours and not the driver's, so it
- * stays readable when the application destroys the context. */
-culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
-                                         uint64_t bytes, void **data);
-void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes);
 
 #endif

@@ -1,6 +1,7 @@
 #include "p2p/context.h"
 
 #include "p2p/account.h"
+#include "p2p/errand.h"
 #include "p2p/message.h"
 #include "p2p/note.h"
 #include "p2p/tentative.h"
@@ -28,6 +29,8 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
     case CULVERT_KIND_CLOSE:
         peer->their_close = culvert_max(peer->their_close, header->count);
         return CULVERT_OK;
+    case CULVERT_KIND_ERRAND:
+        return culvert_errand_arrived(arrival);
     default:
         return culvert_transfer_arrived(arrival);
     }
@@ -106,9 +109,18 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     context->wire = wire;
     wire->ops->listen(wire, &(culvert_wire_handlers_t){on_arrival, on_failure, context});
     pthread_mutex_init(&context->lock, NULL);
-    culvert_link_t *const lists[] = {&context->finished, &context->peers, &context->channels,
-                                     &context->starved,  &context->notes, &context->responders,
-                                     &context->fetches,  &context->timed, &context->all_decisions};
+    culvert_link_t *const lists[] = {&context->finished,
+                                     &context->peers,
+                                     &context->channels,
+                                     &context->starved,
+                                     &context->notes,
+                                     &context->responders,
+                                     &context->fetches,
+                                     &context->timed,
+                                     &context->all_decisions,
+                                     &context->asked.parts,
+                                     &context->running.attended,
+                                     &context->running.unattended};
     for (size_t i = 0; i < CULVERT_COUNT_OF(lists); i++) {
         culvert_list_init(lists[i]);
     }
@@ -136,6 +148,7 @@ void culvert_context_close(culvert_context_t *context)
     /* First stop all that could still touch a transfer's memory. */
     culvert_channels_close(context);
     culvert_engine_close(&context->engine);
+    culvert_errands_close(context);
     context->wire->ops->destroy(context->wire);
     context->wire = NULL;
     culvert_peers_close(context);
@@ -180,9 +193,13 @@ static inline unsigned move_data(culvert_context_t *context)
     if (!culvert_list_is_empty(&context->timed)) {
         events += culvert_tentative_progress(context);
     }
+    if (!culvert_list_is_empty(&context->asked.parts)) {
+        events += culvert_errands_watch(context);
+    }
     if (context->engine.jobs > 0) {
         events += culvert_engine_progress(&context->engine,
-                                          context->device_requests > context->engine.jobs);
+                                          context->device_requests > context->engine.jobs ||
+                                              context->running.for_others > 0);
     }
     return events;
 }
@@ -195,7 +212,8 @@ unsigned culvert_context_progress(culvert_context_t *context)
     unsigned events = 0;
     do {
         events += move_data(context);
-    } while (context->promises > 0 && culvert_now() < context->promise_deadline);
+    } while (!culvert_list_is_empty(&context->running.attended) &&
+             culvert_errands_need_attending(context));
     if (!culvert_list_is_empty(&context->gpudirects.all)) {
         events += culvert_gpudirects_progress(&context->gpudirects);
         culvert_fetches_feed(context);

@@ -48,6 +48,28 @@ typedef struct {
     unsigned long long collectives[CULVERT_ALGORITHM_COUNT];
 } culvert_counters_t;
 
+/* What this rank knows of its GPU's executor, and has asked of it. */
+typedef struct {
+    const culvert_gpu_t *gpu;
+    uint64_t executor;
+    unsigned sends_left; /* in which it is named, unless it is heard of again */
+    uint64_t last_id;
+    culvert_link_t parts; /* in the order of asking */
+    uint64_t deadline;    /* for the first of them to be taken on */
+    uint64_t pause;       /* after the last that was not */
+    uint64_t paused_until;
+} culvert_errands_asked_t;
+
+/* And what it does as the executor. */
+typedef struct {
+    const culvert_gpu_t *gpu; /* on which it has offered to */
+    culvert_link_t attended;  /* progress stays for these, until `deadline` */
+    culvert_link_t unattended;
+    uint64_t deadline;
+    unsigned for_others; /* of all those, the ones whose message is not its own */
+    culvert_spares_t spares;
+} culvert_errands_running_t;
+
 typedef struct {
     culvert_launcher_t launcher;
     pthread_mutex_t lock;
@@ -77,8 +99,8 @@ typedef struct {
     unsigned large_device_requests; /* those beyond the eager limit */
     culvert_link_t timed;           /* transfers with an offer that may be taken back */
     uint64_t first_deadline;
-    unsigned promises; /* pushes that spared their receiver a pull, and have not ended */
-    uint64_t promise_deadline;
+    culvert_errands_asked_t asked;
+    culvert_errands_running_t running;
 
     culvert_parameters_t parameters;
     culvert_log_t log;

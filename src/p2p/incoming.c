@@ -1,11 +1,10 @@
 /* The receiving end of a rendezvous. It knows both buffers, so it chooses the path. */
 #include "p2p/account.h"
+#include "p2p/errand.h"
 #include "p2p/tentative.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#define EXCHANGE_MESSAGES 128
 
 static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *offered);
 static void take_waiting(culvert_transfer_t *transfer);
@@ -21,8 +20,7 @@ static void land(culvert_transfer_t *transfer, uint64_t bytes)
     if (transfer->in.landed == transfer->buffer.bytes) {
         culvert_close_dead_mappings(transfer->request);
         culvert_account_message(transfer->request, transfer->peer, &transfer->in.route);
-        if (transfer->locker != NULL && transfer->in.route.path != CULVERT_PATH_IPC &&
-            transfer->buffer.bytes <= CULVERT_LOCKER_BYTES) {
+        if (transfer->in.had_locker && transfer->in.route.path != CULVERT_PATH_IPC) {
             culvert_tentative_note_unmapped(transfer->peer);
         }
         culvert_transfer_finish(transfer, CULVERT_OK);
@@ -48,10 +46,20 @@ static void on_pulled(culvert_part_t *part, culvert_status_t status)
     end_read(part, status, &part->transfer->in.facts.sender.refusal, CULVERT_REASON_MAPPING_FAILED);
 }
 
+/* One that was not run says nothing against the buffers. */
+static void on_errand_ended(culvert_part_t *part, culvert_status_t status)
+{
+    end_read(part, status, &part->transfer->in.facts.sender.refusal, CULVERT_REASON_NONE);
+}
+
 /* These two return false after changing the facts, if they cannot start. */
 static bool pull(culvert_transfer_t *transfer)
 {
     culvert_part_t *part = culvert_part_create(transfer, whole(transfer));
+    if (part != NULL && transfer->in.executor != NULL &&
+        culvert_errand_ask(part, on_errand_ended)) {
+        return true;
+    }
     if (part != NULL) {
         const culvert_status_t status =
             culvert_part_copy_remote(part, &transfer->in.remote, on_pulled);
@@ -80,10 +88,6 @@ static bool ask_for_push(culvert_transfer_t *transfer)
     }
     culvert_header_t header = culvert_transfer_header(transfer, CULVERT_KIND_PUSH, whole(transfer));
     header.attachment = &remote;
-    if (!transfer->in.sender_waits && transfer->in.facts.sender.refusal == CULVERT_REASON_NONE) {
-        header.transfer.offset = 1;
-        culvert_tentative_ask(transfer);
-    }
     header.attachment_bytes = sizeof remote;
     culvert_peer_tell(transfer->peer, &header);
     return true;
@@ -266,19 +270,12 @@ static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *o
     culvert_peer_tell(transfer->peer, &header);
 }
 
-void culvert_incoming_pull(culvert_transfer_t *transfer)
-{
-    transfer->in.facts.sender_copies = false;
-    choose_path(transfer, NULL);
-}
-
-/* Of two ranks on one GPU, the one with the lower name is the executor. */
+/* Of two ranks on one GPU, the one with the lower name copies, unless a third does. */
 static bool sender_copies(const culvert_transfer_t *transfer, const culvert_message_body_t *body)
 {
     const culvert_context_t *context = transfer->peer->context;
     const culvert_gpu_t *gpu = transfer->buffer.gpu;
-    return (transfer->in.sender_waits ||
-            (transfer->locker != NULL && (body->flags & CULVERT_READY_MAY_PUSH))) &&
+    return (body->flags & CULVERT_READY_WAITING) && transfer->in.executor == NULL &&
            context->parameters.one_executor && transfer->peer->name < context->launcher.name &&
            gpu != NULL && memcmp(&transfer->in.remote.gpu, &gpu->uuid, sizeof gpu->uuid) == 0;
 }
@@ -319,9 +316,8 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
     transfer->last_kind = CULVERT_KIND_FINISH;
     memset(&transfer->in, 0, sizeof transfer->in);
     memcpy(&transfer->in.remote, arrival->header.attachment, arrival->header.attachment_bytes);
-    transfer->in.sender_waits = body->flags & CULVERT_READY_WAITING;
-    transfer->locker = body->locker != 0 ? &peer->lockers_from->all[body->locker - 1] : NULL;
-    peer->exchanging_for = buffer->gpu != NULL ? EXCHANGE_MESSAGES : peer->exchanging_for;
+    transfer->in.had_locker = body->locker != 0;
+    transfer->in.executor = culvert_errand_find_executor(transfer, body);
     const bool reaches_bounce =
         peer->same_node || ((body->flags & CULVERT_READY_FABRIC) && !peer->unmappable);
     transfer->in.facts = (culvert_route_facts_t){
@@ -422,7 +418,6 @@ culvert_status_t culvert_incoming_arrived(culvert_transfer_t *transfer,
         if (!transfer->in.route.push) {
             return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it pushed without being asked");
         }
-        culvert_list_remove(&transfer->timed);
         if (reason == CULVERT_REASON_NONE) {
             transfer->owes_header = false;
             land(transfer, transfer->buffer.bytes);

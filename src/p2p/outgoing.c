@@ -1,4 +1,5 @@
 /* The sending end of a rendezvous: it announces the message, and does as its receiver asks. */
+#include "p2p/errand.h"
 #include "p2p/tentative.h"
 
 static void on_announced(culvert_part_t *part, culvert_status_t status)
@@ -57,8 +58,9 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     culvert_message_body_t *body = &header->message;
     body->flags |= CULVERT_READY_DEVICE;
     if (body->refusal != CULVERT_REASON_FIRST_USE) {
+        const uint64_t executor = culvert_errand_name_executor(transfer, body);
         body->refusal = culvert_paths_contain(peer->context->parameters.paths, CULVERT_PATH_IPC)
-                            ? culvert_share(peer, &transfer->buffer, remote)
+                            ? culvert_share_through(peer, executor, &transfer->buffer, remote)
                             : CULVERT_REASON_SWITCHED_OFF;
     }
     if (!peer->same_node) {
@@ -70,8 +72,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     }
     if (body->refusal == CULVERT_REASON_NONE || transfer->registration != NULL) {
         header->attachment = remote;
-        header->attachment_bytes =
-            transfer->buffer.view.layout == NULL ? CULVERT_CONTIGUOUS_REMOTE_BYTES : sizeof *remote;
+        header->attachment_bytes = culvert_remote_bytes(remote);
     }
 }
 
@@ -221,8 +222,7 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
     }
     transfer->their_id = body->from;
     if (header->kind == CULVERT_KIND_PUSH) {
-        return body->offset == 0 || culvert_tentative_promise(transfer) ? push(transfer, header)
-                                                                        : CULVERT_OK;
+        return push(transfer, header);
     }
     transfer->out.streaming = true;
     transfer->out.bouncing = on_gpu;

@@ -28,6 +28,9 @@ static size_t body_bytes(culvert_kind_t kind)
     if (kind == CULVERT_KIND_READY) {
         return sizeof(culvert_message_body_t);
     }
+    if (kind == CULVERT_KIND_ERRAND) {
+        return sizeof(culvert_errand_body_t);
+    }
     return kind < CULVERT_KIND_NOTE ? sizeof(culvert_transfer_body_t) : sizeof(uint64_t);
 }
 
@@ -73,6 +76,11 @@ static bool is_window(const culvert_payload_t *payload)
     return payload->offer == NULL && payload->bytes > 0 && payload->bytes <= CULVERT_MAX_WINDOW;
 }
 
+static bool is_remote(size_t bytes)
+{
+    return bytes == sizeof(culvert_remote_t) || bytes == CULVERT_CONTIGUOUS_REMOTE_BYTES;
+}
+
 static bool is_valid_ready(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     const culvert_message_body_t *message = &header->message;
@@ -82,10 +90,8 @@ static bool is_valid_ready(const culvert_header_t *header, const culvert_payload
         message->locker > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
                                ? CULVERT_LOCKER_COUNT
                                : 0) ||
-        (message->refusal == CULVERT_REASON_NONE || window
-             ? header->attachment_bytes != sizeof(culvert_remote_t) &&
-                   header->attachment_bytes != CULVERT_CONTIGUOUS_REMOTE_BYTES
-             : header->attachment_bytes != 0)) {
+        (message->refusal == CULVERT_REASON_NONE || window ? !is_remote(header->attachment_bytes)
+                                                           : header->attachment_bytes != 0)) {
         return false;
     }
     if (window) {
@@ -120,6 +126,11 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
     }
     if (header->kind == CULVERT_KIND_READY) {
         return is_valid_envelope(&header->message) && is_valid_ready(header, payload);
+    }
+    if (header->kind == CULVERT_KIND_ERRAND) {
+        return header->errand.locker < CULVERT_LOCKER_COUNT && header->errand.bytes > 0 &&
+               is_remote(header->attachment_bytes) && payload->offer == NULL &&
+               (payload->bytes == 0 || is_remote(payload->bytes));
     }
     if (header->kind < CULVERT_KIND_NOTE) {
         return is_valid_transfer(header, payload);

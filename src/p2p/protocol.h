@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "wire/wire.h"
 
-#define CULVERT_PROTOCOL_VERSION 3
+#define CULVERT_PROTOCOL_VERSION 4
 #define CULVERT_MAX_CONTEXT ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
 #define CULVERT_MAX_NOTE 4096
@@ -38,16 +38,17 @@ typedef enum {
     CULVERT_KIND_REVOKE,  /* count: the id of an export that was freed */
     CULVERT_KIND_WARNING, /* count: a slow path and its cause, on their way to rank 0 */
     CULVERT_KIND_CLOSE,   /* count: all headers sent, this one included */
+    CULVERT_KIND_ERRAND, /* attachment: the target; payload: the source, unless it is the executor's
+                          */
     CULVERT_KIND_COUNT
 } culvert_kind_t;
 
 enum {
     CULVERT_READY_DEVICE = 1,
-    CULVERT_READY_WAITING = 2,  /* the sender stays in MPI until the message is done */
-    CULVERT_READY_FABRIC = 4,   /* its bounce buffer can be mapped from another node */
-    CULVERT_READY_RDMA = 8,     /* its GPU has a gateway */
-    CULVERT_READY_WINDOW = 16,  /* the payload is a window on the attached buffer */
-    CULVERT_READY_MAY_PUSH = 32 /* it will if it is in MPI when asked, which its locker settles */
+    CULVERT_READY_WAITING = 2, /* the sender stays in MPI until the message is done */
+    CULVERT_READY_FABRIC = 4,  /* its bounce buffer can be mapped from another node */
+    CULVERT_READY_RDMA = 8,    /* its GPU has a gateway */
+    CULVERT_READY_WINDOW = 16  /* the payload is a window on the attached buffer */
 };
 
 typedef struct {
@@ -61,17 +62,26 @@ typedef struct {
     uint8_t rdma_refusal; /* why there is no window */
     uint64_t id;
     uint64_t bytes;
-    uint64_t locker; /* its index plus 1, or 0 */
+    uint32_t locker;   /* its index plus 1, or 0 */
+    uint32_t executor; /* the rank that may copy it for the receiver, plus 1, or 0 */
 } culvert_message_body_t;
 
 typedef struct {
     uint64_t to; /* transfer ids, which are never reused */
     uint64_t from;
-    uint64_t offset; /* in STREAM, the largest piece; in PUSH, 1 if it may be taken back */
+    uint64_t offset; /* in STREAM, the largest piece */
     uint64_t bytes;
     uint32_t path;
     uint32_t reason;
 } culvert_transfer_body_t;
+
+typedef struct {
+    uint64_t id;
+    uint64_t bytes;
+    uint64_t send;   /* the id of the transfer at its sender */
+    uint32_t sender; /* its rank */
+    uint32_t locker; /* its index */
+} culvert_errand_body_t;
 
 typedef struct {
     culvert_kind_t kind;
@@ -79,6 +89,7 @@ typedef struct {
     union {
         culvert_message_body_t message;
         culvert_transfer_body_t transfer;
+        culvert_errand_body_t errand;
         uint64_t count;
     };
     const void *attachment; /* not aligned */
@@ -94,6 +105,11 @@ static inline uint32_t culvert_name_job(uint64_t name)
 static inline uint32_t culvert_name_rank(uint64_t name)
 {
     return (uint32_t)name;
+}
+
+static inline uint64_t culvert_name_beside(uint64_t name, uint32_t rank)
+{
+    return (uint64_t)culvert_name_job(name) << 32 | rank;
 }
 
 /* What an eager message takes from its sender's credit. */

@@ -1,13 +1,10 @@
 /*
- * Offers that can be taken back. Private to p2p. The caller holds the context lock.
+ * Small device messages that are offered for mapping, and can be taken back. Private to p2p. The
+ * caller holds the context lock.
  *
- * Two things are quickest with the peer's help, and yet must not depend on it:
- *
- * - One kernel moves a small device message in half the time of a download and an upload, and many
- *   of them in the same time. But a small send must not wait for its receive. So it is announced
- *   like a large one, and if it is not matched soon, its data goes into a locker and it completes.
- * - Of two ranks on one GPU, one should do all copies. But a receive must not wait for a sender
- * that computes. So the receiver asks for a push, and if that is not begun soon, it pulls.
+ * One kernel moves a small device message in half the time of a download and an upload, and many of
+ * them in the same time. But a small send must not wait for its receive. So it is announced like a
+ * large one, and if it is not matched soon, its data goes into a locker and it completes.
  */
 #ifndef CULVERT_P2P_TENTATIVE_H
 #define CULVERT_P2P_TENTATIVE_H
@@ -18,8 +15,6 @@
 bool culvert_tentative_is_better(culvert_peer_t *peer, const culvert_request_t *send);
 /* Gives a device send a locker, if it has use for one, and says so in its READY. */
 void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_t *body);
-/* Whether a push that may be taken back is still wanted. If so, it no longer can be. */
-bool culvert_tentative_promise(culvert_transfer_t *transfer);
 void culvert_tentative_end(culvert_transfer_t *transfer);
 
 /* For an arrival with a locker. If that was filled, `data` points into it until the second call;
@@ -29,8 +24,6 @@ void culvert_tentative_empty(const culvert_arrival_t *arrival);
 /* Tells the sender what suits the receives of its small messages. */
 void culvert_tentative_note_eager(culvert_peer_t *peer, const culvert_buffer_t *buffer);
 void culvert_tentative_note_unmapped(culvert_peer_t *peer);
-/* Before asking for a push that may be taken back. */
-void culvert_tentative_ask(culvert_transfer_t *transfer);
 
 /* Takes back the offers whose time is up, and returns how many. */
 unsigned culvert_tentative_progress(culvert_context_t *context);

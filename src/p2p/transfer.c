@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DESCRIPTOR_MAPPING_COST 16
-
 culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_request_t *request)
 {
     culvert_transfer_t *transfer =
@@ -26,6 +24,12 @@ culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_reques
     culvert_table_append(&context->transfers, &transfer->entry, ++context->last_transfer_id);
     culvert_list_append(&peer->transfers, &transfer->link);
     return transfer;
+}
+
+culvert_transfer_t *culvert_transfer_find(const culvert_context_t *context, uint64_t id)
+{
+    culvert_entry_t *entry = culvert_table_first(&context->transfers, id);
+    return entry != NULL ? CULVERT_CONTAINER(entry, culvert_transfer_t, entry) : NULL;
 }
 
 void culvert_transfer_finish(culvert_transfer_t *transfer, culvert_status_t status)
@@ -110,9 +114,7 @@ CULVERT_APART culvert_status_t culvert_transfer_arrived(const culvert_arrival_t 
 {
     culvert_context_t *context = arrival->peer->context;
     const culvert_header_t *header = &arrival->header;
-    culvert_entry_t *entry = culvert_table_first(&context->transfers, header->transfer.to);
-    culvert_transfer_t *transfer =
-        entry != NULL ? CULVERT_CONTAINER(entry, culvert_transfer_t, entry) : NULL;
+    culvert_transfer_t *transfer = culvert_transfer_find(context, header->transfer.to);
     /* FINISH may overtake what was sent before it, and ids are never reused. */
     if (transfer == NULL || transfer->finished) {
         culvert_payload_drop(context, &arrival->payload);
@@ -151,46 +153,6 @@ void culvert_transfers_discard(culvert_peer_t *peer)
         }
         culvert_transfer_destroy(transfer);
     }
-}
-
-culvert_reason_t culvert_share_refusal(const culvert_peer_t *peer, const culvert_buffer_t *buffer)
-{
-    if (buffer->gpu != NULL && !peer->same_node &&
-        (peer->unmappable || (buffer->handle_types & CU_MEM_HANDLE_TYPE_FABRIC) == 0)) {
-        return CULVERT_REASON_OTHER_NODE;
-    }
-    return culvert_buffer_refusal(buffer);
-}
-
-bool culvert_share_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer)
-{
-    culvert_context_t *context = peer->context;
-    const uint64_t factor = buffer->kind == CULVERT_MEMORY_DEVICE ? 1 : DESCRIPTOR_MAPPING_COST;
-    return buffer->bytes <= factor * context->parameters.first_use_limit &&
-           context->parameters.paths == CULVERT_ALL_PATHS &&
-           culvert_share_refusal(peer, buffer) == CULVERT_REASON_NONE &&
-           culvert_exports_first_sight(&context->exports, buffer);
-}
-
-culvert_reason_t culvert_share(culvert_peer_t *peer, const culvert_buffer_t *buffer,
-                               culvert_remote_t *remote)
-{
-    const culvert_reason_t refusal = culvert_share_refusal(peer, buffer);
-    if (refusal != CULVERT_REASON_NONE) {
-        return refusal;
-    }
-    culvert_context_t *context = peer->context;
-    culvert_export_t *export = NULL;
-    if (culvert_exports_find(&context->exports, buffer, &export) != CULVERT_OK ||
-        culvert_export_add_holder(export, peer->name) != CULVERT_OK) {
-        culvert_log(&context->log, CULVERT_LOG_FALLBACKS,
-                    "a buffer cannot be exported (%s). Trying the next path.", culvert_cause());
-        return CULVERT_REASON_EXPORT_FAILED;
-    }
-    culvert_export_describe(export, buffer, remote);
-    return peer->same_node || remote->handle.kind == CULVERT_HANDLE_FABRIC
-               ? CULVERT_REASON_NONE
-               : CULVERT_REASON_OTHER_NODE;
 }
 
 CULVERT_APART culvert_status_t culvert_pack_copy(culvert_context_t *context,

@@ -9,6 +9,7 @@
 #define CULVERT_P2P_TRANSFER_H
 
 #include "p2p/request.h"
+#include "p2p/share.h"
 
 #define CULVERT_BOUNCES_IN_FLIGHT 2
 
@@ -32,13 +33,12 @@ typedef struct culvert_transfer {
     culvert_registration_t *registration; /* of the buffer itself */
     culvert_link_t parts;
     unsigned part_count;
-    culvert_locker_t *locker;
+    culvert_locker_t *locker; /* of a small send */
     culvert_link_t timed; /* while it waits, until `deadline`, for the peer to act on the locker */
     uint64_t deadline;
     union {
         struct {
             void *copy;
-            bool promised; /* to push, in place of a pull */
             bool streaming;
             bool bouncing;
             bool by_rdma; /* that is, for rdma-bounce */
@@ -55,7 +55,8 @@ typedef struct culvert_transfer {
             culvert_route_t route;
             culvert_remote_t remote;
             culvert_payload_t window; /* a copy of the sender's */
-            bool sender_waits;
+            culvert_peer_t *executor; /* to be asked before pulling, or NULL */
+            bool had_locker;
             uint64_t announced; /* bytes of the parts that have arrived */
             uint64_t landed;
             unsigned parts_working;
@@ -85,12 +86,19 @@ typedef struct culvert_part {
         culvert_opening_t opening;
         void (*done)(struct culvert_part *part, culvert_status_t status);
     } fetch;
+    struct {
+        culvert_peer_t *executor;
+        culvert_locker_t *locker;
+        uint64_t id;
+    } errand;
 } culvert_part_t;
 
 typedef void culvert_part_done_t(culvert_part_t *part, culvert_status_t status);
 
 /* NULL, with a cause, without memory. */
 culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_request_t *request);
+/* NULL if it has been freed. */
+culvert_transfer_t *culvert_transfer_find(const culvert_context_t *context, uint64_t id);
 /* The first call decides the result. */
 void culvert_transfer_finish(culvert_transfer_t *transfer, culvert_status_t status);
 void culvert_transfer_settle(culvert_transfer_t *transfer);
@@ -117,13 +125,6 @@ culvert_status_t culvert_part_copy_piece(culvert_part_t *part, culvert_part_done
 culvert_status_t culvert_part_copy_remote(culvert_part_t *part, const void *remote,
                                           culvert_part_done_t *done);
 
-/* Why the peer cannot map this buffer: before trying, and after. */
-culvert_reason_t culvert_share_refusal(const culvert_peer_t *peer, const culvert_buffer_t *buffer);
-culvert_reason_t culvert_share(culvert_peer_t *peer, const culvert_buffer_t *buffer,
-                               culvert_remote_t *remote);
-/* Whether the buffer could be mapped, but is new, and is cheaper to copy. Ask once for a message.
- */
-bool culvert_share_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer);
 /* What this end can do by RDMA. It registers the buffer, if it can, and the caller releases that.
  */
 culvert_rdma_end_t culvert_rdma_survey(culvert_context_t *context, const culvert_buffer_t *buffer,
@@ -156,8 +157,6 @@ culvert_status_t culvert_stream_released(culvert_transfer_t *transfer,
 /* If it fails, it has touched neither the arrival nor the request. */
 culvert_status_t culvert_incoming_start(const culvert_arrival_t *arrival,
                                         culvert_request_t *request);
-/* After a request for a push was taken back. */
-void culvert_incoming_pull(culvert_transfer_t *transfer);
 culvert_status_t culvert_incoming_arrived(culvert_transfer_t *transfer,
                                           const culvert_arrival_t *arrival);
 

@@ -1,11 +1,14 @@
 /*
  * Memory that a sender shares with one receiver on its node. A locker lets the two settle, with one
  * atomic exchange, who moves a message, even while the other is outside MPI. It also has room for
- * the data of a small one. Its word holds the sender's transfer id, so a late exchange fails.
+ * the data of a small one. Its word holds an id that is never reused, so a late exchange fails.
  *
+ * For a small message:
  *   OPEN --sender--> FILLED --receiver--> FREE       the data is in the locker
  *   OPEN --receiver--> TAKEN                         it stays in the sender's buffer
- *   TAKEN <--receiver--> ASKED --sender--> PUSHING   the sender is to copy it
+ * For an errand, which its sender asks its receiver to run:
+ *   ASKED --receiver--> RUNNING --receiver--> DONE or FAILED
+ *   ASKED --sender--> FREE                           it was taken back
  */
 #ifndef CULVERT_WIRE_LOCKERS_H
 #define CULVERT_WIRE_LOCKERS_H
@@ -22,7 +25,9 @@ typedef enum {
     CULVERT_LOCKER_FILLED,
     CULVERT_LOCKER_TAKEN,
     CULVERT_LOCKER_ASKED,
-    CULVERT_LOCKER_PUSHING
+    CULVERT_LOCKER_RUNNING,
+    CULVERT_LOCKER_DONE,
+    CULVERT_LOCKER_FAILED
 } culvert_locker_state_t;
 
 typedef struct {
@@ -34,6 +39,8 @@ typedef struct {
     char data[CULVERT_LOCKER_COUNT][CULVERT_LOCKER_BYTES];
     uint64_t sender;  /* its name plus 1 */
     uint64_t welcome; /* the receiver's word on mapping small device messages; 0: never */
+    _Alignas(64) uint64_t errand_seen;  /* the id of the last that the receiver has looked at */
+    _Alignas(64) uint64_t errand_ended; /* its GPU writes this: up to it, RUNNING means DONE */
     culvert_locker_t all[CULVERT_LOCKER_COUNT];
 } culvert_lockers_t;
 

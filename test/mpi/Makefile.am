@@ -2,7 +2,7 @@ EXTRA_DIST += test/mpi/cases
 
 check_LTLIBRARIES += libharness.la
 libharness_la_SOURCES = test/mpi/buffers.c test/mpi/calls.c test/mpi/calls.h test/mpi/harness.c \
-	test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h
+	test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h test/mpi/window.c test/mpi/window.h
 libharness_la_LIBADD = libtools.la -lm
 
 check_PROGRAMS += test/mpi/allreduce
@@ -19,6 +19,8 @@ check_PROGRAMS += test/mpi/datatypes
 test_mpi_datatypes_LDADD = libharness.la
 check_PROGRAMS += test/mpi/eager
 test_mpi_eager_LDADD = libharness.la
+check_PROGRAMS += test/mpi/errands
+test_mpi_errands_LDADD = libharness.la
 check_PROGRAMS += test/mpi/failures
 test_mpi_failures_LDADD = libharness.la
 check_PROGRAMS += test/mpi/network

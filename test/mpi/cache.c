@@ -16,16 +16,6 @@ static void send_to_first(const buffer_t *own, size_t bytes, uint64_t seed)
     buffer_check(own, bytes, seed);
 }
 
-static void await_mappings(unsigned long long most)
-{
-    const double deadline = MPI_Wtime() + 20;
-    for (int waiting = 1; waiting;) {
-        CHECK(MPI_Wtime() < deadline);
-        waiting = counter(MAPPINGS) > most;
-        MPI_Allreduce(MPI_IN_PLACE, &waiting, 1, MPI_INT, MPI_LOR, WORLD);
-    }
-}
-
 static void a_new_allocation_at_an_old_address(void)
 {
     const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_VMM_FD, MEMORY_VMM_CHUNKS,

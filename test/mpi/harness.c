@@ -225,6 +225,16 @@ bool is_simulated(void)
     return sim_symbol("culvert_sim_fail") != NULL;
 }
 
+void await_mappings(unsigned long long most)
+{
+    const double deadline = MPI_Wtime() + 20;
+    for (int waiting = 1; waiting;) {
+        CHECK(MPI_Wtime() < deadline);
+        waiting = counter("pml_culvert_mappings") > most;
+        MPI_Allreduce(MPI_IN_PLACE, &waiting, 1, MPI_INT, MPI_LOR, WORLD);
+    }
+}
+
 void sim_fail(const char *function, unsigned after, unsigned count, CUresult error)
 {
     void (*fail)(const char *, unsigned, unsigned, CUresult) = sim_symbol("culvert_sim_fail");

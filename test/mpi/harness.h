@@ -72,6 +72,8 @@ void show_completion_to_tsan(void);
 
 /* One of Culvert's MPI_T variables, such as "pml_culvert_ipc_operations". */
 unsigned long long counter(const char *name);
+/* Every rank calls it. It returns once none has more than so many mappings open. */
+void await_mappings(unsigned long long most);
 /* One of its parameters, as a number. */
 size_t parameter(const char *name);
 /* The one path that this rank's receives ("pml") or collectives ("coll") took since the last call:

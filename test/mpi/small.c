@@ -1,73 +1,16 @@
 /* Small device messages: they share launches, and being mapped never makes them wait for a peer. */
-#include "harness.h"
-
-#define LAUNCHES "pml_culvert_launches"
-#define WINDOW 52
+#include "window.h"
 
 /* After this the kernels are loaded, and each rank has told the other that mapping is welcome. */
 static void warm_up(const buffer_t *out, const buffer_t *in)
 {
     buffer_write(in, NULL, 0);
+    load_kernels(out, in);
     for (int i = 0; i < 3; i++) {
-        MPI_Datatype gaps;
-        MPI_Type_vector(2, 1, 2, MPI_BYTE, &gaps);
-        MPI_Type_commit(&gaps);
-        MPI_Sendrecv(out->data, 1, gaps, rank, 0, in->data, 1, gaps, rank, 0, WORLD,
-                     MPI_STATUS_IGNORE);
-        MPI_Type_free(&gaps);
         MPI_Sendrecv(out->data, 8, MPI_BYTE, 1 - rank, 0, in->data, 8, MPI_BYTE, 1 - rank, 0, WORLD,
                      MPI_STATUS_IGNORE);
     }
     MPI_Barrier(WORLD);
-    path_taken("pml");
-}
-
-/* Message i starts at i * SPACING. Its size and alignment vary, and if `strided`, its shape. */
-#define SPACING (48 * KIB)
-
-static MPI_Datatype shape_of(int message, bool strided)
-{
-    const int unit = 1 << message % 5;
-    const int blocks = 1 + message * message % 97;
-    MPI_Datatype row;
-    MPI_Datatype shape;
-    MPI_Type_create_hvector(blocks, unit * (1 + message % 3),
-                            (MPI_Aint)unit * (strided && message % 4 != 0 ? 5 : 1 + message % 3),
-                            MPI_BYTE, &row);
-    MPI_Type_create_hvector(strided ? 1 + message % 2 : 1, 1, 8000, row, &shape);
-    MPI_Type_free(&row);
-    MPI_Type_commit(&shape);
-    return shape;
-}
-
-static void post_window(const buffer_t *buffer, bool sends, int peer, bool strided,
-                        MPI_Request requests[WINDOW])
-{
-    for (int i = 0; i < WINDOW; i++) {
-        MPI_Datatype shape = shape_of(i, strided);
-        char *data = buffer->data + i * SPACING;
-        const int count = strided ? 1 + i % 3 : 1;
-        if (sends) {
-            MPI_Isend(data, count, shape, peer, i, WORLD, &requests[i]);
-        } else {
-            MPI_Irecv(data, count, shape, peer, i, WORLD, &requests[i]);
-        }
-        MPI_Type_free(&shape);
-    }
-}
-
-/* The same window between host buffers says what is to arrive, and what is to stay untouched. */
-static void check_window(const buffer_t *in, int from, bool strided)
-{
-    buffer_t source = {.data = (char *)pattern(in->bytes, from)};
-    buffer_t expected = {.data = memset(checked_malloc(in->bytes), GUARD_BYTE, in->bytes)};
-    MPI_Request requests[2 * WINDOW];
-    post_window(&expected, false, rank, strided, requests);
-    post_window(&source, true, rank, strided, requests + WINDOW);
-    MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
-    buffer_expect(in, expected.data, in->bytes);
-    free(source.data);
-    free(expected.data);
     path_taken("pml");
 }
 
@@ -118,30 +61,6 @@ static void messages_to_self_share_one_launch(void)
     MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
     CHECK_EQUAL(counter(LAUNCHES) - before, 1);
     check_window(&in, rank, true);
-    buffer_free(&in);
-    buffer_free(&out);
-}
-
-/* Whether a push comes in time is a matter of chance, and the data is right either way. */
-static void an_exchange_can_be_done_by_one_rank(void)
-{
-    buffer_t out = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 104);
-    buffer_t in = buffer_create(MEMORY_DEVICE, WINDOW * SPACING, 104);
-    buffer_fill(&out, out.bytes, rank);
-    warm_up(&out, &in);
-    int rounds_without_launch = 0;
-    for (int round = 0; round < 30; round++) {
-        MPI_Request requests[2 * WINDOW];
-        buffer_write(&in, NULL, 0);
-        const unsigned long long before = counter(LAUNCHES);
-        post_window(&in, false, 1 - rank, true, requests);
-        MPI_Barrier(WORLD);
-        post_window(&out, true, 1 - rank, true, requests + WINDOW);
-        MPI_Waitall(2 * WINDOW, requests, MPI_STATUSES_IGNORE);
-        rounds_without_launch += counter(LAUNCHES) == before;
-        check_window(&in, 1 - rank, true);
-    }
-    CHECK(is_simulated() || rank == 0 || rounds_without_launch > 0);
     buffer_free(&in);
     buffer_free(&out);
 }
@@ -270,7 +189,6 @@ static void small_rooted_collectives_learn_of_device_buffers(void)
 }
 
 TEST_MAIN(CASE(pending_messages_share_one_launch, 0), CASE(messages_to_self_share_one_launch, 0),
-          CASE(an_exchange_can_be_done_by_one_rank, 0), CASE(a_mapped_send_needs_no_receiver, 0),
-          CASE(a_late_receive_gets_what_was_sent, 0),
+          CASE(a_mapped_send_needs_no_receiver, 0), CASE(a_late_receive_gets_what_was_sent, 0),
           CASE(a_buffer_is_mapped_after_its_eager_uses, 0),
           CASE(small_rooted_collectives_learn_of_device_buffers, 0))

@@ -1,0 +1,203 @@
+/* Who the executor is, and the receiver's side of an errand. */
+#include "p2p/errand.h"
+#include "p2p/lockers.h"
+
+#include <string.h>
+
+/* For so many sends, what a rank has last heard still counts. */
+#define SENDS_REMEMBERED 128
+/* A larger copy takes longer than the context switch that an errand saves. */
+#define LARGEST_ERRAND (UINT64_C(128) << 20)
+#define LONGEST_PAUSE (64 * CULVERT_MILLISECOND)
+
+static bool has_executors(const culvert_transfer_t *transfer)
+{
+    const culvert_peer_t *peer = transfer->peer;
+    const culvert_context_t *context = peer->context;
+    return transfer->buffer.gpu != NULL && transfer->buffer.gpu->sliced && peer->same_node &&
+           context->parameters.one_executor &&
+           culvert_name_job(peer->name) == culvert_name_job(context->launcher.name);
+}
+
+uint64_t culvert_errand_name_executor(const culvert_transfer_t *send, culvert_message_body_t *body)
+{
+    culvert_peer_t *peer = send->peer;
+    culvert_context_t *context = peer->context;
+    culvert_errands_asked_t *asked = &context->asked;
+    if (!has_executors(send)) {
+        return peer->name;
+    }
+    uint64_t executor = peer->name;
+    if (asked->sends_left > 0 && asked->gpu == send->buffer.gpu) {
+        asked->sends_left--;
+        executor = asked->executor;
+    } else if (peer->exchanging_for > 0 || (body->flags & CULVERT_READY_WAITING)) {
+        /* Not on a one-way stream, where its receiver does all copies anyway. */
+        executor = context->launcher.name;
+        context->running.gpu = send->buffer.gpu;
+    }
+    peer->exchanging_for -= peer->exchanging_for > 0;
+    body->executor = executor < peer->name ? culvert_name_rank(executor) + 1 : 0;
+    return culvert_min(executor, peer->name);
+}
+
+/* It is heard only from lower ranks, so that no ring of ranks keeps an old name alive. */
+static void remember(const culvert_transfer_t *receive, uint64_t executor)
+{
+    culvert_context_t *context = receive->peer->context;
+    culvert_errands_asked_t *asked = &context->asked;
+    if (receive->peer->name < context->launcher.name &&
+        (asked->sends_left == 0 || executor <= asked->executor)) {
+        asked->gpu = receive->buffer.gpu;
+        asked->executor = executor;
+        asked->sends_left = SENDS_REMEMBERED;
+    }
+}
+
+/* One that is away is not asked again until it has seen what it missed, so that nothing piles up.
+ */
+static bool is_worth_asking(culvert_peer_t *executor)
+{
+    const culvert_errands_asked_t *asked = &executor->context->asked;
+    if (culvert_peer_reach(executor) != CULVERT_OK || executor->lockers_to == NULL) {
+        return false;
+    }
+    if (executor->errand_unseen != 0 &&
+        __atomic_load_n(&executor->lockers_to->errand_seen, __ATOMIC_RELAXED) >=
+            executor->errand_unseen) {
+        executor->errand_unseen = 0;
+    }
+    return executor->errand_unseen == 0 &&
+           (asked->pause == 0 || culvert_now() > asked->paused_until);
+}
+
+culvert_peer_t *culvert_errand_find_executor(const culvert_transfer_t *receive,
+                                             const culvert_message_body_t *body)
+{
+    culvert_peer_t *sender = receive->peer;
+    culvert_context_t *context = sender->context;
+    const culvert_buffer_t *buffer = &receive->buffer;
+    if (!has_executors(receive)) {
+        return NULL;
+    }
+    sender->exchanging_for = SENDS_REMEMBERED;
+    const uint64_t name = culvert_name_beside(sender->name, body->executor - 1);
+    if (body->executor == 0 || name >= context->launcher.name ||
+        memcmp(&receive->in.remote.gpu, &buffer->gpu->uuid, sizeof(culvert_uuid_t)) != 0) {
+        return NULL;
+    }
+    remember(receive, name);
+    /* A sender that waits can simply be told to push. */
+    if ((name == sender->name && (body->flags & CULVERT_READY_WAITING)) ||
+        buffer->bytes > LARGEST_ERRAND || receive->in.remote.handle.kind == CULVERT_HANDLE_POOL ||
+        !culvert_share_is_cheap(context, buffer)) {
+        return NULL;
+    }
+    culvert_peer_t *executor = culvert_peer_find(context, name);
+    return executor != NULL && is_worth_asking(executor) ? executor : NULL;
+}
+
+static void restart_patience(culvert_context_t *context)
+{
+    context->asked.deadline = culvert_now() + context->parameters.executor_patience * 1000;
+}
+
+bool culvert_errand_ask(culvert_part_t *part, culvert_part_done_t *done)
+{
+    culvert_transfer_t *receive = part->transfer;
+    culvert_peer_t *executor = receive->in.executor;
+    culvert_context_t *context = executor->context;
+    culvert_locker_t *locker = culvert_lockers_find_free(executor);
+    culvert_remote_t target;
+    receive->in.executor = NULL;
+    if (locker == NULL ||
+        !context->wire->ops->has_room(context->wire, executor->endpoint,
+                                      CULVERT_WIRE_MAX_HEADER + sizeof(culvert_remote_t)) ||
+        culvert_share_is_premature(executor, &receive->buffer) ||
+        culvert_share(executor, &receive->buffer, &target) != CULVERT_REASON_NONE) {
+        return false;
+    }
+    const culvert_header_t header = {.kind = CULVERT_KIND_ERRAND,
+                                     .errand = {.id = ++context->asked.last_id,
+                                                .bytes = part->range.bytes,
+                                                .send = receive->their_id,
+                                                .sender = culvert_name_rank(receive->peer->name),
+                                                .locker = culvert_lockers_index(executor, locker)},
+                                     .attachment = &target,
+                                     .attachment_bytes = culvert_remote_bytes(&target)};
+    const culvert_remote_t *source = &receive->in.remote;
+    culvert_locker_set(locker, header.errand.id, CULVERT_LOCKER_ASKED);
+    if (culvert_peer_send(executor, &header, source,
+                          executor == receive->peer ? 0 : culvert_remote_bytes(source), false,
+                          NULL) != CULVERT_OK) {
+        return false;
+    }
+    culvert_lockers_hold(executor, locker);
+    part->errand.executor = executor;
+    part->errand.locker = locker;
+    part->errand.id = header.errand.id;
+    culvert_part_then(part, done);
+    if (culvert_list_is_empty(&context->asked.parts)) {
+        restart_patience(context);
+    }
+    culvert_list_append(&context->asked.parts, &part->queue);
+    return true;
+}
+
+/* `away` is an executor that has just missed an errand. The rest of its own are taken back with it,
+ * and so share a launch here. */
+static culvert_status_t outcome_of(const culvert_part_t *part, const culvert_peer_t *away)
+{
+    culvert_peer_t *executor = part->errand.executor;
+    /* Acquire: an errand that could not start is marked so before the GPU can write this. */
+    const uint64_t ended = __atomic_load_n(&executor->lockers_to->errand_ended, __ATOMIC_ACQUIRE);
+    const culvert_locker_state_t state = culvert_locker_state(part->errand.locker);
+    if (state == CULVERT_LOCKER_DONE ||
+        (state == CULVERT_LOCKER_RUNNING && ended >= part->errand.id)) {
+        return CULVERT_OK;
+    }
+    if (state == CULVERT_LOCKER_ASKED &&
+        (executor == away || culvert_now() > executor->context->asked.deadline) &&
+        culvert_locker_change(part->errand.locker, part->errand.id, CULVERT_LOCKER_ASKED,
+                              CULVERT_LOCKER_FREE)) {
+        executor->errand_unseen = part->errand.id;
+        return CULVERT_BUSY;
+    }
+    return state == CULVERT_LOCKER_FAILED || executor->failed ? CULVERT_BUSY : CULVERT_PENDING;
+}
+
+/* Each miss in a row doubles the time in which none is asked. */
+static void note_miss(culvert_errands_asked_t *asked)
+{
+    const uint64_t now = culvert_now();
+    if (now > asked->paused_until) {
+        asked->pause = culvert_min(2 * asked->pause + CULVERT_MILLISECOND / 8, LONGEST_PAUSE);
+        asked->paused_until = now + asked->pause;
+    }
+}
+
+/* Only the first is looked at. They end in order, and a locker that is read is slower to write. */
+CULVERT_APART unsigned culvert_errands_watch(culvert_context_t *context)
+{
+    culvert_errands_asked_t *asked = &context->asked;
+    const culvert_peer_t *away = NULL;
+    unsigned ended = 0;
+    for (; !culvert_list_is_empty(&asked->parts); ended++) {
+        culvert_part_t *part = CULVERT_CONTAINER(asked->parts.next, culvert_part_t, queue);
+        const culvert_status_t status = outcome_of(part, away);
+        if (status == CULVERT_PENDING) {
+            break;
+        }
+        if (status == CULVERT_OK) {
+            asked->pause = 0;
+        } else {
+            away = part->errand.executor;
+            note_miss(asked);
+        }
+        restart_patience(context);
+        culvert_list_remove(&part->queue);
+        culvert_lockers_release(part->errand.executor, part->errand.locker);
+        part->job.completion.done(&part->job.completion, status);
+    }
+    return ended;
+}
