@@ -185,7 +185,8 @@ KERNEL_FILES = \
 	src/engine/kernels/kernels.cu \
 	src/engine/kernels/operations.cuh \
 	src/engine/kernels/reduce.cuh \
-	src/engine/kernels/scatter.cuh
+	src/engine/kernels/scatter.cuh \
+	src/engine/kernels/total.cuh
 EXTRA_DIST += $(KERNEL_FILES)
 CLEANFILES += kernels.fatbin
 

@@ -88,6 +88,9 @@
     X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \
       "Up to this size of block, the ranks seldom ask each other who has device buffers, which "   \
       "spares host programs that time. Until they know, device data passes through the host")      \
+    X(coll, small_page_limit, BYTES, "12g", "0", "1024t",                                          \
+      "If an alltoall's buffers add up to more than this, and their cudaMalloc sizes are not "     \
+      "multiples of 64k, each rank copies what it receives")                                       \
     X(coll, team_size, NUMBER, "64", "1", "64",                                                    \
       "The most ranks of a node that form a team. Further ranks form others, as on another node")
 

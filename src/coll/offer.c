@@ -2,6 +2,11 @@
 
 #include <string.h>
 
+/* The driver maps another process's allocation with small pages unless its size is a multiple. */
+#define LARGE_PAGE 65536
+/* Without MPS, each further executor costs a context switch, which takes so many to make up for. */
+#define SLICED_SHARES 8
+
 static uintptr_t address_of(const culvert_runner_t *runner, culvert_site_t site)
 {
     return (uintptr_t)culvert_view_pointer(culvert_scratch_resolve(&runner->scratch, site).view);
@@ -108,6 +113,23 @@ static void offer_blocks(const culvert_runner_t *runner, int side, culvert_state
     }
 }
 
+/* Once the tables of small pages outgrow the GPU's cache, looking them up bounds the speed. A copy
+ * by its receiver has only its source in such pages, and is then a third faster. */
+static bool has_too_many_small_pages(const culvert_runner_t *runner,
+                                     const culvert_statement_t *statement, const culvert_gpu_t *gpu)
+{
+    const uint64_t limit = runner->task->context->parameters.small_page_limit;
+    uint64_t each = UINT64_MAX;
+    for (int side = 0; side < CULVERT_SIDES; side++) {
+        const culvert_handle_t *handle = &statement->side[side].handle;
+        const bool small = handle->kind == CULVERT_HANDLE_LEGACY && handle->bytes % LARGE_PAGE != 0;
+        each = culvert_min(each, small ? statement->side[side].bytes : 0);
+    }
+    const uint64_t shares =
+        culvert_min(runner->team->size, gpu->sliced ? SLICED_SHARES : INT32_MAX);
+    return CULVERT_SIDES * each * shares > limit;
+}
+
 void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *statement,
                          culvert_offered_t *offered)
 {
@@ -132,6 +154,7 @@ void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *st
     }
     if (offered->gpu != NULL) {
         statement->gpu = offered->gpu->uuid;
+        statement->pulls = has_too_many_small_pages(runner, statement, offered->gpu);
     } else if (statement->veto == CULVERT_REASON_NONE) {
         statement->veto = CULVERT_REASON_HOST_END;
     }

@@ -33,7 +33,11 @@ static void choose_executor(culvert_agreement_t *agreement, int first)
     }
     agreement->executors |= UINT64_C(1) << executor;
     for (; sharing != 0; sharing &= sharing - 1) {
-        agreement->executor_of[__builtin_ctzll(sharing)] = (int8_t)executor;
+        const int member = __builtin_ctzll(sharing);
+        const bool pulls = !agreement->folds && of[member]->pulls &&
+                           refusal_of(of[executor]) == CULVERT_REASON_NONE;
+        agreement->executor_of[member] = (int8_t)(pulls ? member : executor);
+        agreement->executors |= (uint64_t)pulls << member;
     }
 }
 

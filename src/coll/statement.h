@@ -31,6 +31,7 @@ typedef struct {
     uint64_t count; /* of the elements in a reduction's input */
     uint64_t kept;  /* and in its output */
     culvert_uuid_t gpu;
+    uint64_t pulls; /* it would rather be an executor itself, for the blocks that it receives */
     struct {
         uint64_t address;
         uint64_t bytes;
@@ -47,10 +48,10 @@ typedef struct {
     bool folds;
     /* What follows from them. */
     bool went_ahead;
-    bool any_gpu;                         /* can work on some member's buffers */
-    bool one_gpu;                         /* all members have the same */
-    culvert_reason_t obstacle;            /* to a reduction by executors */
-    uint64_t executors;                   /* a bit for each; one member for each GPU */
+    bool any_gpu;              /* can work on some member's buffers */
+    bool one_gpu;              /* all members have the same */
+    culvert_reason_t obstacle; /* to a reduction by executors */
+    uint64_t executors;        /* a bit for each; one for each GPU, and those that pull */
     int8_t executor_of[CULVERT_TEAM_MAX]; /* -1 for a member with no GPU */
 } culvert_agreement_t;
 

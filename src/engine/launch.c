@@ -3,6 +3,9 @@
 
 #define RETRY_INTERVAL CULVERT_SECOND
 #define IDLE_CHECK_INTERVAL (10 * CULVERT_MILLISECOND)
+#define CACHE_LINE 128
+/* A reduction that moves more than this has page tables that need their room in the L2 cache. */
+#define BULK_BYTES (UINT64_C(128) << 20)
 #define MAX_BLOCKS (UINT64_C(1) << 30)
 
 extern const char culvert_kernels_image[];
@@ -13,6 +16,9 @@ static const struct {
     uint64_t bytes;
     uint64_t alignment;
 } elements[] = {CULVERT_ELEMENTS(ELEMENT_ROW)};
+
+#define TOTAL_NAME(name, kernel, ...) [CULVERT_ELEMENT_##name] = #kernel "_total",
+static const char *const totals[CULVERT_ELEMENT_COUNT] = {CULVERT_SIMPLE_ELEMENTS(TOTAL_NAME)};
 
 uint64_t culvert_element_bytes(culvert_element_t element)
 {
@@ -53,6 +59,9 @@ static culvert_status_t load(culvert_station_t *station)
     /* Each lookup may load code, which waits for the context's work, so all are done together. */
     for (int i = 0; status == CULVERT_OK && i < CULVERT_ELEMENT_COUNT; i++) {
         status = CULVERT_CUDA(cuModuleGetFunction, &kernels->reduce[i], module, elements[i].kernel);
+        if (status == CULVERT_OK && totals[i] != NULL) {
+            status = CULVERT_CUDA(cuModuleGetFunction, &kernels->total[i], module, totals[i]);
+        }
     }
     return status;
 }
@@ -205,6 +214,36 @@ culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_
     return launch(station, lane, station->kernels.grids, &arguments, blocks);
 }
 
+static bool is_plain_total(const culvert_reduce_arguments_t *reduction)
+{
+    return reduction->fold == CULVERT_FOLD_TOTAL && reduction->congruent &&
+           reduction->anchor != 0 && reduction->operands <= CULVERT_TOTAL_MAX_OPERANDS &&
+           (reduction->op == CULVERT_OP_SUM || reduction->op == CULVERT_OP_MIN ||
+            reduction->op == CULVERT_OP_MAX);
+}
+
+static culvert_status_t launch_total(const culvert_station_t *station, const culvert_lane_t *lane,
+                                     CUfunction function,
+                                     const culvert_reduce_arguments_t *reduction)
+{
+    const uint64_t head = culvert_min(-reduction->anchor % CACHE_LINE, reduction->bytes);
+    culvert_total_arguments_t arguments = {.bytes = reduction->bytes,
+                                           .head = head,
+                                           .vectors =
+                                               (reduction->bytes - head) / CULVERT_VECTOR_BYTES,
+                                           .op = (uint8_t)reduction->op,
+                                           .inputs = (uint8_t)reduction->operands};
+    for (uint32_t i = 0; i < reduction->operands; i++) {
+        arguments.operand[i].input = reduction->operand[i].input;
+        if (reduction->operand[i].output != 0) {
+            arguments.operand[arguments.outputs++].output = reduction->operand[i].output;
+        }
+    }
+    arguments.bulk = reduction->bytes * (arguments.inputs + arguments.outputs) > BULK_BYTES;
+    return launch(station, lane, function, &arguments,
+                  1 + culvert_divide_up(arguments.vectors, CULVERT_BLOCK_THREADS));
+}
+
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
                                         culvert_element_t element,
                                         culvert_reduce_arguments_t *arguments)
@@ -229,5 +268,7 @@ culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane
         }
     }
     arguments->congruent = differences % CULVERT_VECTOR_BYTES == 0;
-    return launch(station, lane, station->kernels.reduce[element], arguments, blocks);
+    return totals[element] != NULL && is_plain_total(arguments)
+               ? launch_total(station, lane, station->kernels.total[element], arguments)
+               : launch(station, lane, station->kernels.reduce[element], arguments, blocks);
 }

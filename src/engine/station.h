@@ -25,6 +25,7 @@ typedef struct {
     CUfunction scatter;
     CUfunction grids;
     CUfunction reduce[CULVERT_ELEMENT_COUNT];
+    CUfunction total[CULVERT_ELEMENT_COUNT]; /* of the simple ones */
     uint64_t retry_time;
     uint64_t next_idle_check;
 } culvert_kernels_t;

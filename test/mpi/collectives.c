@@ -240,6 +240,29 @@ static void each_gpu_launches_once(void)
     buffer_free(&send);
 }
 
+/* The run's limit is less than these buffers add up to. */
+static void over_many_small_pages_each_rank_copies_its_own(void)
+{
+    const collective_t *alltoall = collectives;
+    while (strcmp(alltoall->name, "alltoall") != 0) {
+        alltoall++;
+    }
+    for (int small_pages = 0; small_pages < 2; small_pages++) {
+        const size_t bytes = MIB - GUARD_BYTES + small_pages;
+        buffer_t send = buffer_create(MEMORY_DEVICE, bytes, 0);
+        buffer_t receive = buffer_create(MEMORY_DEVICE, bytes, 0);
+        const unsigned long long before = counter("pml_culvert_launches");
+        run((call_t){.collective = alltoall,
+                     .comm = WORLD,
+                     .count = LARGE,
+                     .send = &send,
+                     .receive = &receive});
+        CHECK_EQUAL(counter("pml_culvert_launches") - before, rank == 0 || small_pages);
+        buffer_free(&receive);
+        buffer_free(&send);
+    }
+}
+
 /* The cache has room for one mapping. */
 static void a_persistent_request_keeps_its_mappings(void)
 {
@@ -398,7 +421,8 @@ static void reduce_local(void)
 
 TEST_MAIN(CASE(within_a_group, 0), CASE(between_groups, 0), CASE(among_neighbours, 0),
           CASE(on_graphs, 0), CASE(many_from_several_threads, THREADS),
-          CASE(each_gpu_launches_once, 0), CASE(a_persistent_request_keeps_its_mappings, 0),
+          CASE(each_gpu_launches_once, 0), CASE(over_many_small_pages_each_rank_copies_its_own, 0),
+          CASE(a_persistent_request_keeps_its_mappings, 0),
           CASE(sums_have_the_same_bits_everywhere_and_every_time, 0),
           CASE(one_bad_buffer_hangs_nobody, 0), CASE(over_4_gib, 0),
           CASE(reduce_scatter_in_place_on_some_ranks, 0), CASE(reduce_local, 0))

@@ -246,6 +246,15 @@ static void every_allowed_pair(void)
                       mode);
             try_mode(&trial, mode, &send, &to);
         }
+        /* These have a kernel of their own, for buffers that are aligned alike. */
+        if (trial.op == MPI_SUM || trial.op == MPI_MIN || trial.op == MPI_MAX) {
+            buffer_t from = send;
+            buffer_t to = receive;
+            from.data += alignment + (size_t)16 * (rank % 3);
+            to.data += alignment;
+            SITUATION("operation %zu on %s, alike", i % CULVERT_COUNT_OF(ops), trial.type->name);
+            try_mode(&trial, 0, &from, &to);
+        }
         pairs++;
     }
     CHECK(pairs > 300);

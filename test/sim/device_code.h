@@ -63,22 +63,7 @@ template <typename T> static inline T *sim_translate(uint64_t address)
     return reinterpret_cast<T *>(sim_reach(address, sizeof(T)));
 }
 
-/* A volatile word is one that the host polls. */
-struct sim_flag {
-    uint64_t *word;
-    void operator=(uint64_t value) const { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
-};
-
-template <typename T> static inline decltype(auto) sim_at(uint64_t address)
-{
-    if constexpr (std::is_volatile_v<T>) {
-        return sim_flag{sim_translate<uint64_t>(address)};
-    } else {
-        return (*sim_translate<T>(address));
-    }
-}
-
-#define CULVERT_AT(type, address) sim_at<type>(address)
+#define CULVERT_AT(type, address) (*sim_translate<type>(address))
 #define CULVERT_EACH_THREAD(thread) for (uint32_t thread = 0; thread < running->threads; thread++)
 
 static inline uint4 make_uint4(uint32_t x, uint32_t y, uint32_t z, uint32_t w)

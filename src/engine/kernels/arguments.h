@@ -12,6 +12,7 @@
 #define CULVERT_BLOCK_THREADS 256
 #define CULVERT_VECTOR_BYTES 16
 #define CULVERT_REDUCE_MAX_OPERANDS 64
+#define CULVERT_TOTAL_MAX_OPERANDS 16
 #define CULVERT_BATCH_MAX_COPIES 64
 #define CULVERT_GRID_MAX_COPIES 56 /* as many as fit 4 KiB of arguments */
 #define CULVERT_GRID_TILE_BYTES 2048
@@ -41,7 +42,7 @@ typedef enum {
 } culvert_fold_t;
 
 /* X(enumerator, kernel name, extent, alignment, type inside the kernel) */
-#define CULVERT_ELEMENTS(X)                                                                        \
+#define CULVERT_SIMPLE_ELEMENTS(X)                                                                 \
     X(INT8, culvert_reduce_int8, 1, 1, int8_t)                                                     \
     X(INT16, culvert_reduce_int16, 2, 2, int16_t)                                                  \
     X(INT32, culvert_reduce_int32, 4, 4, int32_t)                                                  \
@@ -51,7 +52,9 @@ typedef enum {
     X(UINT32, culvert_reduce_uint32, 4, 4, uint32_t)                                               \
     X(UINT64, culvert_reduce_uint64, 8, 8, uint64_t)                                               \
     X(FLOAT32, culvert_reduce_float32, 4, 4, float)                                                \
-    X(FLOAT64, culvert_reduce_float64, 8, 8, double)                                               \
+    X(FLOAT64, culvert_reduce_float64, 8, 8, double)
+#define CULVERT_ELEMENTS(X)                                                                        \
+    CULVERT_SIMPLE_ELEMENTS(X)                                                                     \
     X(FLOAT80, culvert_reduce_float80, 16, 16, float80)                                            \
     X(COMPLEX32, culvert_reduce_complex32, 8, 4, complex_of<float>)                                \
     X(COMPLEX64, culvert_reduce_complex64, 16, 8, complex_of<double>)                              \
@@ -139,5 +142,22 @@ typedef struct {
         uint64_t end;    /* and the offset at which its part ends */
     } operand[CULVERT_REDUCE_MAX_OPERANDS];
 } culvert_reduce_arguments_t;
+
+/* The commonest of those: the sum, minimum or maximum of a few inputs of a simple element, with all
+ * addresses equal modulo 16. The first block takes what lies outside the vectors, and each other
+ * one a tile. */
+typedef struct {
+    uint64_t bytes;
+    uint64_t head; /* the bytes before the first vector */
+    uint64_t vectors;
+    uint8_t op;
+    uint8_t inputs;
+    uint8_t outputs;
+    uint8_t bulk; /* see stream_in */
+    struct {
+        uint64_t input;
+        uint64_t output;
+    } operand[CULVERT_TOTAL_MAX_OPERANDS];
+} culvert_total_arguments_t;
 
 #endif

@@ -3,3 +3,4 @@
 #include "engine/kernels/grid.cuh"
 #include "engine/kernels/reduce.cuh"
 #include "engine/kernels/scatter.cuh"
+#include "engine/kernels/total.cuh"
