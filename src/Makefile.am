@@ -119,6 +119,7 @@ libculvert_la_SOURCES = \
 	src/p2p/errand_running.c \
 	src/p2p/fetch.c \
 	src/p2p/incoming.c \
+	src/p2p/landing.c \
 	src/p2p/local.c \
 	src/p2p/lockers.c \
 	src/p2p/lockers.h \

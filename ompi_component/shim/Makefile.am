@@ -5,6 +5,8 @@ libculvert_shim_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 libculvert_shim_la_LDFLAGS = $(LIBRARY_LDFLAGS)
 libculvert_shim_la_LIBADD = -ldl
 libculvert_shim_la_SOURCES = \
+	ompi_component/shim/compact.c \
+	ompi_component/shim/compact.h \
 	ompi_component/shim/files.c \
 	ompi_component/shim/interpose.c \
 	ompi_component/shim/pack.c \

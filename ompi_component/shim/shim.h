@@ -72,4 +72,7 @@ static inline int shim_raise(MPI_Comm comm, int code)
     return code;
 }
 
+/* Zeros. It has printed the cause if it returns NULL. */
+void *shim_allocate(const char *call, size_t bytes);
+
 #endif

@@ -1,12 +1,11 @@
 /*
- * A stand-in on the host for a buffer, which Open MPI may touch. Its datatype lists the same basic
- * types as the user's, as external32 needs, but without the gaps, so that a sparse type costs no
- * more memory than its data. The functions return an MPI error code, and call no error handler.
+ * A stand-in on the host for a buffer, which Open MPI may touch. Its datatype is compact. The
+ * functions return an MPI error code, and call no error handler.
  */
 #ifndef CULVERT_SHIM_STAGE_H
 #define CULVERT_SHIM_STAGE_H
 
-#include "shim/shim.h"
+#include "shim/compact.h"
 
 typedef struct {
     const char *call;
@@ -24,10 +23,5 @@ int shim_stage_open(shim_stage_t *stage, const char *call, shim_buffer_t user, b
 int shim_stage_hold_type(shim_stage_t *stage);
 int shim_stage_copy_back(const shim_stage_t *stage);
 void shim_stage_close(shim_stage_t *stage);
-
-/* It has printed the cause if it returns NULL. */
-void *shim_allocate(const char *call, size_t bytes);
-/* Does nothing to a predefined type. */
-void shim_release_type(MPI_Datatype type);
 
 #endif

@@ -1,6 +1,9 @@
 /* Open MPI answers this question for its own build, which under Culvert says nothing. */
 #include "shim/shim.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,4 +29,15 @@ SHIM_EXPORT int MPIX_Query_cuda_support(void)
     }
     int (*real)(void) = shim_find("MPIX_Query_cuda_support");
     return real != NULL ? real() : 0;
+}
+
+void *shim_allocate(const char *call, size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+    if (memory == NULL) {
+        char cause[96];
+        snprintf(cause, sizeof cause, "out of host memory for %zu bytes", bytes);
+        culvert_shim_services->complain(call, cause);
+    }
+    return memory;
 }

@@ -264,7 +264,6 @@ culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer)
         return CULVERT_REASON_HOST_END;
     case CULVERT_MEMORY_IMPORTED:
         return CULVERT_REASON_IMPORTED;
-
     case CULVERT_MEMORY_MANAGED:
         return CULVERT_REASON_MANAGED;
     case CULVERT_MEMORY_SCATTERED:

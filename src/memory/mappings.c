@@ -47,8 +47,8 @@ static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
     if (mapping->pooled.pool != NULL) {
         culvert_pool_import_close(&mapping->pooled);
         mappings->open_now--;
-    } else if (mapping->address !=
-               0) { /* A legacy mapping dies with its context; the others outlive it. */
+    } else if (mapping->address != 0) {
+        /* A legacy mapping dies with its context; the others outlive it. */
         const bool alive = culvert_gpu_enter_if_alive(mapping->gpu);
         if ((alive || mapping->handle.kind != CULVERT_HANDLE_LEGACY) &&
             culvert_import_close(&mapping->handle, mapping->address) != CULVERT_OK) {

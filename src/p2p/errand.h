@@ -18,7 +18,7 @@ uint64_t culvert_errand_name_executor(const culvert_transfer_t *send, culvert_me
 culvert_peer_t *culvert_errand_find_executor(const culvert_transfer_t *receive,
                                              const culvert_message_body_t *body);
 /* Asks that one, once, to copy the whole message. If it returns true, `done` will be called, with
- * CULVERT_BUSY if the data is still to be moved. */
+ * CULVERT_BUSY if the data is still to be moved, or an error if the executor was lost meanwhile. */
 bool culvert_errand_ask(culvert_part_t *part, culvert_part_done_t *done);
 /* Returns how many have ended. */
 unsigned culvert_errands_watch(culvert_context_t *context);

@@ -156,14 +156,19 @@ static culvert_status_t outcome_of(const culvert_part_t *part, const culvert_pee
         (state == CULVERT_LOCKER_RUNNING && ended >= part->errand.id)) {
         return CULVERT_OK;
     }
+    /* It may still be copying, so the buffer cannot be vouched for. */
+    if (state == CULVERT_LOCKER_RUNNING && executor->failed) {
+        return culvert_peer_failure(executor);
+    }
     if (state == CULVERT_LOCKER_ASKED &&
-        (executor == away || culvert_now() > executor->context->asked.deadline) &&
+        (executor == away || executor->failed ||
+         culvert_now() > executor->context->asked.deadline) &&
         culvert_locker_change(part->errand.locker, part->errand.id, CULVERT_LOCKER_ASKED,
                               CULVERT_LOCKER_FREE)) {
         executor->errand_unseen = part->errand.id;
         return CULVERT_BUSY;
     }
-    return state == CULVERT_LOCKER_FAILED || executor->failed ? CULVERT_BUSY : CULVERT_PENDING;
+    return state == CULVERT_LOCKER_FAILED ? CULVERT_BUSY : CULVERT_PENDING;
 }
 
 /* Each miss in a row doubles the time in which none is asked. */

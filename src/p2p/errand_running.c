@@ -100,6 +100,9 @@ static culvert_status_t start(errand_t *errand, const culvert_arrival_t *arrival
     const culvert_errand_body_t *body = &header->errand;
     end_t target;
     end_t source;
+    if (context->closing) {
+        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "this rank is in MPI_Finalize");
+    }
     /* Others' messages must not make this rank wait for its own application's work. */
     if (errand->gpu == NULL || !culvert_engine_has_kernels(&context->engine, errand->gpu)) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "the kernels are not loaded");
@@ -128,8 +131,7 @@ CULVERT_APART culvert_status_t culvert_errand_arrived(const culvert_arrival_t *a
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a copy without a locker");
     }
     __atomic_store_n(&lockers->errand_seen, body->id, __ATOMIC_RELAXED);
-    errand_t *errand =
-        context->closing ? NULL : culvert_spares_take(&running->spares, sizeof *errand);
+    errand_t *errand = culvert_spares_take(&running->spares, sizeof *errand);
     if (errand == NULL) {
         return CULVERT_OK;
     }

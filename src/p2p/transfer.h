@@ -159,5 +159,12 @@ culvert_status_t culvert_incoming_start(const culvert_arrival_t *arrival,
                                         culvert_request_t *request);
 culvert_status_t culvert_incoming_arrived(culvert_transfer_t *transfer,
                                           const culvert_arrival_t *arrival);
+/* So many more bytes are in the buffer. The last of them finish the transfer. */
+void culvert_incoming_land(culvert_transfer_t *transfer, uint64_t bytes);
+/* Both take over the payload. The second is for a DATA or a BOUNCE. */
+void culvert_landing_accept_data(culvert_transfer_t *transfer, uint64_t offset,
+                                 const culvert_payload_t *payload);
+culvert_status_t culvert_landing_accept_part(culvert_transfer_t *transfer,
+                                             const culvert_arrival_t *arrival);
 
 #endif

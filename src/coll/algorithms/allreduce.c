@@ -181,9 +181,8 @@ static void between_groups(const culvert_planner_t *planner)
     const int other = planner->placement->size;
     const bool leads = planner->rank == 0;
     CULVERT_EACH_WINDOW(window, planner) {
-        const culvert_site_t total = leads ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
+        const culvert_site_t total = culvert_plan_reduce_to_first(planner, window);
         const uint64_t bytes = leads ? window.count * planner->reduction->size : 0;
-        culvert_plan_reduce_window(planner, 0, total, window);
         culvert_schedule_receive(
             planner->schedule, other,
             culvert_element_at(planner->reduction, planner->output, window.first), bytes);

@@ -89,6 +89,9 @@ void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert
                              uint64_t bytes);
 void culvert_plan_reduce_window(const culvert_planner_t *planner, int root, culvert_site_t target,
                                 culvert_elements_t window);
+/* The same into slot 2 of rank 0. It returns that there, and CULVERT_NOWHERE on the others. */
+culvert_site_t culvert_plan_reduce_to_first(const culvert_planner_t *planner,
+                                            culvert_elements_t window);
 
 void culvert_plan_exchange(culvert_planner_t *planner);
 void culvert_plan_swap(culvert_planner_t *planner);

@@ -63,6 +63,14 @@ void culvert_plan_reduce_window(const culvert_planner_t *planner, int root, culv
     culvert_schedule_wait(planner->schedule);
 }
 
+culvert_site_t culvert_plan_reduce_to_first(const culvert_planner_t *planner,
+                                            culvert_elements_t window)
+{
+    const culvert_site_t total = planner->rank == 0 ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
+    culvert_plan_reduce_window(planner, 0, total, window);
+    return total;
+}
+
 static void reduce_for_other_group(const culvert_planner_t *planner)
 {
     const int root = planner->call->root;
@@ -73,9 +81,7 @@ static void reduce_for_other_group(const culvert_planner_t *planner)
                 planner->schedule, planner->placement->size,
                 culvert_element_at(planner->reduction, planner->output, window.first), bytes);
         } else {
-            const culvert_site_t total =
-                planner->rank == 0 ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
-            culvert_plan_reduce_window(planner, 0, total, window);
+            const culvert_site_t total = culvert_plan_reduce_to_first(planner, window);
             culvert_schedule_send(planner->schedule, root, total, planner->rank == 0 ? bytes : 0);
         }
         culvert_schedule_wait(planner->schedule);

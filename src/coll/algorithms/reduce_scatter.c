@@ -49,8 +49,7 @@ static void reduce_then_scatter(const scatter_t *scatter)
     const int size = planner->placement->size;
     const bool leads = planner->rank == 0;
     CULVERT_EACH_WINDOW(window, planner) {
-        culvert_site_t total = leads ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
-        culvert_plan_reduce_window(planner, 0, total, window);
+        culvert_site_t total = culvert_plan_reduce_to_first(planner, window);
         if (leads && planner->placement->remote_size > 0) {
             const uint64_t bytes = window.count * planner->reduction->size;
             culvert_schedule_receive(planner->schedule, size, culvert_slot(planner, 0), bytes);
