@@ -107,6 +107,12 @@ static culvert_status_t launch(const culvert_station_t *station, const culvert_l
                         CULVERT_BLOCK_THREADS, 1, 1, 0, lane->stream, parameters, NULL);
 }
 
+/* Of a contiguous copy. */
+static uint32_t tiles_of(uint64_t target, uint64_t bytes)
+{
+    return (uint32_t)culvert_divide_up(target % CULVERT_TILE_BYTES + bytes, CULVERT_TILE_BYTES);
+}
+
 static culvert_kernel_layout_t kernel_layout(culvert_view_t view, uint64_t table)
 {
     culvert_kernel_layout_t layout = {.base = view.base, .position = view.position};
@@ -159,7 +165,7 @@ culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t
     culvert_copy_t arguments = {(uintptr_t)culvert_view_pointer(target),
                                 (uintptr_t)culvert_view_pointer(source), bytes};
     return launch(station, lane, station->kernels.copy, &arguments,
-                  culvert_divide_up(bytes, CULVERT_TILE_BYTES));
+                  tiles_of(arguments.target, bytes));
 }
 
 static bool shares_its_read(const culvert_copy_t *copy, const culvert_copy_t *earlier)
@@ -181,7 +187,7 @@ culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_
         if (i < count) {
             if (i == 0 || !shares_its_read(&copies[i], &copies[reader])) {
                 reader = i;
-                blocks += (uint32_t)culvert_divide_up(copies[i].bytes, CULVERT_TILE_BYTES);
+                blocks += tiles_of(copies[i].target, copies[i].bytes);
             }
             arguments.entry[i].copy = copies[i];
             arguments.entry[reader].targets++;
@@ -205,9 +211,9 @@ culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_
             arguments.entry[i].target = copies[i].target;
             arguments.entry[i].source = copies[i].source;
             arguments.entry[i].bytes = copies[i].bytes;
-            blocks += (uint32_t)culvert_divide_up(
-                copies[i].bytes, culvert_queued_is_strided(&copies[i]) ? CULVERT_GRID_TILE_BYTES
-                                                                       : CULVERT_TILE_BYTES);
+            blocks += culvert_queued_is_strided(&copies[i])
+                          ? (uint32_t)culvert_divide_up(copies[i].bytes, CULVERT_GRID_TILE_BYTES)
+                          : tiles_of(copies[i].target.first, copies[i].bytes);
         }
         arguments.entry[i].end_block = blocks;
     }
@@ -227,12 +233,13 @@ static culvert_status_t launch_total(const culvert_station_t *station, const cul
                                      const culvert_reduce_arguments_t *reduction)
 {
     const uint64_t head = culvert_min(-reduction->anchor % CACHE_LINE, reduction->bytes);
-    culvert_total_arguments_t arguments = {.bytes = reduction->bytes,
-                                           .head = head,
-                                           .vectors =
-                                               (reduction->bytes - head) / CULVERT_VECTOR_BYTES,
-                                           .op = (uint8_t)reduction->op,
-                                           .inputs = (uint8_t)reduction->operands};
+    culvert_total_arguments_t arguments = {
+        .bytes = reduction->bytes,
+        .head = head,
+        .vectors = (reduction->bytes - head) / CULVERT_VECTOR_BYTES,
+        .lead = (uint8_t)((reduction->anchor + head) % CULVERT_TILE_BYTES / CULVERT_VECTOR_BYTES),
+        .op = (uint8_t)reduction->op,
+        .inputs = (uint8_t)reduction->operands};
     for (uint32_t i = 0; i < reduction->operands; i++) {
         arguments.operand[i].input = reduction->operand[i].input;
         if (reduction->operand[i].output != 0) {
@@ -241,7 +248,7 @@ static culvert_status_t launch_total(const culvert_station_t *station, const cul
     }
     arguments.bulk = reduction->bytes * (arguments.inputs + arguments.outputs) > BULK_BYTES;
     return launch(station, lane, function, &arguments,
-                  1 + culvert_divide_up(arguments.vectors, CULVERT_BLOCK_THREADS));
+                  1 + culvert_divide_up(arguments.lead + arguments.vectors, CULVERT_BLOCK_THREADS));
 }
 
 culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,

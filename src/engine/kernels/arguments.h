@@ -150,6 +150,7 @@ typedef struct {
     uint64_t bytes;
     uint64_t head; /* the bytes before the first vector */
     uint64_t vectors;
+    uint8_t lead; /* the idle threads of the first tile, which make the others start on a page */
     uint8_t op;
     uint8_t inputs;
     uint8_t outputs;

@@ -7,7 +7,8 @@
 /* Both ends of a launch this small fit the L2 cache, where the next kernel may find them. */
 #define CACHED_BLOCKS ((UINT64_C(16) << 20) / CULVERT_TILE_BYTES)
 
-/* One tile of a copy. `target(i)` gives each of the places that the bytes go to. */
+/* One tile of a copy. Tiles are aligned to their size in the first target, so that each touches one
+ * page, which is a little faster. `target(i)` gives each of the places that the bytes go to. */
 template <bool ALIGNED, typename Target>
 CULVERT_INLINE void copy_tile(const culvert_copy_t &copy, uint64_t tile, uint32_t thread,
                               uint32_t targets, Target target)
@@ -21,7 +22,8 @@ CULVERT_INLINE void copy_tile(const culvert_copy_t &copy, uint64_t tile, uint32_
         }
     }
     /* One vector for each thread measured faster than two or four. */
-    const uint64_t index = tile * CULVERT_BLOCK_THREADS + thread;
+    const uint64_t lead = (copy.target % CULVERT_TILE_BYTES + split.head) / CULVERT_VECTOR_BYTES;
+    const uint64_t index = tile * CULVERT_BLOCK_THREADS + thread - lead; /* may wrap */
     const bool bulk = targets > 1 || gridDim.x > CACHED_BLOCKS;
     if (index < split.vectors) {
         const uint64_t offset = split.vector_offset(index);

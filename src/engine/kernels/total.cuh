@@ -50,7 +50,8 @@ template <culvert_op_t OP, typename T>
 CULVERT_INLINE void total_block(const culvert_total_arguments_t &job)
 {
     CULVERT_EACH_THREAD(thread) {
-        const uint64_t index = (uint64_t(blockIdx.x) - 1) * CULVERT_BLOCK_THREADS + thread;
+        const uint64_t index =
+            (uint64_t(blockIdx.x) - 1) * CULVERT_BLOCK_THREADS + thread - job.lead; /* may wrap */
         if (blockIdx.x == 0) {
             const uint64_t edge = thread * sizeof(T);
             const uint64_t offset =
