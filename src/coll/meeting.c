@@ -62,6 +62,20 @@ static culvert_statement_t *statement_of(culvert_meeting_t *meeting, int member)
                                    member * meeting->statement_bytes / sizeof(uint64_t));
 }
 
+/* Zeros at the end are left out, such as the blocks that a rooted collective does not have. */
+static size_t bytes_to_send(const culvert_statement_t *statement, size_t bytes)
+{
+    static const uint64_t zero = 0;
+    if (statement->veto != CULVERT_REASON_NONE) {
+        return offsetof(culvert_statement_t, gpu);
+    }
+    while (bytes > sizeof *statement &&
+           memcmp((const char *)statement + bytes - sizeof zero, &zero, sizeof zero) == 0) {
+        bytes -= sizeof zero;
+    }
+    return bytes;
+}
+
 static void speak(culvert_meeting_t *meeting, const void *data, size_t bytes)
 {
     const culvert_team_t *team = meeting->runner->team;
@@ -122,10 +136,7 @@ culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner
         memset(statement_of(meeting, team->own), 0, meeting->statement_bytes);
     culvert_context_lock(runner->task->context);
     culvert_offer_round(runner, own, &meeting->offered);
-    /* Zeros need not be sent. */
-    speak(meeting, own,
-          own->veto != CULVERT_REASON_NONE ? offsetof(culvert_statement_t, gpu)
-                                           : meeting->statement_bytes);
+    speak(meeting, own, bytes_to_send(own, meeting->statement_bytes));
     culvert_context_unlock(runner->task->context);
 }
 

@@ -246,7 +246,9 @@ static culvert_status_t launch_total(const culvert_station_t *station, const cul
             arguments.operand[arguments.outputs++].output = reduction->operand[i].output;
         }
     }
-    arguments.bulk = reduction->bytes * (arguments.inputs + arguments.outputs) > BULK_BYTES;
+    /* A single output fits the cache if the inputs leave it room. */
+    arguments.bulk = arguments.outputs < arguments.inputs ||
+                     reduction->bytes * (arguments.inputs + arguments.outputs) > BULK_BYTES;
     return launch(station, lane, function, &arguments,
                   1 + culvert_divide_up(arguments.lead + arguments.vectors, CULVERT_BLOCK_THREADS));
 }
