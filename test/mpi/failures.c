@@ -198,7 +198,7 @@ static void full_device_memory_falls_back(void)
     buffer_free(&own);
 }
 
-/* test/commands.sh checks what this prints before the job ends. */
+/* test/commands/tools.sh checks what this prints before the job ends. */
 static void a_broken_driver_is_fatal(void)
 {
     buffer_t own = local_buffer(MEMORY_DEVICE, 8);

@@ -1,6 +1,6 @@
 /*
  * What the MPI tests share. They are plain MPI programs, which run on a real GPU as on the
- * simulated one. Each program holds cases, and its first argument names one. test/mpi/cases lists
+ * simulated one. Each program holds cases, and its first argument names one. test/mpi/cases/ lists
  * the runs.
  */
 #ifndef CULVERT_TEST_HARNESS_H

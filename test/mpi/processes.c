@@ -170,7 +170,7 @@ static void a_message_over_4_gib(void)
     allocation_free(&device);
 }
 
-/* test/commands.sh checks what is left behind. */
+/* test/commands/tools.sh checks what is left behind. */
 static void a_rank_is_killed(void)
 {
     buffer_t own = buffer_create(MEMORY_POOL, MIB, 0);

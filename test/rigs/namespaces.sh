@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # Two network namespaces as two nodes, over TCP. One link carries the data, and another Open MPI's own
-# traffic. test/run calls each rig_ function as it does those of test/commands.sh.
+# traffic. test/run calls each rig_ function as it does those in test/commands/.
 
 # in_namespaces FUNCTION [ARGUMENT...]: they have a private /run, and so end with the function.
 in_namespaces() {

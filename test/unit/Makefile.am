@@ -8,6 +8,8 @@ libunit_la_SOURCES = \
 	test/unit/unit.h
 UNIT_LIBS = libunit.la libculvert.la -lcmocka
 
+check_PROGRAMS += test/unit/test_errands
+test_unit_test_errands_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_memory
 test_unit_test_memory_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_p2p
@@ -27,7 +29,7 @@ test_unit_test_topology_LDADD = $(UNIT_LIBS)
 EXTRA_DIST += test/unit/topologies
 test_unit_test_parameters_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_FOLDER='"$(abs_srcdir)"'
 
-# test_p2p again, each time with one safeguard taken out. test/commands.sh sees that it then fails.
+# test_p2p again, each time with one safeguard taken out. test/commands/tools.sh sees it fail.
 check_PROGRAMS += test/unit/without_credit test/unit/without_reordering
 test_unit_without_credit_SOURCES = test/unit/test_p2p.c
 nodist_test_unit_without_credit_SOURCES = without_credit.c

@@ -1,0 +1,105 @@
+/* How a receiver ends its errands, in states that a real executor cannot be held in. */
+#include "p2p/errand.h"
+#include "p2p/lockers.h"
+#include "unit.h"
+
+#define ERRANDS 3
+
+typedef struct {
+    culvert_part_t part;
+    culvert_status_t result;
+} errand_t;
+
+static culvert_context_t context;
+static culvert_lockers_t lockers;
+static culvert_peer_t executor;
+static errand_t errands[ERRANDS];
+
+static void on_ended(culvert_completion_t *completion, culvert_status_t status)
+{
+    errand_t *errand = CULVERT_CONTAINER(completion, errand_t, part.job.completion);
+    assert_int_equal(errand->result, CULVERT_PENDING);
+    errand->result = status;
+}
+
+/* Their ids count from 1. The receiver's patience does not end by itself. */
+static void ask(const culvert_locker_state_t states[ERRANDS])
+{
+    context = (culvert_context_t){.parameters.executor_patience = UINT32_MAX,
+                                  .asked.deadline = UINT64_MAX};
+    executor = (culvert_peer_t){.context = &context, .name = 5, .lockers_to = &lockers};
+    lockers.errand_ended = 0;
+    culvert_list_init(&context.asked.parts);
+    for (unsigned i = 0; i < ERRANDS; i++) {
+        culvert_locker_t *locker = culvert_lockers_find_free(&executor);
+        errands[i] = (errand_t){
+            .part = {.job.completion.done = on_ended, .errand = {&executor, locker, i + 1}},
+            .result = CULVERT_PENDING};
+        culvert_lockers_hold(&executor, locker);
+        culvert_locker_set(locker, i + 1, states[i]);
+        culvert_list_append(&context.asked.parts, &errands[i].part.queue);
+    }
+}
+
+static void expect(const culvert_status_t results[ERRANDS])
+{
+    culvert_errands_watch(&context);
+    for (unsigned i = 0; i < ERRANDS; i++) {
+        assert_int_equal(errands[i].result, results[i]);
+        assert_int_equal(executor.lockers_held[0] >> i & 1, results[i] == CULVERT_PENDING);
+    }
+}
+
+#define ASK(a, b, c)                                                                               \
+    ask((const culvert_locker_state_t[]){CULVERT_LOCKER_##a, CULVERT_LOCKER_##b,                   \
+                                         CULVERT_LOCKER_##c})
+#define EXPECT(a, b, c) expect((const culvert_status_t[]){CULVERT_##a, CULVERT_##b, CULVERT_##c})
+
+TEST(a_lost_executor_fails_only_the_copy_that_it_had_begun)
+{
+    ASK(DONE, RUNNING, ASKED);
+    EXPECT(OK, PENDING, PENDING);
+    executor.failed = true;
+    EXPECT(OK, ERROR_WIRE, BUSY);
+    assert_non_null(strstr(culvert_cause(), "process 5 cannot be reached"));
+}
+
+TEST(a_copy_that_the_gpu_has_ended_outlives_its_executor)
+{
+    ASK(RUNNING, RUNNING, RUNNING);
+    lockers.errand_ended = 2;
+    executor.failed = true;
+    EXPECT(OK, OK, ERROR_WIRE);
+}
+
+TEST(the_word_of_the_gpu_does_not_cover_a_copy_that_failed)
+{
+    ASK(FAILED, RUNNING, RUNNING);
+    lockers.errand_ended = 2;
+    EXPECT(BUSY, OK, PENDING);
+}
+
+TEST(a_running_copy_is_never_taken_back)
+{
+    ASK(RUNNING, ASKED, ASKED);
+    context.asked.deadline = 0;
+    EXPECT(PENDING, PENDING, PENDING);
+}
+
+TEST(errands_taken_back_go_together_and_cannot_be_begun_late)
+{
+    ASK(ASKED, ASKED, ASKED);
+    EXPECT(PENDING, PENDING, PENDING);
+    context.asked.deadline = 0;
+    EXPECT(BUSY, BUSY, BUSY);
+    for (unsigned i = 0; i < ERRANDS; i++) {
+        assert_false(culvert_locker_change(errands[i].part.errand.locker, i + 1,
+                                           CULVERT_LOCKER_ASKED, CULVERT_LOCKER_RUNNING));
+    }
+}
+
+UNIT_MAIN(RUN(a_lost_executor_fails_only_the_copy_that_it_had_begun),
+          RUN(a_copy_that_the_gpu_has_ended_outlives_its_executor),
+          RUN(the_word_of_the_gpu_does_not_cover_a_copy_that_failed),
+          RUN(a_running_copy_is_never_taken_back),
+          RUN(errands_taken_back_go_together_and_cannot_be_begun_late))
