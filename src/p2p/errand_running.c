@@ -72,7 +72,7 @@ static culvert_status_t map(const errand_t *errand, uint64_t owner, culvert_payl
         end->remote.handle.kind == CULVERT_HANDLE_POOL) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "it is on another GPU, or in a pool");
     }
-    end->place.space = CULVERT_SPACE_DEVICE;
+    end->place = (culvert_place_t){.space = CULVERT_SPACE_DEVICE};
     const culvert_status_t status =
         culvert_remote_view(&end->remote, &end->layout, &end->place.view);
     return status != CULVERT_OK ? status

@@ -57,6 +57,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     culvert_gpu_t *gpu = transfer->buffer.gpu;
     culvert_message_body_t *body = &header->message;
     body->flags |= CULVERT_READY_DEVICE;
+    remote->run.length = 0;
     if (body->refusal != CULVERT_REASON_FIRST_USE) {
         const uint64_t executor = culvert_errand_name_executor(transfer, body);
         body->refusal = culvert_paths_contain(peer->context->parameters.paths, CULVERT_PATH_IPC)
