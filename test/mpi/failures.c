@@ -78,7 +78,7 @@ static bool try_work(const fault_t *fault, int work, memory_kind_t kind, MPI_Dat
     bool succeeded = false;
     buffer_fill(&own, bytes, rank);
     if (work < 5) {
-        succeeded = work == 4 ? send_once(fault, &own, BYTES / 8, irregular, sender)
+        succeeded = work == 4 ? send_once(fault, &own, BYTES / 64, irregular, sender)
                               : send_once(fault, &own, (int)bytes, MPI_BYTE, sender);
     } else {
         arm(fault, true);
@@ -124,8 +124,7 @@ static void each_driver_call_fails_in_turn(void)
 {
     const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_POOL, MEMORY_VMM_FD, MEMORY_SHARED_POOL};
     MPI_Datatype irregular;
-    MPI_Type_create_hindexed(3, (const int[]){1, 4, 3}, (const MPI_Aint[]){7, 0, 4}, MPI_BYTE,
-                             &irregular);
+    MPI_Type_indexed(3, (const int[]){1, 4, 3}, (const int[]){7, 0, 4}, MPI_UINT64_T, &irregular);
     MPI_Type_commit(&irregular);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     const int first = (int)strtol(test_arguments[2], NULL, 10);
