@@ -16,6 +16,12 @@ typedef enum {
     FORM_COUNT
 } form_t;
 
+static inline const char *form_name(form_t form)
+{
+    static const char *const names[FORM_COUNT] = {"blocking", "non-blocking", "persistent"};
+    return names[form];
+}
+
 typedef struct call call_t;
 
 typedef struct {

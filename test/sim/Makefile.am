@@ -12,9 +12,12 @@ libcuda_la_SOURCES = \
 	test/sim/copy.c \
 	test/sim/device.c \
 	test/sim/device_code.h \
+	test/sim/errors.c \
 	test/sim/faults.c \
+	test/sim/ipc.c \
 	test/sim/kernels.cpp \
 	test/sim/memory.c \
+	test/sim/pools.c \
 	test/sim/regions.c \
 	test/sim/sim.h \
 	test/sim/stream.c \

@@ -160,6 +160,12 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    SIM_CALL_IN(context);
+    return flags == CU_CTX_SYNC_MEMOPS ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuCtxSynchronize(void)
 {
     SIM_CALL_IN(context);

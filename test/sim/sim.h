@@ -156,6 +156,9 @@ void sim_region_remove(sim_region_t *region);
 void sim_regions_remove_all(CUcontext context);
 /* Gives `memory` addresses of its own, and takes over the reference. */
 CUresult sim_region_map(sim_region_t region, CUdeviceptr *address);
+/* As on a real GPU, this first waits for all work in the context, except for pool memory. `kinds`
+ * is a bit mask. */
+CUresult sim_free(CUcontext context, uintptr_t address, unsigned kinds);
 
 /* Runs later on the stream's thread, without the lock. `data` is freed after it. */
 typedef CUresult sim_work_t(CUcontext context, void *data);

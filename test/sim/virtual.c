@@ -18,6 +18,17 @@ static sim_memory_t *memory_of(CUmemGenericAllocationHandle handle)
     return (sim_memory_t *)(uintptr_t)handle;
 }
 
+/* The ordinal of the memory's GPU, or 0 if that is not visible. */
+static CUdevice device_of(const sim_memory_t *memory)
+{
+    for (int device = 0; device < sim_settings.device_count; device++) {
+        if (sim_settings.gpus[device] == memory->gpu) {
+            return device;
+        }
+    }
+    return 0;
+}
+
 bool sim_reservation_find(uintptr_t address, uintptr_t *start, size_t *bytes)
 {
     for (const reservation_t *each = reservations; each != NULL; each = each->next) {
@@ -92,14 +103,11 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
                                                 CUmemGenericAllocationHandle handle)
 {
     SIM_CALL;
-    const sim_memory_t *memory = (const sim_memory_t *)(uintptr_t)handle;
+    const sim_memory_t *memory = memory_of(handle);
     *properties = (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                         .requestedHandleTypes = memory->handle_types,
-                                        .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
-    for (int device = 0; device < sim_settings.device_count; device++) {
-        properties->location.id =
-            sim_settings.gpus[device] == memory->gpu ? device : properties->location.id;
-    }
+                                        .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                                        .location.id = device_of(memory)};
     return CUDA_SUCCESS;
 }
 
@@ -123,9 +131,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
                     address + bytes <= start + reserved,
                 CUDA_ERROR_INVALID_VALUE);
     SIM_REQUIRE(offset == 0 && bytes == region.memory->bytes, CUDA_ERROR_NOT_SUPPORTED);
-    for (int device = 0; device < sim_settings.device_count; device++) {
-        region.device = sim_settings.gpus[device] == region.memory->gpu ? device : region.device;
-    }
+    region.device = device_of(region.memory);
     SIM_TRY(sim_region_add(region));
     region.memory->references++;
     return CUDA_SUCCESS;

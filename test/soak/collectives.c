@@ -36,12 +36,12 @@ static void plan_call(worker_t *worker, pending_t *pending)
 
 static void announce_call(worker_t *worker, const pending_t *pending, const char *verb)
 {
-    static const char *const forms[] = {"blocking", "non-blocking", "persistent"};
     const call_t *call = &pending->call;
     ANNOUNCE(worker, "%s a %s %s of %d elements%s%s on %s, root %d, from %s to %s memory", verb,
-             forms[call->form], call->collective->name, call->count, call->gaps ? " with gaps" : "",
-             call->in_place ? " in place" : "", pending->circle->name, call->root,
-             memory_kind_name(pending->send.kind), memory_kind_name(pending->receive.kind));
+             form_name(call->form), call->collective->name, call->count,
+             call->gaps ? " with gaps" : "", call->in_place ? " in place" : "",
+             pending->circle->name, call->root, memory_kind_name(pending->send.kind),
+             memory_kind_name(pending->receive.kind));
 }
 
 static void start(worker_t *worker, pending_t *pending)

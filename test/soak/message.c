@@ -89,13 +89,12 @@ int end_peer(const end_t *end)
 
 static void describe(worker_t *worker, const end_t *end)
 {
-    static const char *const forms[] = {"blocking", "non-blocking", "persistent"};
     static const char *const modes[] = {"standard", "synchronous", "buffered", "ready"};
     static const char *const probes[] = {"plain", "MPI_Probe", "MPI_Iprobe", "MPI_Mprobe",
                                          "MPI_Improbe"};
     const message_t *message = &end->message;
     remark(worker, "a %s %s %s of %d bytes%s in %s memory, from rank %d%s to %d, tag %d%s, on %s",
-           forms[end->sends ? message->send_form : message->receive_form],
+           form_name(end->sends ? message->send_form : message->receive_form),
            end->sends ? modes[message->mode] : probes[message->probe],
            end->sends ? "send" : "receive", end->from.bytes,
            message->derived ? " of a derived type" : "", memory_kind_name(end->buffer.kind),

@@ -8,6 +8,8 @@ libunit_la_SOURCES = \
 	test/unit/unit.h
 UNIT_LIBS = libunit.la libculvert.la -lcmocka
 
+check_PROGRAMS += test/unit/test_agreement
+test_unit_test_agreement_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_errands
 test_unit_test_errands_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_memory

@@ -1,0 +1,47 @@
+/* What a team concludes from its members' statements: who executes, and which slice. */
+#include "coll/statement.h"
+#include "unit.h"
+
+static culvert_agreement_t agreement_of(culvert_statement_t *const *statements, int members)
+{
+    culvert_agreement_t agreement = {.members = members, .folds = true};
+    for (int member = 0; member < members; member++) {
+        agreement.of[member] = statements[member];
+    }
+    culvert_agree(&agreement);
+    return agreement;
+}
+
+TEST(one_member_of_each_gpu_executes)
+{
+#define ON_GPU(number) (&(culvert_statement_t){.gpu = {{number}}})
+    culvert_statement_t *members[] = {ON_GPU(7), ON_GPU(7), ON_GPU(7), ON_GPU(9), ON_GPU(9)};
+    assert_int_equal(agreement_of(members, 3).executors, 0x1);
+    assert_int_equal(agreement_of(members, 5).executors, 0x9);
+    members[2]->refusal[CULVERT_TARGETS] = CULVERT_REASON_IMPORTED;
+    assert_int_equal(agreement_of(members, 3).executors, 0x4);
+    /* The other GPU's executor has to reach it too. */
+    assert_int_equal(agreement_of(members, 5).executors, 0);
+    assert_int_equal(agreement_of(members, 5).obstacle, CULVERT_REASON_IMPORTED);
+    members[4]->veto = UINT8_MAX;
+    assert_in_range(agreement_of(members, 5).obstacle, 1, CULVERT_REASON_COUNT - 1);
+}
+
+TEST(slices_tile_the_elements)
+{
+    culvert_statement_t statement = {0};
+    culvert_agreement_t agreement = {.executors = UINT64_C(0x8000000000000105)};
+    for (statement.count = 1; statement.count < UINT64_C(1) << 40;
+         statement.count = statement.count * 3 + 1) {
+        uint64_t next = 0;
+        for (uint64_t left = agreement.executors; left != 0; left &= left - 1) {
+            agreement.of[__builtin_ctzll(left)] = &statement;
+            const culvert_elements_t slice = culvert_slice_of(&agreement, __builtin_ctzll(left));
+            assert_int_equal(slice.first, next);
+            next += slice.count;
+        }
+        assert_int_equal(next, statement.count);
+    }
+}
+
+UNIT_MAIN(RUN(one_member_of_each_gpu_executes), RUN(slices_tile_the_elements))
