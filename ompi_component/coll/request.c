@@ -19,6 +19,7 @@ static opal_free_list_t spare;
 static void construct(coll_request_t *request)
 {
     request->operation = (culvert_operation_t){0};
+    culvert_hand_over(&request->handover);
 }
 
 static void destruct(coll_request_t *request)
@@ -55,11 +56,10 @@ static bool advance(coll_request_t *request)
     }
     culvert_list_remove(&request->link);
     request->super.super.req_status.MPI_ERROR = culvert_ompi_error(status);
-    culvert_hand_over(&request->handover);
     if (opal_using_threads()) {
         __atomic_fetch_add(&active.completions, 1, __ATOMIC_ACQ_REL);
     }
-    ompi_request_complete(&request->super.super, true);
+    culvert_hand_over_completed(&request->handover, &request->super.super);
     return true;
 }
 

@@ -25,11 +25,11 @@ static void release(pml_request_t *request)
         return;
     }
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
-    culvert_ompi_release_type(request->type);
+    CULVERT_UNSEEN_BY_TSAN(culvert_ompi_release_type(request->type));
     OMPI_REQUEST_FINI(&request->super);
     culvert_hand_over(&request->handover);
     opal_free_list_return(&spare, &request->super.super);
-    OBJ_RELEASE(comm);
+    CULVERT_UNSEEN_BY_TSAN(OBJ_RELEASE(comm));
 }
 
 static CULVERT_HOT int free_request(ompi_request_t **handle)
@@ -55,6 +55,7 @@ static void construct(pml_request_t *request)
     request->super.req_free = free_request;
     request->super.req_cancel = cancel_request;
     request->core.matcher = NULL;
+    culvert_hand_over(&request->handover);
 }
 
 static OBJ_CLASS_INSTANCE(pml_request_t, ompi_request_t, construct, NULL);
@@ -100,8 +101,7 @@ static CULVERT_HOT void on_complete(culvert_request_t *core)
     culvert_pml_set_status(&request->super.req_status, &core->match, core->cancelled);
     request->super.req_status.MPI_ERROR =
         core->status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(core->status);
-    culvert_hand_over(&request->handover);
-    ompi_request_complete(&request->super, true);
+    culvert_hand_over_completed(&request->handover, &request->super);
     release(request);
 }
 

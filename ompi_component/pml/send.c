@@ -75,7 +75,7 @@ static int begin_buffered(pml_request_t *request)
     if (result == OMPI_SUCCESS) {
         request->super.req_state = OMPI_REQUEST_ACTIVE;
         request->super.req_complete = REQUEST_PENDING;
-        ompi_request_complete(&request->super, true);
+        culvert_hand_over_completed(&request->handover, &request->super);
     }
     return result;
 }
