@@ -4,6 +4,7 @@ libculvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 libculvert_la_LIBADD = $(UCX_LIBS) $(HWLOC_LIBS) -ldl
 libculvert_la_SOURCES = \
 	src/base/completion.h \
+	src/base/form.h \
 	src/base/json.c \
 	src/base/json.h \
 	src/base/layout.c \

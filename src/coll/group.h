@@ -6,16 +6,10 @@
 #ifndef CULVERT_COLL_GROUP_H
 #define CULVERT_COLL_GROUP_H
 
+#include "base/form.h"
 #include "coll/collective.h"
 #include "coll/placement.h"
 #include "p2p/note.h"
-
-typedef enum {
-    CULVERT_FORM_BLOCKING,
-    CULVERT_FORM_NON_BLOCKING,
-    CULVERT_FORM_PERSISTENT,
-    CULVERT_FORM_COUNT
-} culvert_form_t;
 
 typedef struct culvert_group {
     /* Set by the caller; the rest starts as zeros. */

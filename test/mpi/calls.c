@@ -15,9 +15,9 @@ enum {
 #define DEFINE(name, blocking, non_blocking, ...)                                                  \
     static void name(call_t *c)                                                                    \
     {                                                                                              \
-        if (c->form == BLOCKING) {                                                                 \
+        if (c->form == CULVERT_FORM_BLOCKING) {                                                    \
             MPI_##blocking(__VA_ARGS__, c->comm);                                                  \
-        } else if (c->form == NON_BLOCKING) {                                                      \
+        } else if (c->form == CULVERT_FORM_NON_BLOCKING) {                                         \
             MPI_##non_blocking(__VA_ARGS__, c->comm, &c->request);                                 \
         } else {                                                                                   \
             INIT(blocking)(__VA_ARGS__, c->comm, MPI_INFO_NULL, &c->request);                      \
@@ -55,7 +55,8 @@ DEFINE(alltoallw, Alltoallw, Ialltoallw, SEND, TYPED(SENT, byte_places), RECEIVE
 /* With a count of 0, Open MPI does not pass the call on. Its own non-blocking collectives do not
  * survive that on only some ranks. */
 DEFINE(bcast, Bcast, Ibcast, c->receive->data,
-       c->mpi_root == MPI_PROC_NULL && c->form == BLOCKING ? 0 : c->count, c->type, c->mpi_root)
+       c->mpi_root == MPI_PROC_NULL && c->form == CULVERT_FORM_BLOCKING ? 0 : c->count, c->type,
+       c->mpi_root)
 DEFINE(gather, Gather, Igather, SEND, c->count, c->type, RECEIVE, c->count, c->type, c->mpi_root)
 DEFINE(gatherv, Gatherv, Igatherv, SEND, ONE(SENT), RECEIVE, EACH(RECEIVED), c->mpi_root)
 DEFINE(scatter, Scatter, Iscatter, SEND, c->count, c->type, RECEIVE, c->count, c->type, c->mpi_root)
@@ -264,7 +265,7 @@ void call_start(call_t *call)
             MPI_Op_free(&call->op);
         }
     }
-    if (call->form == PERSISTENT) {
+    if (call->form == CULVERT_FORM_PERSISTENT) {
         MPI_Start(&call->request);
     }
 }
@@ -327,10 +328,10 @@ static size_t expect_reduction(const call_t *call, uint32_t *expected)
 
 void call_check(call_t *call)
 {
-    if (call->form != BLOCKING) {
+    if (call->form != CULVERT_FORM_BLOCKING) {
         MPI_Wait(&call->request, MPI_STATUS_IGNORE);
     }
-    if (call->form == PERSISTENT) {
+    if (call->form == CULVERT_FORM_PERSISTENT) {
         show_completion_to_tsan();
     }
     const size_t bytes = bytes_of(call);
@@ -359,7 +360,7 @@ void call_check(call_t *call)
 
 void call_free(call_t *call)
 {
-    if (call->form == PERSISTENT) {
+    if (call->form == CULVERT_FORM_PERSISTENT) {
         MPI_Request_free(&call->request);
     }
 }

@@ -5,22 +5,10 @@
 #ifndef CULVERT_TEST_CALLS_H
 #define CULVERT_TEST_CALLS_H
 
+#include "base/form.h"
 #include "harness.h"
 
 #define MOST_RANKS 8
-
-typedef enum {
-    BLOCKING,
-    NON_BLOCKING,
-    PERSISTENT,
-    FORM_COUNT
-} form_t;
-
-static inline const char *form_name(form_t form)
-{
-    static const char *const names[FORM_COUNT] = {"blocking", "non-blocking", "persistent"};
-    return names[form];
-}
 
 typedef struct call call_t;
 
@@ -48,7 +36,7 @@ extern const size_t collective_count;
 struct call {
     /* Set by the test. */
     const collective_t *collective;
-    form_t form;
+    culvert_form_t form;
     /* A topology is Cartesian with one dimension, or a graph in which each of three or more ranks
      * lists the one before it and then the one after. */
     MPI_Comm comm;

@@ -31,7 +31,7 @@ static buffer_t buffer_for(mix_t mix, int side, size_t bytes)
 
 static void run(call_t call)
 {
-    for (int round = call.form == PERSISTENT ? 0 : 1; round < 2; round++) {
+    for (int round = call.form == CULVERT_FORM_PERSISTENT ? 0 : 1; round < 2; round++) {
         call_start(&call);
         call_check(&call);
     }
@@ -42,14 +42,14 @@ static void try_all_on(MPI_Comm comm, int roots, mix_t mix)
 {
     buffer_t send = buffer_for(mix, 0, call_bytes(LARGE, true, ranks));
     buffer_t receive = buffer_for(mix, 1, call_bytes(LARGE, true, ranks));
-    for (size_t variant = 0; variant < collective_count * FORM_COUNT * 2 * 3; variant++) {
+    for (size_t variant = 0; variant < collective_count * CULVERT_FORM_COUNT * 2 * 3; variant++) {
         const size_t rest = variant / collective_count;
-        const int data = (int)(rest / FORM_COUNT / 2);
+        const int data = (int)(rest / CULVERT_FORM_COUNT / 2);
         const call_t call = {.collective = &collectives[variant % collective_count],
-                             .form = rest % FORM_COUNT,
+                             .form = rest % CULVERT_FORM_COUNT,
                              .comm = comm,
                              .root = (int)(rest + mix) % roots,
-                             .in_place = rest / FORM_COUNT % 2,
+                             .in_place = rest / CULVERT_FORM_COUNT % 2,
                              .gaps = data == 2,
                              .count = data == 0 ? SMALL : LARGE / data,
                              .seed = 2 * variant,
@@ -159,7 +159,7 @@ static void *keep_many_outstanding(void *argument)
         for (int i = 0; i < OUTSTANDING; i++) {
             const uint64_t random = next_random(&worker->seed);
             calls[i] = (call_t){.collective = &collectives[(i + round) % 16],
-                                .form = random % FORM_COUNT,
+                                .form = random % CULVERT_FORM_COUNT,
                                 .comm = worker->comms[(random >> 8) % 2],
                                 .root = (int)((random >> 16) % ranks),
                                 .count = (random >> 24) % 3 ? LARGE : SMALL,
@@ -173,9 +173,9 @@ static void *keep_many_outstanding(void *argument)
         }
         for (int pass = 0; pass < 2 * OUTSTANDING; pass++) {
             call_t *call = &calls[(pass + 7 * rank) % OUTSTANDING];
-            if (call->form == PERSISTENT && pass < OUTSTANDING) {
+            if (call->form == CULVERT_FORM_PERSISTENT && pass < OUTSTANDING) {
                 call_start(call);
-            } else if (call->form == PERSISTENT) {
+            } else if (call->form == CULVERT_FORM_PERSISTENT) {
                 call_check(call);
                 call_free(call);
             }
@@ -216,9 +216,9 @@ static void each_gpu_launches_once(void)
     CUDA(cuDeviceGetCount, &gpus);
     buffer_t send = buffer_for(ALL_DEVICE, 0, call_bytes(LARGE, false, ranks));
     buffer_t receive = buffer_for(ALL_DEVICE, 1, call_bytes(LARGE, false, ranks));
-    for (size_t variant = 0; variant < collective_count * FORM_COUNT; variant++) {
-        call_t call = {.collective = &collectives[variant / FORM_COUNT],
-                       .form = variant % FORM_COUNT,
+    for (size_t variant = 0; variant < collective_count * CULVERT_FORM_COUNT; variant++) {
+        call_t call = {.collective = &collectives[variant / CULVERT_FORM_COUNT],
+                       .form = variant % CULVERT_FORM_COUNT,
                        .comm = WORLD,
                        .count = LARGE,
                        .send = &send,
@@ -269,7 +269,7 @@ static void a_persistent_request_keeps_its_mappings(void)
     buffer_t send = buffer_for(ALL_DEVICE, 0, call_bytes(LARGE, false, ranks));
     buffer_t receive = buffer_for(ALL_DEVICE, 1, call_bytes(LARGE, false, ranks));
     call_t call = {.collective = collectives,
-                   .form = PERSISTENT,
+                   .form = CULVERT_FORM_PERSISTENT,
                    .comm = WORLD,
                    .count = LARGE,
                    .send = &send,

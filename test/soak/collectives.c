@@ -23,7 +23,7 @@ static void plan_call(worker_t *worker, pending_t *pending)
         call->collective = &collectives[below(plan, (int)collective_count)];
         call->in_place = below(plan, 3) == 0;
     } while (!call_is_possible(call));
-    call->form = below(plan, FORM_COUNT);
+    call->form = below(plan, CULVERT_FORM_COUNT);
     call->root = below(plan, pending->circle->roots);
     call->gaps = below(plan, 4) == 0;
     call->seed = next_random(plan) >> 8;
@@ -38,7 +38,7 @@ static void announce_call(worker_t *worker, const pending_t *pending, const char
 {
     const call_t *call = &pending->call;
     ANNOUNCE(worker, "%s a %s %s of %d elements%s%s on %s, root %d, from %s to %s memory", verb,
-             form_name(call->form), call->collective->name, call->count,
+             culvert_form_name(call->form), call->collective->name, call->count,
              call->gaps ? " with gaps" : "", call->in_place ? " in place" : "",
              pending->circle->name, call->root, memory_kind_name(pending->send.kind),
              memory_kind_name(pending->receive.kind));
@@ -65,7 +65,7 @@ static void repeat_persistent(worker_t *worker, pending_t *all, int count)
     const int first = below(&worker->whim, count);
     for (int turn = 0; turn < 2 * count; turn++) {
         pending_t *pending = &all[(first + turn) % count];
-        if (pending->call.form == PERSISTENT) {
+        if (pending->call.form == CULVERT_FORM_PERSISTENT) {
             (turn < count ? start : finish)(worker, pending);
         }
     }

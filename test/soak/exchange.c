@@ -22,7 +22,7 @@ static bool is_at(const message_t *message, int own, int other)
 
 static bool receive_waits(const message_t *message)
 {
-    return message->receive_form == BLOCKING || message->probe != NO_PROBE;
+    return message->receive_form == CULVERT_FORM_BLOCKING || message->probe != NO_PROBE;
 }
 
 /* Adds this rank's ends of a message, if it has any. */
@@ -41,19 +41,19 @@ static void add(worker_t *worker, batch_t *batch, const message_t *message)
 static void choose_calls(uint64_t *plan, message_t *message)
 {
     message->mode = below(plan, 2) ? STANDARD : below(plan, MODE_COUNT);
-    message->send_form = below(plan, FORM_COUNT);
-    message->receive_form = below(plan, FORM_COUNT);
+    message->send_form = below(plan, CULVERT_FORM_COUNT);
+    message->receive_form = below(plan, CULVERT_FORM_COUNT);
     message->probe = below(plan, 2) ? NO_PROBE : below(plan, PROBE_COUNT);
-    if (message->probe >= MATCHED_PROBE && message->receive_form == PERSISTENT) {
-        message->receive_form = NON_BLOCKING;
+    if (message->probe >= MATCHED_PROBE && message->receive_form == CULVERT_FORM_PERSISTENT) {
+        message->receive_form = CULVERT_FORM_NON_BLOCKING;
     }
     if (message->mode == BUFFERED ? message->bytes > LARGEST_BUFFERED
                                   : message->mode == READY && receive_waits(message)) {
         message->mode = STANDARD;
     }
     if (message->source == message->target && receive_waits(message) &&
-        message->send_form == BLOCKING) {
-        message->send_form = NON_BLOCKING;
+        message->send_form == CULVERT_FORM_BLOCKING) {
+        message->send_form = CULVERT_FORM_NON_BLOCKING;
     }
     const int wildcard = below(plan, 4);
     message->any_source = wildcard == 0;
@@ -172,7 +172,8 @@ void step_window(worker_t *worker)
     const message_t first = plan_between_any(worker, circle, largest);
     const bool one_pair = below(&worker->plan, 2);
     const bool one_size = below(&worker->plan, 2);
-    const form_t form = below(&worker->plan, 3) == 0 ? PERSISTENT : NON_BLOCKING;
+    const culvert_form_t form =
+        below(&worker->plan, 3) == 0 ? CULVERT_FORM_PERSISTENT : CULVERT_FORM_NON_BLOCKING;
     for (int left = 8 + below(&worker->plan, MOST_MESSAGES - 7); left > 0; left--) {
         message_t message = one_pair
                                 ? message_plan(worker, circle, first.source, first.target, largest)
@@ -244,7 +245,7 @@ void step_funnel(worker_t *worker)
     const int target = below(&worker->plan, ranks);
     for (int i = 0; i < FUNNELLED_PER_RANK * ranks; i++) {
         message_t message = message_plan(worker, circle, i % ranks, target, options.largest);
-        message.send_form = below(&worker->plan, FORM_COUNT);
+        message.send_form = below(&worker->plan, CULVERT_FORM_COUNT);
         if (message.source != target) {
             add(worker, &batch, &message);
         }
@@ -264,7 +265,7 @@ void step_cancel(worker_t *worker)
 {
     message_t message = message_plan(worker, random_circle(worker), 0, rank, options.largest);
     message.any_source = true;
-    message.receive_form = NON_BLOCKING;
+    message.receive_form = CULVERT_FORM_NON_BLOCKING;
     end_t end;
     int cancelled = 0;
     end_create(worker, &end, &message, false);

@@ -94,7 +94,7 @@ static void describe(worker_t *worker, const end_t *end)
                                          "MPI_Improbe"};
     const message_t *message = &end->message;
     remark(worker, "a %s %s %s of %d bytes%s in %s memory, from rank %d%s to %d, tag %d%s, on %s",
-           form_name(end->sends ? message->send_form : message->receive_form),
+           culvert_form_name(end->sends ? message->send_form : message->receive_form),
            end->sends ? modes[message->mode] : probes[message->probe],
            end->sends ? "send" : "receive", end->from.bytes,
            message->derived ? " of a derived type" : "", memory_kind_name(end->buffer.kind),
@@ -113,21 +113,22 @@ static void start_send(end_t *end)
 {
     static __typeof__(MPI_Send) *const blocking[] = {MPI_Send, MPI_Ssend, MPI_Bsend, MPI_Rsend};
     static __typeof__(MPI_Isend) *const others[][MODE_COUNT] = {
-        [NON_BLOCKING] = {MPI_Isend, MPI_Issend, MPI_Ibsend, MPI_Irsend},
-        [PERSISTENT] = {MPI_Send_init, MPI_Ssend_init, MPI_Bsend_init, MPI_Rsend_init}};
+        [CULVERT_FORM_NON_BLOCKING] = {MPI_Isend, MPI_Issend, MPI_Ibsend, MPI_Irsend},
+        [CULVERT_FORM_PERSISTENT] = {MPI_Send_init, MPI_Ssend_init, MPI_Bsend_init,
+                                     MPI_Rsend_init}};
     const message_t *message = &end->message;
     MPI_Comm comm = message->circle->comm;
     if (needs_word(end)) {
         MPI_Recv(NULL, 0, MPI_BYTE, end_peer(end), TAG_LIMIT, comm, MPI_STATUS_IGNORE);
     }
-    if (message->send_form == BLOCKING) {
+    if (message->send_form == CULVERT_FORM_BLOCKING) {
         blocking[message->mode](end_address(end), end->from.count, end->from.type, end_peer(end),
                                 message->tag, comm);
     } else if (end->request == MPI_REQUEST_NULL) {
         others[message->send_form][message->mode](end_address(end), end->from.count, end->from.type,
                                                   end_peer(end), message->tag, comm, &end->request);
     }
-    if (message->send_form == PERSISTENT) {
+    if (message->send_form == CULVERT_FORM_PERSISTENT) {
         MPI_Start(&end->request);
     }
 }
@@ -177,17 +178,17 @@ static void start_receive(end_t *end)
     const int count = end->to.count;
     MPI_Comm comm = message->circle->comm;
     MPI_Message matched = probe(end, source, tag);
-    if (matched != MPI_MESSAGE_NULL && message->receive_form == BLOCKING) {
+    if (matched != MPI_MESSAGE_NULL && message->receive_form == CULVERT_FORM_BLOCKING) {
         MPI_Mrecv(end_address(end), count, end->to.type, &matched, &end->status);
     } else if (matched != MPI_MESSAGE_NULL) {
         MPI_Imrecv(end_address(end), count, end->to.type, &matched, &end->request);
-    } else if (message->receive_form == BLOCKING) {
+    } else if (message->receive_form == CULVERT_FORM_BLOCKING) {
         MPI_Recv(end_address(end), count, end->to.type, source, tag, comm, &end->status);
     } else if (end->request == MPI_REQUEST_NULL) {
-        (message->receive_form == PERSISTENT ? MPI_Recv_init : MPI_Irecv)(
+        (message->receive_form == CULVERT_FORM_PERSISTENT ? MPI_Recv_init : MPI_Irecv)(
             end_address(end), count, end->to.type, source, tag, comm, &end->request);
     }
-    if (message->receive_form == PERSISTENT) {
+    if (message->receive_form == CULVERT_FORM_PERSISTENT) {
         MPI_Start(&end->request);
     }
     if (needs_word(end)) {

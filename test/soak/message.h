@@ -32,8 +32,8 @@ typedef struct {
     bool derived;
     uint64_t seed;
     send_mode_t mode;
-    form_t send_form;
-    form_t receive_form;
+    culvert_form_t send_form;
+    culvert_form_t receive_form;
     probe_t probe;
     bool any_source;
     bool any_tag;

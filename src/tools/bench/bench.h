@@ -5,23 +5,18 @@
 #ifndef CULVERT_BENCH_H
 #define CULVERT_BENCH_H
 
+#include "base/form.h"
 #include "tools/common/allocation.h"
 
 #include <stdint.h>
 
 typedef struct work work_t;
 
-typedef enum {
-    FORM_BLOCKING,
-    FORM_NON_BLOCKING,
-    FORM_PERSISTENT
-} form_t;
-
 typedef struct {
     const work_t *work;
     size_t bytes;
     memory_kind_t memory;
-    form_t form; /* of a collective */
+    culvert_form_t form; /* of a collective */
 } row_t;
 
 typedef struct {

@@ -26,10 +26,10 @@ static any_function_t *persistent(const char *collective)
 }
 
 #define COLLECTIVE(trial, name, non_blocking, ...)                                                 \
-    if ((trial)->row.form == FORM_BLOCKING) {                                                      \
+    if ((trial)->row.form == CULVERT_FORM_BLOCKING) {                                              \
         MPI_##name(__VA_ARGS__, (trial)->comm);                                                    \
     } else {                                                                                       \
-        if ((trial)->row.form == FORM_NON_BLOCKING) {                                              \
+        if ((trial)->row.form == CULVERT_FORM_NON_BLOCKING) {                                      \
             MPI_##non_blocking(__VA_ARGS__, (trial)->comm, (trial)->request);                      \
         } else {                                                                                   \
             if (*(trial)->request == MPI_REQUEST_NULL) {                                           \

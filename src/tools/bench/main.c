@@ -14,7 +14,7 @@
 
 typedef struct {
     memory_kind_t memory; /* MEMORY_KIND_COUNT: each row's own */
-    form_t form;
+    culvert_form_t form;
     uint64_t offset;
     uint64_t milliseconds;
     bool csv;
@@ -160,11 +160,10 @@ static memory_kind_t memory_named(const char *text)
     refuse("a kind of memory", text);
 }
 
-static form_t form_named(const char *text)
+static culvert_form_t form_named(const char *text)
 {
-    static const char *const names[] = {"blocking", "non-blocking", "persistent"};
-    for (form_t form = 0; form < CULVERT_COUNT_OF(names); form++) {
-        if (strcasecmp(names[form], text) == 0) {
+    for (culvert_form_t form = 0; form < CULVERT_FORM_COUNT; form++) {
+        if (strcasecmp(culvert_form_name(form), text) == 0) {
             return form;
         }
     }
@@ -285,7 +284,8 @@ int main(int count, char **arguments)
     static options_t options = {.memory = MEMORY_KIND_COUNT, .offset = 104, .milliseconds = 200};
     parse(&options, count, arguments);
     const char *gpu = start_gpu(&options);
-    const row_t start_row = {&start_work, options.start_bytes, MEMORY_DEVICE, FORM_BLOCKING};
+    const row_t start_row = {&start_work, options.start_bytes, MEMORY_DEVICE,
+                             CULVERT_FORM_BLOCKING};
     result_t start = {.right = true};
     if (options.start_bytes > 0) {
         start = measure_start(start_row, &count, &arguments);

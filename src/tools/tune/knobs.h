@@ -44,7 +44,7 @@ typedef struct {
     const char *work;
     party_t party;
     memory_kind_t memory;
-    form_t form;
+    culvert_form_t form;
     unsigned scale; /* of a limit, for this work; 0 means 1 */
 } probe_t;
 

@@ -60,7 +60,7 @@ static void print_evidence(FILE *stream, const char *margin, const job_t *job,
                      job->shape.partners[probe->party]);
         }
         snprintf(work, sizeof work, "%s%s %s, %s%s",
-                 probe->form == FORM_NON_BLOCKING ? "non-blocking " : "", probe->work,
+                 probe->form == CULVERT_FORM_NON_BLOCKING ? "non-blocking " : "", probe->work,
                  culvert_format_bytes(evidence->tasks[row].bytes).text,
                  memory_kind_name(probe->memory), partner.text);
         fprintf(stream, "%s    %-42s %9.1f -> %9.1f us  %.2f\n", margin, work,
