@@ -96,6 +96,20 @@ test_bench_checks_every_work() {
     has out '"flash" is not a kind of memory'
 }
 
+# With --time 0, a pass makes eight round trips of each size.
+test_bench_times_every_row_in_each_pass() {
+    succeeds launch --mca pml_culvert_report json --mca pml_culvert_report_file report -np 2 \
+        culvert-bench --csv --no-floor --time 0 --passes 3 pingpong:1m..4m
+    has report "\"bytes\": *$((3 * 16 * 7 << 20))\b"
+    has out ',result,gpu,fastest,slowest$'
+    [ "$(awk -F, '$7 == "right" && 0 < $9 && $9 <= $5 && $5 <= $10 { printf "%d ", $2 / 2^20 }' out)" = "1 2 4 " ]
+    local passes
+    for passes in 0 101 many; do
+        fails culvert-bench --passes $passes
+        has out "\"$passes\" is not a number of passes from 1 to 100"
+    done
+}
+
 test_bench_checks_every_collective_in_every_form() {
     local form
     for form in blocking non-blocking persistent; do

@@ -10,7 +10,9 @@ culvert_bench_SOURCES = \
 	src/tools/bench/kernels.h \
 	src/tools/bench/main.c \
 	src/tools/bench/measure.c \
-	src/tools/bench/messages.c
+	src/tools/bench/messages.c \
+	src/tools/bench/passes.c \
+	src/tools/bench/passes.h
 EXTRA_DIST += src/tools/bench/kernels.cu
 CLEANFILES += bench.fatbin
 
@@ -18,3 +20,9 @@ bench.fatbin: src/tools/bench/kernels.cu src/tools/bench/kernels.h src/engine/ke
 	$(AM_V_GEN)$(COMPILE_FATBIN) -o $@ $(srcdir)/src/tools/bench/kernels.cu
 BENCH_IMAGE = src/tools/bench/image.$(OBJEXT)
 $(BENCH_IMAGE): bench.fatbin
+
+if HAVE_CMOCKA
+check_PROGRAMS += test/unit/test_passes
+test_unit_test_passes_SOURCES = src/tools/bench/passes.c test/unit/test_passes.c
+test_unit_test_passes_LDADD = -lcmocka
+endif

@@ -6,6 +6,7 @@
 #define CULVERT_BENCH_H
 
 #include "base/form.h"
+#include "tools/bench/passes.h"
 #include "tools/common/allocation.h"
 
 #include <stdint.h>
@@ -85,13 +86,6 @@ typedef struct {
     bool floors;
     int partner; /* the rank that makes a pair with rank 0 */
 } method_t;
-
-typedef struct {
-    double microseconds;
-    double floor; /* 0: none */
-    int ranks;
-    bool right;
-} result_t;
 
 /* Called by every rank. The result is complete on rank 0. */
 result_t measure(row_t row, const method_t *method);

@@ -17,6 +17,7 @@ typedef struct {
     culvert_form_t form;
     uint64_t offset;
     uint64_t milliseconds;
+    uint64_t passes;
     bool csv;
     bool context;
     bool no_floor;
@@ -61,6 +62,8 @@ static void print_help(void)
         "  --form FORM     of collectives: blocking (the default), non-blocking or persistent\n"
         "  --offset BYTES  where buffers start in their allocation (default: 104)\n"
         "  --time MS       how long to time each row (default: 200)\n"
+        "  --passes N      time the rows N times, in shuffled orders, and print the mean of the\n"
+        "                  middle half, the fastest and the slowest (default: 1)\n"
         "  --context       create a CUDA context even if all buffers are host memory\n"
         "  --no-floor      leave the floors out\n"
         "  --start SIZE    time MPI_Init with a first message of this size, and no standard rows\n"
@@ -190,6 +193,12 @@ static void take_option(options_t *options, int option, const char *argument)
             refuse("a number of milliseconds", optarg);
         }
         break;
+    case 'p':
+        if (!culvert_parse_number(optarg, &options->passes) || options->passes < 1 ||
+            options->passes > MOST_PASSES) {
+            refuse("a number of passes from 1 to 100", optarg);
+        }
+        break;
     case 'x':
         options->context = true;
         break;
@@ -215,17 +224,13 @@ static void take_option(options_t *options, int option, const char *argument)
 
 static void parse(options_t *options, int count, char **arguments)
 {
-    static const struct option known[] = {{"memory", required_argument, NULL, 'm'},
-                                          {"offset", required_argument, NULL, 'o'},
-                                          {"time", required_argument, NULL, 't'},
-                                          {"context", no_argument, NULL, 'x'},
-                                          {"csv", no_argument, NULL, 'c'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {"version", no_argument, NULL, 'v'},
-                                          {"form", required_argument, NULL, 'f'},
-                                          {"no-floor", no_argument, NULL, 'n'},
-                                          {"start", required_argument, NULL, 's'},
-                                          {0}};
+    static const struct option known[] = {
+        {"memory", required_argument, NULL, 'm'}, {"offset", required_argument, NULL, 'o'},
+        {"time", required_argument, NULL, 't'},   {"passes", required_argument, NULL, 'p'},
+        {"context", no_argument, NULL, 'x'},      {"csv", no_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},         {"version", no_argument, NULL, 'v'},
+        {"form", required_argument, NULL, 'f'},   {"no-floor", no_argument, NULL, 'n'},
+        {"start", required_argument, NULL, 's'},  {0}};
     opterr = 0;
     for (int option; (option = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
         take_option(options, option, arguments[optind - 1]);
@@ -259,29 +264,73 @@ static const char *start_gpu(const options_t *options)
     return name;
 }
 
-static void print_row(const options_t *options, const row_t *row, const result_t *result,
+static void print_heading(const options_t *options, const char *gpu)
+{
+    const bool range = options->passes > 1;
+    if (options->csv) {
+        printf("work,bytes,memory,ranks,microseconds,floor,result,gpu%s\n",
+               range ? ",fastest,slowest" : "");
+    } else {
+        printf(
+            "GPU: %s. Median of the slowest rank, in microseconds.\n%-14s %9s  %-12s %5s %12s %10s"
+            "  result%s\n",
+            gpu, "work", "size", "memory", "ranks", "time", "floor", range ? "  passes" : "");
+    }
+    fflush(stdout);
+}
+
+static void print_row(const options_t *options, const row_t *row, const summary_t *summary,
                       const char *gpu)
 {
+    const result_t *result = &summary->typical;
     char floor[24] = "";
     if (result->floor > 0) {
         snprintf(floor, sizeof floor, "%.2f", result->floor);
     }
     const char *verdict = result->right ? "right" : "WRONG";
     if (options->csv) {
-        printf("%s,%zu,%s,%d,%.3f,%s,%s,%s\n", row->work->name, row->bytes,
+        printf("%s,%zu,%s,%d,%.3f,%s,%s,%s", row->work->name, row->bytes,
                memory_kind_name(row->memory), result->ranks, result->microseconds, floor, verdict,
                gpu);
     } else {
-        printf("%-14s %9s  %-12s %5d %12.3f %10s  %s\n", row->work->name,
+        printf("%-14s %9s  %-12s %5d %12.3f %10s  %s", row->work->name,
                culvert_format_bytes(row->bytes).text, memory_kind_name(row->memory), result->ranks,
                result->microseconds, floor, verdict);
     }
+    if (options->passes > 1) {
+        printf(options->csv ? ",%.3f,%.3f" : "   %.3f to %.3f", summary->fastest, summary->slowest);
+    }
+    putchar('\n');
     fflush(stdout);
+}
+
+/* Returns whether all data was right. */
+static bool run_rows(const options_t *options, int rank, const char *gpu)
+{
+    static result_t results[MOST_ROWS][MOST_PASSES];
+    const method_t method = {options->offset, (double)options->milliseconds / 1000,
+                             !options->no_floor, 1};
+    bool right = true;
+    for (size_t pass = 0; pass < options->passes; pass++) {
+        size_t order[MOST_ROWS];
+        order_rows(order, options->row_count, pass, options->passes);
+        for (size_t i = 0; i < options->row_count; i++) {
+            const size_t row = order[i];
+            results[row][pass] = measure(options->rows[row], &method);
+            right &= results[row][pass].right;
+            if (rank == 0 && pass + 1 == options->passes) {
+                const summary_t summary = summarise(results[row], options->passes);
+                print_row(options, &options->rows[row], &summary, gpu);
+            }
+        }
+    }
+    return right;
 }
 
 int main(int count, char **arguments)
 {
-    static options_t options = {.memory = MEMORY_KIND_COUNT, .offset = 104, .milliseconds = 200};
+    static options_t options = {
+        .memory = MEMORY_KIND_COUNT, .offset = 104, .milliseconds = 200, .passes = 1};
     parse(&options, count, arguments);
     const char *gpu = start_gpu(&options);
     const row_t start_row = {&start_work, options.start_bytes, MEMORY_DEVICE,
@@ -299,27 +348,14 @@ int main(int count, char **arguments)
     if (ranks < 2) {
         tool_abort("it needs at least 2 ranks. Start it with mpirun -np 4");
     }
-    if (rank == 0 && options.csv) {
-        puts("work,bytes,memory,ranks,microseconds,floor,result,gpu");
-    } else if (rank == 0) {
-        printf(
-            "GPU: %s. Median of the slowest rank, in microseconds.\n%-14s %9s  %-12s %5s %12s %10s"
-            "  result\n",
-            gpu, "work", "size", "memory", "ranks", "time", "floor");
+    if (rank == 0) {
+        print_heading(&options, gpu);
     }
     if (rank == 0 && options.start_bytes > 0) {
-        print_row(&options, &start_row, &start, gpu);
+        const summary_t summary = summarise(&start, 1);
+        print_row(&options, &start_row, &summary, gpu);
     }
-    const method_t method = {options.offset, (double)options.milliseconds / 1000, !options.no_floor,
-                             1};
-    bool right = start.right;
-    for (size_t i = 0; i < options.row_count; i++) {
-        const result_t result = measure(options.rows[i], &method);
-        right &= result.right;
-        if (rank == 0) {
-            print_row(&options, &options.rows[i], &result, gpu);
-        }
-    }
+    const bool right = run_rows(&options, rank, gpu) && start.right;
     MPI_Finalize();
     return right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

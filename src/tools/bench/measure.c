@@ -2,8 +2,6 @@
 #include "base/util.h"
 #include "tools/bench/bench.h"
 
-#include <stdlib.h>
-
 #define WARM_UP_RUNS 3
 #define WARM_UP_SHARE 8
 #define FEWEST_RUNS 5
@@ -13,13 +11,6 @@
 #define MOST_WINDOWS 128
 
 typedef void action_t(const trial_t *trial);
-
-static int compare(const void *left, const void *right)
-{
-    const double a = *(const double *)left;
-    const double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
 
 static double median_seconds(const trial_t *trial, action_t *action, int runs)
 {
@@ -31,7 +22,7 @@ static double median_seconds(const trial_t *trial, action_t *action, int runs)
         times[run] = (double)(culvert_now() - start) / CULVERT_SECOND;
     }
     MPI_Allreduce(MPI_IN_PLACE, times, runs, MPI_DOUBLE, MPI_MAX, trial->comm);
-    qsort(times, runs, sizeof times[0], compare);
+    sort_times(times, runs);
     return times[runs / 2];
 }
 
