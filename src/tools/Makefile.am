@@ -10,7 +10,9 @@ libtools_la_SOURCES = \
 	src/tools/common/allocation.c \
 	src/tools/common/allocation.h \
 	src/tools/common/cuda_api.c \
-	src/tools/common/cuda_api.h
+	src/tools/common/cuda_api.h \
+	src/tools/common/times.c \
+	src/tools/common/times.h
 
 bin_SCRIPTS += culvert-run
 agentdir = $(pkglibdir)

@@ -23,6 +23,6 @@ $(BENCH_IMAGE): bench.fatbin
 
 if HAVE_CMOCKA
 check_PROGRAMS += test/unit/test_passes
-test_unit_test_passes_SOURCES = src/tools/bench/passes.c test/unit/test_passes.c
+test_unit_test_passes_SOURCES = src/tools/bench/passes.c src/tools/common/times.c test/unit/test_passes.c
 test_unit_test_passes_LDADD = -lcmocka
 endif

@@ -1,6 +1,7 @@
 /* Times one row: the median, over runs, of the slowest rank, with a barrier before each run. */
 #include "base/util.h"
 #include "tools/bench/bench.h"
+#include "tools/common/times.h"
 
 #define WARM_UP_RUNS 3
 #define WARM_UP_SHARE 8

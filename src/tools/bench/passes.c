@@ -1,5 +1,7 @@
 #include "tools/bench/passes.h"
 
+#include "tools/common/times.h"
+
 #include <stdlib.h>
 
 void order_rows(size_t *order, size_t rows, size_t pass, size_t passes)
@@ -10,18 +12,6 @@ void order_rows(size_t *order, size_t rows, size_t pass, size_t passes)
         order[row] = place < row ? order[place] : row;
         order[place] = row;
     }
-}
-
-static int compare(const void *left, const void *right)
-{
-    const double a = *(const double *)left;
-    const double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-void sort_times(double *times, size_t count)
-{
-    qsort(times, count, sizeof times[0], compare);
 }
 
 /* Where passes fall on two levels, a median would jump from one to the other. Sorts the times. */

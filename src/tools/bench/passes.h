@@ -28,6 +28,4 @@ typedef struct {
 void order_rows(size_t *order, size_t rows, size_t pass, size_t passes);
 summary_t summarise(const result_t *results, size_t passes);
 
-void sort_times(double *times, size_t count);
-
 #endif

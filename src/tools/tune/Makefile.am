@@ -19,7 +19,6 @@ culvert_tune_SOURCES = \
 	src/tools/bench/image.S \
 	src/tools/bench/measure.c \
 	src/tools/bench/messages.c \
-	src/tools/bench/passes.c \
 	src/tools/tune/job.c \
 	src/tools/tune/job.h \
 	src/tools/tune/main.c \
@@ -35,6 +34,6 @@ test_tune_parameters_LDADD = libharness.la
 
 if HAVE_CMOCKA
 check_PROGRAMS += test/unit/test_tune
-test_unit_test_tune_SOURCES = $(TUNE_DECISIONS) test/unit/test_tune.c
+test_unit_test_tune_SOURCES = $(TUNE_DECISIONS) src/tools/common/times.c test/unit/test_tune.c
 test_unit_test_tune_LDADD = -lcmocka -lm
 endif

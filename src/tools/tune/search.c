@@ -1,6 +1,9 @@
 #include "tools/tune/search.h"
 
+#include "tools/common/times.h"
+
 #include <math.h>
+#include <string.h>
 
 #define STEP_REPEATS 2
 /* A step needs less than a whole change does, so that small gains can add up. */
@@ -18,13 +21,8 @@ typedef struct {
 double median_of(const double *values, int count)
 {
     double sorted[MOST_REPEATS] = {0};
-    for (int i = 0; i < count; i++) {
-        int place = i;
-        for (; place > 0 && sorted[place - 1] > values[i]; place--) {
-            sorted[place] = sorted[place - 1];
-        }
-        sorted[place] = values[i];
-    }
+    memcpy(sorted, values, count * sizeof sorted[0]);
+    sort_times(sorted, count);
     return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
 }
 
