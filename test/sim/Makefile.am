@@ -8,6 +8,7 @@ libcuda_la_LDFLAGS = $(AM_LDFLAGS) -version-number 1
 libcuda_la_LIBADD = -ldl
 libcuda_la_SOURCES = \
 	test/sim/backing.c \
+	test/sim/capture.c \
 	test/sim/context.c \
 	test/sim/copy.c \
 	test/sim/device.c \

@@ -68,14 +68,14 @@ CUresult sim_memory_create(size_t bytes, CUdevice device, sim_memory_t **memory)
 
 sim_ticket_t sim_memory_ticket(const sim_memory_t *memory)
 {
-    return (sim_ticket_t){TICKET_MAGIC, memory->inode, getpid(), memory->file, 0, memory->bytes};
+    return (sim_ticket_t){TICKET_MAGIC, getpid(), memory->inode, memory->file, 0, memory->bytes};
 }
 
 CUresult sim_memory_redeem(const sim_ticket_t *ticket, sim_memory_t **memory)
 {
     SIM_REQUIRE(ticket->magic == TICKET_MAGIC, CUDA_ERROR_INVALID_VALUE);
     char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", ticket->process, ticket->file);
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)ticket->process, (int)ticket->file);
     /* The owner may have freed it, and be using the number for something else. */
     struct stat status;
     SIM_REQUIRE(stat(path, &status) == 0 && status.st_ino == ticket->inode,

@@ -163,11 +163,24 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
 CUresult cuCtxSetFlags(unsigned flags)
 {
     SIM_CALL_IN(context);
-    return flags == CU_CTX_SYNC_MEMOPS ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    if ((flags ^ context->flags) & CU_CTX_SYNC_MEMOPS) {
+        SIM_TRY(sim_capture_check_context(context));
+        SIM_TRY(sim_context_drain_exclusively(context));
+    }
+    context->flags = flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned *flags)
+{
+    SIM_CALL_IN(context);
+    *flags = context->flags;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize(void)
 {
     SIM_CALL_IN(context);
+    SIM_TRY(sim_capture_check_context(context));
     return sim_context_drain(context);
 }

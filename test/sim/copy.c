@@ -3,6 +3,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+/* How late an upload lands that its caller does not wait for, as on a GPU that is shared. */
+#define TIME_SLICE_US 1000
 
 typedef struct {
     uintptr_t target;
@@ -116,11 +120,43 @@ CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUs
     return copy(target, source, bytes, stream);
 }
 
+static bool is_on_device(uintptr_t address)
+{
+    const sim_region_t *region = sim_region_find(address);
+    return region != NULL && region->memory != NULL;
+}
+
+/* Whether a blocking call that writes there has ended when it returns. */
+static bool is_synchronous(CUcontext context, uintptr_t target)
+{
+    const sim_region_t *region = sim_region_find(target);
+    return (context->flags & CU_CTX_SYNC_MEMOPS) || region == NULL || region->memory == NULL ||
+           (region->synchronous && region->kind != SIM_POOL);
+}
+
+static CUresult await_time_slice(CUcontext context, void *data)
+{
+    (void)context, (void)data;
+    usleep(TIME_SLICE_US);
+    return CUDA_SUCCESS;
+}
+
+/* An upload of pageable memory waits for earlier work, but not for itself. A copy within the device
+ * waits for nothing. */
 CUresult cuMemcpy(CUdeviceptr target, CUdeviceptr source, size_t bytes)
 {
     SIM_CALL_IN(context);
+    const bool pageable = sim_region_find(source) == NULL;
+    if (pageable) {
+        SIM_TRY(sim_stream_drain(NULL));
+    }
+    if (pageable && !is_synchronous(context, target)) {
+        SIM_TRY(sim_stream_enqueue(NULL, await_time_slice, malloc(1)));
+    }
     SIM_TRY(copy(target, source, bytes, NULL));
-    return sim_stream_drain(NULL);
+    return is_synchronous(context, target) || (!pageable && !is_on_device(source))
+               ? sim_stream_drain(NULL)
+               : CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr target, const void *source, size_t bytes)
@@ -198,12 +234,16 @@ CUresult cuMemsetD32Async(CUdeviceptr target, unsigned value, size_t count, CUst
 
 CUresult cuMemsetD8(CUdeviceptr target, unsigned char value, size_t count)
 {
-    return cuMemsetD8Async(target, value, count, NULL);
+    SIM_CALL_IN(context);
+    SIM_TRY(fill(target, &value, sizeof value, count, NULL));
+    return is_synchronous(context, target) ? sim_stream_drain(NULL) : CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD32(CUdeviceptr target, unsigned value, size_t count)
 {
-    return cuMemsetD32Async(target, value, count, NULL);
+    SIM_CALL_IN(context);
+    SIM_TRY(fill(target, &value, sizeof value, count, NULL));
+    return is_synchronous(context, target) ? sim_stream_drain(NULL) : CUDA_SUCCESS;
 }
 
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *operations,
@@ -215,6 +255,9 @@ CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpP
         const bool wide = operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
         SIM_REQUIRE(wide || operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_32,
                     CUDA_ERROR_NOT_SUPPORTED);
+        const sim_region_t *region = sim_region_find(operations[i].writeValue.address);
+        SIM_REQUIRE(region != NULL && region->kind != SIM_POOL && region->kind != SIM_MANAGED,
+                    CUDA_ERROR_INVALID_VALUE);
         SIM_TRY(fill(operations[i].writeValue.address, &operations[i].writeValue.value64,
                      wide ? sizeof(uint64_t) : sizeof(uint32_t), 1, stream));
     }

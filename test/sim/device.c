@@ -41,7 +41,7 @@ CUresult cuInit(unsigned flags)
     choose_visible(gpus < SIM_MAX_DEVICES ? (int)gpus : SIM_MAX_DEVICES);
     SIM_REQUIRE(sim_settings.device_count > 0, CUDA_ERROR_NO_DEVICE);
     sim_settings.fabric = setting("CULVERT_SIM_FABRIC", 0);
-    sim_settings.peer_access = setting("CULVERT_SIM_PEER_ACCESS", 1);
+    sim_settings.peer_access = (int)setting("CULVERT_SIM_PEER_ACCESS", 1);
     sim_settings.memory_bytes = setting("CULVERT_SIM_MEMORY_MIB", 16384) << 20;
     sim_settings.delay = (unsigned)setting("CULVERT_SIM_DELAY_US", 30);
     /* Every allocation keeps a descriptor open. */
@@ -57,7 +57,7 @@ CUresult cuInit(unsigned flags)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    *version = CUDA_VERSION;
+    *version = (int)setting("CULVERT_SIM_DRIVER_VERSION", CUDA_VERSION);
     return CUDA_SUCCESS;
 }
 
@@ -127,9 +127,11 @@ CUresult cuDeviceGetPCIBusId(char *text, int capacity, CUdevice device)
 CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
                                     CUflushGPUDirectRDMAWritesScope scope)
 {
-    (void)target, (void)scope;
+    (void)target;
     SIM_CALL_IN(context);
-    return CUDA_SUCCESS;
+    return scope == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES
+               ? sim_intercept("flushToAllDevices")
+               : CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
@@ -153,6 +155,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         *value = 9;
+        break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
+        *value = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
         break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
         *value = 1024;

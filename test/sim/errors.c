@@ -29,6 +29,10 @@ CUresult cuGetErrorName(CUresult error, const char **name)
                  NAME(CUDA_ERROR_MISALIGNED_ADDRESS),
                  NAME(CUDA_ERROR_NOT_PERMITTED),
                  NAME(CUDA_ERROR_NOT_SUPPORTED),
+                 NAME(CUDA_ERROR_UNSUPPORTED_PTX_VERSION),
+                 NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
+                 NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED),
+                 NAME(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
                  NAME(CUDA_ERROR_UNKNOWN)};
     for (size_t i = 0; i < sizeof names / sizeof names[0]; i++) {
         if (names[i].code == error) {

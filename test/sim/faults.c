@@ -1,4 +1,4 @@
-/* Counts calls, and makes chosen ones fail. */
+/* Counts calls, refuses those that the real driver would, and makes chosen ones fail. */
 #include "sim.h"
 
 #include <limits.h>
@@ -11,6 +11,7 @@
 typedef struct {
     char name[48];
     const char *caller; /* its __func__, once seen */
+    bool unsafe_in_capture;
     unsigned long calls;
     unsigned skip;
     unsigned count;
@@ -18,6 +19,34 @@ typedef struct {
 } function_t;
 
 static function_t functions[MAX_FUNCTIONS];
+
+/* Those that driver 580 refuses during a capture, unless the modes are relaxed. */
+static bool is_unsafe_in_capture(const char *name)
+{
+    static const char *const names[] = {"cuEventQuery",
+                                        "cuEventSynchronize",
+                                        "cuMemAlloc",
+                                        "cuMemFree",
+                                        "cuMemFreeHost",
+                                        "cuMemHostRegister",
+                                        "cuMemHostUnregister",
+                                        "cuMemPoolDestroy",
+                                        "cuMemPoolExportPointer",
+                                        "cuMemPoolExportToShareableHandle",
+                                        "cuMemPoolImportFromShareableHandle",
+                                        "cuMemPoolImportPointer",
+                                        "cuMemPoolSetAccess",
+                                        "cuModuleUnload",
+                                        "cuPointerSetAttribute",
+                                        "cuStreamQuery",
+                                        "cuStreamSynchronize"};
+    for (size_t i = 0; i < sizeof names / sizeof names[0]; i++) {
+        if (strcmp(names[i], name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
 
 /* A version suffix does not count. */
 static function_t *find(const char *name)
@@ -35,6 +64,7 @@ static function_t *find(const char *name)
         function++;
     }
     memcpy(function->name, plain, sizeof plain);
+    function->unsafe_in_capture = is_unsafe_in_capture(plain);
     return function;
 }
 
@@ -44,6 +74,11 @@ CUresult sim_intercept(const char *name)
     function_t *function = find(name);
     function->caller = name;
     function->calls++;
+    /* The real driver lets a few calls through, but promises none. */
+    SIM_REQUIRE(!sim_in_host_function(), CUDA_ERROR_NOT_PERMITTED);
+    if (function->unsafe_in_capture) {
+        SIM_TRY(sim_capture_check_unsafe_call());
+    }
     if (function->count == 0) {
         return CUDA_SUCCESS;
     }

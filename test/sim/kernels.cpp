@@ -68,8 +68,10 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     SIM_CALL_IN(context);
     SIM_REQUIRE(image != nullptr, CUDA_ERROR_INVALID_VALUE);
-    /* A real load waits for the context's work too. */
-    SIM_TRY(sim_context_drain(context));
+    int version = 0;
+    cuDriverGetVersion(&version);
+    SIM_REQUIRE(version / 1000 >= CUDA_VERSION / 1000, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+    SIM_TRY(sim_context_drain_exclusively(context));
     *module = &only_module;
     return CUDA_SUCCESS;
 }
@@ -77,7 +79,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 CUresult cuModuleUnload(CUmodule module)
 {
     SIM_CALL_IN(context);
-    return module == &only_module ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    return module == &only_module ? sim_context_drain(context) : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)

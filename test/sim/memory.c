@@ -64,7 +64,7 @@ CUresult sim_free(CUcontext context, uintptr_t address, unsigned kinds)
 {
     const sim_region_t *found = sim_region_find(address);
     if (found == NULL || found->kind != SIM_POOL) {
-        SIM_TRY(sim_context_drain(context));
+        SIM_TRY(sim_context_drain_exclusively(context));
     }
     sim_region_t *region = sim_region_find(address);
     SIM_REQUIRE(region != NULL && region->address == address && ((kinds >> region->kind) & 1),

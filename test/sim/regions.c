@@ -107,7 +107,19 @@ CUresult sim_region_add(sim_region_t region)
     region.id = ++last_id;
     region.alias = region.memory != NULL ? region.memory->alias : (char *)region.address;
     regions[index] = region;
+    if (region.kind != SIM_VIRTUAL) {
+        sim_region_grant(&regions[index], region.device);
+    }
     return CUDA_SUCCESS;
+}
+
+void sim_region_grant(sim_region_t *region, CUdevice device)
+{
+    if (sim_settings.peer_access == 2 && region->memory != NULL &&
+        region->memory->gpu != sim_settings.gpus[device]) {
+        region->alias = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    }
 }
 
 CUresult sim_region_map(sim_region_t region, CUdeviceptr *address)

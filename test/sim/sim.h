@@ -26,7 +26,9 @@ struct CUctx_st {
     CUdevice device;
     bool alive;
     unsigned retains;
-    CUresult fault; /* once a kernel has faulted, every call fails */
+    unsigned flags;
+    unsigned exclusive_waiters; /* while there are any, no work can be added */
+    CUresult fault;             /* once a kernel has faulted, every call fails */
     CUstream streams;
     CUstream legacy_stream;
 };
@@ -79,9 +81,9 @@ struct CUmemPoolHandle_st {
 /* What IPC and fabric handles hold. */
 typedef struct {
     uint64_t magic;
+    int64_t process;
     uint64_t inode;
-    int process;
-    int file;
+    int64_t file;
     uintptr_t address; /* in the owner */
     size_t bytes;
 } sim_ticket_t;
@@ -91,7 +93,7 @@ typedef struct {
     int device_count;
     int gpus[SIM_MAX_DEVICES]; /* by ordinal */
     bool fabric;
-    bool peer_access;
+    int peer_access; /* 0: refused. 1: it works. 2: it is granted, and goes astray */
     uint64_t memory_bytes;
     unsigned delay; /* microseconds before an idle stream starts work */
 } sim_settings_t;
@@ -99,7 +101,8 @@ typedef struct {
 extern sim_settings_t sim_settings;
 extern pthread_mutex_t sim_lock;
 
-/* Counts the call, and returns its injected failure, if any. */
+/* Counts the call, and returns its injected failure, or its error in a host function or a capture.
+ */
 CUresult sim_intercept(const char *function);
 void sim_faults_from_environment(void);
 
@@ -156,6 +159,8 @@ void sim_region_remove(sim_region_t *region);
 void sim_regions_remove_all(CUcontext context);
 /* Gives `memory` addresses of its own, and takes over the reference. */
 CUresult sim_region_map(sim_region_t region, CUdeviceptr *address);
+/* With CULVERT_SIM_PEER_ACCESS=2, a region of another GPU gets pages that nobody else sees. */
+void sim_region_grant(sim_region_t *region, CUdevice device);
 /* As on a real GPU, this first waits for all work in the context, except for pool memory. `kinds`
  * is a bit mask. */
 CUresult sim_free(CUcontext context, uintptr_t address, unsigned kinds);
@@ -166,7 +171,21 @@ CUresult sim_stream_enqueue(CUstream stream, sim_work_t *work, void *data);
 /* These drop the lock while they wait. */
 CUresult sim_stream_drain(CUstream stream);
 CUresult sim_context_drain(CUcontext context);
+/* As the calls that free or load do: other threads' launches wait meanwhile. */
+CUresult sim_context_drain_exclusively(CUcontext context);
 void sim_streams_destroy(CUcontext context);
+/* Turns the name of a default stream into the stream. */
+CUresult sim_stream_resolve(CUstream *stream);
+bool sim_stream_is_blocking(CUstream stream);
+bool sim_in_host_function(void);
+
+/* These three invalidate the captures that a call conflicts with, and return its error: for a call
+ * that the capture modes forbid, for one that takes in a whole context, and for one on the legacy
+ * stream. */
+CUresult sim_capture_check_unsafe_call(void);
+CUresult sim_capture_check_context(CUcontext context);
+CUresult sim_capture_check_legacy(CUcontext context);
+bool sim_capture_is_on(CUstream stream);
 
 #pragma GCC visibility pop
 

@@ -20,6 +20,7 @@ struct CUstream_st {
     CUstream next;
     CUcontext context;
     bool blocking; /* ordered with the legacy stream */
+    pid_t owner;   /* the thread whose default stream it is, or 0 */
     bool destroyed;
     item_t *first;
     item_t *last;
@@ -39,6 +40,7 @@ struct CUevent_st {
 };
 
 static pthread_cond_t work_finished = PTHREAD_COND_INITIALIZER;
+static _Thread_local bool in_host_function;
 
 static void run_first(CUstream stream)
 {
@@ -94,11 +96,35 @@ static CUresult create(CUcontext context, bool blocking, CUstream *created)
     return CUDA_SUCCESS;
 }
 
-static CUresult resolve(CUstream *stream)
+/* Every stream but the legacy one takes device memory. */
+static CUresult create_if_room(CUcontext context, bool blocking, CUstream *created)
 {
-    if (*stream == NULL || *stream == CU_STREAM_LEGACY || *stream == CU_STREAM_PER_THREAD) {
-        CUcontext context = NULL;
+    SIM_REQUIRE(sim_memory_used() + SIM_GRANULARITY <= sim_settings.memory_bytes,
+                CUDA_ERROR_OUT_OF_MEMORY);
+    return create(context, blocking, created);
+}
+
+static CUresult find_per_thread(CUcontext context, CUstream *found)
+{
+    for (*found = context->streams; *found != NULL; *found = (*found)->next) {
+        if ((*found)->owner == gettid()) {
+            return CUDA_SUCCESS;
+        }
+    }
+    SIM_TRY(create_if_room(context, true, found));
+    (*found)->owner = gettid();
+    return CUDA_SUCCESS;
+}
+
+CUresult sim_stream_resolve(CUstream *stream)
+{
+    CUcontext context = NULL;
+    if (*stream == CU_STREAM_PER_THREAD) {
         SIM_TRY(sim_current(&context));
+        SIM_TRY(find_per_thread(context, stream));
+    } else if (*stream == NULL || *stream == CU_STREAM_LEGACY) {
+        SIM_TRY(sim_current(&context));
+        SIM_TRY(sim_capture_check_legacy(context));
         if (context->legacy_stream == NULL) {
             SIM_TRY(create(context, true, &context->legacy_stream));
         }
@@ -118,7 +144,7 @@ static CUresult wait_for(CUstream stream, uint64_t position)
 
 CUresult sim_stream_drain(CUstream stream)
 {
-    SIM_TRY(resolve(&stream));
+    SIM_TRY(sim_stream_resolve(&stream));
     return wait_for(stream, stream->enqueued);
 }
 
@@ -128,6 +154,27 @@ CUresult sim_context_drain(CUcontext context)
         wait_for(stream, stream->enqueued);
     }
     return context->fault;
+}
+
+CUresult sim_context_drain_exclusively(CUcontext context)
+{
+    const unsigned long long id = context->id;
+    context->exclusive_waiters++;
+    const CUresult result = sim_context_drain(context);
+    SIM_REQUIRE(context->id == id, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    context->exclusive_waiters--;
+    pthread_cond_broadcast(&work_finished);
+    return context->alive ? result : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+bool sim_stream_is_blocking(CUstream stream)
+{
+    return stream->blocking;
+}
+
+bool sim_in_host_function(void)
+{
+    return in_host_function;
 }
 
 static void retire(CUstream stream)
@@ -163,11 +210,19 @@ static void order_with_legacy(CUstream stream)
 
 CUresult sim_stream_enqueue(CUstream stream, sim_work_t *work, void *data)
 {
-    const CUresult result = resolve(&stream);
+    const CUresult result = sim_stream_resolve(&stream);
     item_t *item = result == CUDA_SUCCESS && data != NULL ? malloc(sizeof *item) : NULL;
     if (item == NULL) {
         free(data);
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (sim_capture_is_on(stream)) {
+        free(data);
+        free(item);
+        return CUDA_SUCCESS;
+    }
+    while (stream->context->exclusive_waiters > 0) {
+        pthread_cond_wait(&work_finished, &sim_lock);
     }
     order_with_legacy(stream);
     *item = (item_t){.work = work, .data = data};
@@ -181,14 +236,14 @@ CUresult sim_stream_enqueue(CUstream stream, sim_work_t *work, void *data)
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
     SIM_CALL_IN(context);
-    return create(context, !(flags & CU_STREAM_NON_BLOCKING), stream);
+    return create_if_room(context, !(flags & CU_STREAM_NON_BLOCKING), stream);
 }
 
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
     (void)priority;
     SIM_CALL_IN(context);
-    return create(context, !(flags & CU_STREAM_NON_BLOCKING), stream);
+    return create_if_room(context, !(flags & CU_STREAM_NON_BLOCKING), stream);
 }
 
 CUresult cuStreamDestroy(CUstream stream)
@@ -217,7 +272,7 @@ static CUresult not_ready(void)
 CUresult cuStreamQuery(CUstream stream)
 {
     SIM_CALL;
-    SIM_TRY(resolve(&stream));
+    SIM_TRY(sim_stream_resolve(&stream));
     return stream->finished == stream->enqueued ? CUDA_SUCCESS : not_ready();
 }
 
@@ -230,7 +285,9 @@ static CUresult call_host(CUcontext context, void *data)
 {
     (void)context;
     const host_call_t *call = data;
+    in_host_function = true;
     call->function(call->argument);
+    in_host_function = false;
     return CUDA_SUCCESS;
 }
 
@@ -271,10 +328,13 @@ static void mark(CUevent event, CUstream stream)
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     SIM_CALL;
-    SIM_TRY(resolve(&stream));
+    SIM_TRY(sim_stream_resolve(&stream));
     SIM_REQUIRE(stream->context == event->context, CUDA_ERROR_INVALID_HANDLE);
     event->count = 0;
     mark(event, stream);
+    if (stream->blocking && stream->context->legacy_stream != NULL) {
+        mark(event, stream->context->legacy_stream);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -282,6 +342,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
 {
     SIM_CALL;
+    SIM_TRY(sim_capture_check_context(context));
     event->count = 0;
     for (CUstream stream = context->streams; stream != NULL; stream = stream->next) {
         mark(event, stream);

@@ -175,6 +175,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
             SIM_REQUIRE(sim_settings.peer_access ||
                             sim_settings.gpus[device] == region->memory->gpu,
                         CUDA_ERROR_INVALID_DEVICE);
+            sim_region_grant(region, device);
             region->access &= ~(1U << device);
             region->access |= (unsigned)(accesses[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
                               << device;
