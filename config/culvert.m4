@@ -32,7 +32,7 @@ AC_DEFUN([CULVERT_CHECK_HEADER],
 AC_DEFUN([CULVERT_CHECK_UCX],
   [CULVERT_WITH([ucx], [UCX])
    CULVERT_CHECK_HEADER([ucx], [ucp/api/ucp.h], [UCX], [the package libucx-dev])
-   UCX_LIBS="-lucp -luct -lucs"
+   UCX_LIBS="-lucp -luct -lucs -lucm"
    test -z "$ucx_cppflags" || UCX_LIBS="-L$with_ucx/lib $UCX_LIBS"
    culvert_saved=$LIBS
    LIBS="$UCX_LIBS $LIBS"
@@ -84,6 +84,7 @@ AC_DEFUN([CULVERT_CHECK_CUDA],
      test -n "$NVCC_ARCHS" || NVCC_ARCHS="-gencode arch=compute_$arch,code=compute_$arch"
      NVCC_ARCHS="$NVCC_ARCHS -gencode arch=compute_$arch,code=sm_$arch"
    done
+   AC_DEFINE_UNQUOTED([CULVERT_CUDA_ARCHS], ["$cuda_archs"], [The compute capabilities of the kernels.])
    AC_SUBST([CUDA_CPPFLAGS], [$cuda_cppflags])
    AC_SUBST([CUDA_LIBDIR], [${CUDA_LIBDIR:-/usr/lib}])
    AC_SUBST([CUDA_MAJOR], [$((cuda_version / 1000))])

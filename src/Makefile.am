@@ -26,9 +26,12 @@ libculvert_la_SOURCES = \
 	src/base/table.h \
 	src/base/trace.c \
 	src/base/trace.h \
+	src/base/tuning.h \
 	src/base/util.h \
 	src/base/view.c \
 	src/base/view.h \
+	src/base/worker.c \
+	src/base/worker.h \
 	src/coll/algorithms/algorithms.h \
 	src/coll/algorithms/allgather.c \
 	src/coll/algorithms/allreduce.c \
@@ -72,8 +75,16 @@ libculvert_la_SOURCES = \
 	src/cuda/fabric.h \
 	src/cuda/gpu.c \
 	src/cuda/gpu.h \
+	src/cuda/host_function.c \
+	src/cuda/host_function.h \
+	src/cuda/idle.c \
+	src/cuda/idle.h \
+	src/cuda/image.S \
+	src/cuda/sync_memops.c \
+	src/cuda/sync_memops.h \
 	src/engine/copy.c \
 	src/engine/copy_now.c \
+	src/engine/driver_copy.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/image.S \
@@ -91,6 +102,8 @@ libculvert_la_SOURCES = \
 	src/memory/buffer.h \
 	src/memory/chunks.c \
 	src/memory/chunks.h \
+	src/memory/closer.c \
+	src/memory/closer.h \
 	src/memory/courier.c \
 	src/memory/courier.h \
 	src/memory/exports.c \
@@ -108,8 +121,12 @@ libculvert_la_SOURCES = \
 	src/memory/pinned.h \
 	src/memory/pool_import.c \
 	src/memory/pool_import.h \
+	src/memory/trial.c \
+	src/memory/trial.h \
 	src/p2p/account.c \
 	src/p2p/account.h \
+	src/p2p/attach.c \
+	src/p2p/attach.h \
 	src/p2p/channel.c \
 	src/p2p/connections.c \
 	src/p2p/connections.h \
@@ -166,6 +183,8 @@ libculvert_la_SOURCES = \
 	src/wire/gpudirect.c \
 	src/wire/gpudirect.h \
 	src/wire/lockers.h \
+	src/wire/process.c \
+	src/wire/process.h \
 	src/wire/registrations.c \
 	src/wire/registrations.h \
 	src/wire/ring.c \
@@ -190,7 +209,7 @@ KERNEL_FILES = \
 	src/engine/kernels/scatter.cuh \
 	src/engine/kernels/total.cuh
 EXTRA_DIST += $(KERNEL_FILES)
-CLEANFILES += kernels.fatbin
+CLEANFILES += empty.fatbin kernels.fatbin
 
 # Without fused multiply-adds, a complex product has the same bits on the GPU as on the host.
 COMPILE_FATBIN = $(NVCC) -std=c++17 -fatbin -Xfatbin -compress-all --threads 0 --fmad=false \
@@ -200,5 +219,9 @@ kernels.fatbin: $(KERNEL_FILES) src/base/run.h
 # Named through a variable, since automake leaves out its own rule for a target that it sees here.
 KERNEL_IMAGE = src/engine/libculvert_la-image.lo
 $(KERNEL_IMAGE): kernels.fatbin
+empty.fatbin:
+	$(AM_V_GEN)$(NVCC) -fatbin $(NVCC_ARCHS) $(NVCCFLAGS) -o $@ -x cu /dev/null
+EMPTY_IMAGE = src/cuda/libculvert_la-image.lo
+$(EMPTY_IMAGE): empty.fatbin
 
 include src/tools/Makefile.am

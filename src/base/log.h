@@ -2,6 +2,8 @@
 #ifndef CULVERT_BASE_LOG_H
 #define CULVERT_BASE_LOG_H
 
+#include <stdbool.h>
+
 typedef enum {
     CULVERT_LOG_ALWAYS,
     CULVERT_LOG_FALLBACKS, /* a fast path failed and a slower one took over */
@@ -12,6 +14,7 @@ typedef struct {
     char node[64];
     unsigned rank;
     unsigned verbosity;
+    bool speaks_for_node; /* of what holds for all ranks of a node, only this one tells */
 } culvert_log_t;
 
 void culvert_log_init(culvert_log_t *log, unsigned rank, unsigned verbosity);

@@ -65,6 +65,9 @@
     X(pml, copy_engine_uploads, SWITCH, "1", "", "",                                               \
       "Shape small uploads so that the GPU's copy engine does them, which avoids a context "       \
       "switch")                                                                                    \
+    X(pml, sync_memops, SWITCH, "1", "", "",                                                       \
+      "Make a blocking cudaMemcpy or cudaMemset end before MPI touches its buffer. With 0, those " \
+      "calls stay asynchronous, and the program must synchronise before it calls MPI")             \
     X(pml, rings, NUMBER, "32", "0", "1024",                                                       \
       "How many ranks of its node may send to a rank through rings of 512 KiB in shared memory. "  \
       "The others, and all with 0, use UCX")                                                       \
@@ -76,8 +79,8 @@
     X(pml, close_timeout, SECONDS, "10", "0", "86400",                                             \
       "How long MPI_Finalize waits for the last messages of a silent peer")                        \
     X(coll, priority, NUMBER, "95", "1", "100",                                                    \
-      "The collective component's priority. It must be the highest, or another component gets "    \
-      "device pointers")                                                                           \
+      "Accepted, and without effect. The collective component is always above the others, which "  \
+      "serve its calls on host buffers in the order of their own priorities")                      \
     X(coll, algorithm, CHOICE, "auto", "auto, tree, ring", "",                                     \
       "How teams work together: along trees, or round rings and chains. With auto, the size "      \
       "decides")                                                                                   \

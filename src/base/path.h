@@ -54,7 +54,8 @@ typedef enum {
     X(NOT_CONTIGUOUS, "the datatype has gaps")                                                     \
     X(REGISTRATION_FAILED, "a buffer could not be registered")                                     \
     X(RDMA_FAILED, "reading from the other node failed")                                           \
-    X(HOST_ALGORITHM, "its blocks are within coll_culvert_staging_limit")
+    X(HOST_ALGORITHM, "its blocks are within coll_culvert_staging_limit")                          \
+    X(COLL_EXCLUDED, "the parameter coll excludes culvert")
 
 typedef enum {
 #define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,

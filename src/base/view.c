@@ -93,6 +93,21 @@ void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes)
     enter_block(cursor);
 }
 
+bool culvert_view_contains(culvert_view_t view, uint64_t bytes, const void *sought, size_t length)
+{
+    culvert_cursor_t cursor;
+    culvert_cursor_init(&cursor, view);
+    while (bytes > 0) {
+        const uint64_t block = culvert_min(bytes, cursor.left);
+        if (memmem((const void *)cursor.address, block, sought, length) != NULL) {
+            return true;
+        }
+        culvert_cursor_advance(&cursor, block);
+        bytes -= block;
+    }
+    return false;
+}
+
 static void measure_block(culvert_pairing_t *pairing)
 {
     pairing->length = culvert_min(pairing->left, culvert_min(pairing->to.left, pairing->from.left));

@@ -61,6 +61,9 @@ bool culvert_view_span(culvert_view_t view, uint64_t bytes, uintptr_t *low, uint
 /* Both views are of host memory. */
 void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes);
 
+/* Whether one of the blocks of a view of host memory holds this sequence. */
+bool culvert_view_contains(culvert_view_t view, uint64_t bytes, const void *sought, size_t length);
+
 void culvert_cursor_init(culvert_cursor_t *cursor, culvert_view_t view);
 /* `bytes` is at most cursor->left. */
 void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes);

@@ -1,5 +1,7 @@
 #include "coll/executor.h"
 
+#include "p2p/attach.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +9,7 @@ typedef struct {
     culvert_executor_t *executor;
     culvert_task_t *task;
     const culvert_team_t *team;
-    const culvert_gpu_t *gpu;
+    culvert_gpu_t *gpu;
     const culvert_agreement_t *agreement;
     uint64_t addresses[CULVERT_TEAM_MAX][CULVERT_SIDES]; /* here; 0 until mapped */
     culvert_status_t status;
@@ -20,11 +22,11 @@ static culvert_status_t map_side(execution_t *execution, int member, int side)
     culvert_view_t view = {.base = statement->side[side].address};
     if (member != execution->team->own) {
         const culvert_group_t *group = execution->task->group;
-        const culvert_status_t status = culvert_mappings_acquire(
-            &execution->task->context->mappings,
-            group->name_of(group, culvert_team_rank(execution->team, member)),
-            &statement->side[side].handle, execution->gpu, &view, statement->side[side].bytes,
-            &executor->mappings[executor->held]);
+        const culvert_status_t status =
+            culvert_attach(execution->task->context,
+                           group->name_of(group, culvert_team_rank(execution->team, member)),
+                           &statement->side[side].handle, &statement->gpu, execution->gpu, &view,
+                           statement->side[side].bytes, &executor->mappings[executor->held]);
         if (status != CULVERT_OK) {
             return status;
         }
@@ -141,7 +143,7 @@ static culvert_reason_t copy(execution_t *execution)
 }
 
 culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_task_t *task,
-                                        const culvert_team_t *team, const culvert_gpu_t *gpu,
+                                        const culvert_team_t *team, culvert_gpu_t *gpu,
                                         const culvert_agreement_t *agreement, culvert_fold_t fold)
 {
     /* The last job's are given back afterwards, so that none of them is closed and opened again. */

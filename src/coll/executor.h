@@ -17,7 +17,7 @@ typedef struct {
 /* Returns why it has touched nothing, if so; otherwise the launch tells when it is done. It gives
  * back the mappings of its last job. */
 culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_task_t *task,
-                                        const culvert_team_t *team, const culvert_gpu_t *gpu,
+                                        const culvert_team_t *team, culvert_gpu_t *gpu,
                                         const culvert_agreement_t *agreement, culvert_fold_t fold);
 void culvert_executor_release(culvert_executor_t *executor, culvert_context_t *context);
 

@@ -200,7 +200,7 @@ CULVERT_APART culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t
         folding.reason = launch_kernel(&folding, elements, launch);
     }
     culvert_context_unlock(task->context);
-    if (folding.reason == CULVERT_REASON_HOST_END && host_reason != CULVERT_REASON_NONE) {
+    if (folding.reason == CULVERT_REASON_HOST_END) {
         folding.reason = host_reason;
     }
     return folding.reason == CULVERT_REASON_NONE ? CULVERT_PENDING

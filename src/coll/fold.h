@@ -10,8 +10,8 @@ typedef struct {
     culvert_site_t output; /* may be nowhere */
 } culvert_operand_t;
 
-/* CULVERT_PENDING if it has begun the launch. `host_reason` is why scratch is in host memory, if it
- * is. It takes the context lock itself, and drops it for the caller's own operation. */
+/* CULVERT_PENDING if it has begun the launch. `host_reason` is reported if an operand is in host
+ * memory. It takes the context lock itself, and drops it for the caller's own operation. */
 culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t fold,
                               const culvert_operand_t *operands, int count, uint64_t bytes,
                               culvert_reason_t host_reason, culvert_launch_t *launch);

@@ -158,6 +158,9 @@ void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *st
     } else if (statement->veto == CULVERT_REASON_NONE) {
         statement->veto = CULVERT_REASON_HOST_END;
     }
+    if (statement->veto == CULVERT_REASON_HOST_END) {
+        statement->veto = culvert_runner_host_reason(runner);
+    }
 }
 
 void culvert_offer_to_executors(const culvert_runner_t *runner,

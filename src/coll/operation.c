@@ -2,6 +2,7 @@
 
 #include "base/quantity.h"
 #include "coll/algorithms/algorithms.h"
+#include "cuda/host_function.h"
 #include "p2p/account.h"
 
 #include <stdio.h>
@@ -227,6 +228,7 @@ static CULVERT_APART culvert_status_t after_meeting(culvert_operation_t *operati
 {
     culvert_meeting_t *meeting = operation->meeting;
     if (meeting->agreement.went_ahead) {
+        culvert_runner_abandon(&operation->runner);
         return operation->facts.form == CULVERT_FORM_BLOCKING ? CULVERT_BUSY : run_flat(operation);
     }
     operation->nobody_on_device = meeting->agreement.executors == 0;
@@ -306,6 +308,12 @@ static culvert_status_t advance(culvert_operation_t *operation)
 
 CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
 {
+    /* A host function's MPI call advances all operations, but the driver would fail this one there.
+     */
+    const culvert_task_t *task = &operation->task;
+    if (task->on_device && task->status == CULVERT_OK && culvert_in_host_function()) {
+        return CULVERT_PENDING;
+    }
     const culvert_status_t status = advance(operation);
     if (status != CULVERT_PENDING && is_traced(&operation->task)) {
         end_trace(operation, status);

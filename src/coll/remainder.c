@@ -75,7 +75,9 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
     room = agreement->any_gpu && !needs_host(obstacle)
                ? room
                : culvert_min(room, parameters->segment_size);
-    schedule->host_reason = needs_host(obstacle) ? obstacle : schedule->host_reason;
+    if (needs_host(obstacle)) {
+        schedule->host_reason = obstacle;
+    }
     culvert_plan_spread(
         schedule,
         &(culvert_spread_t){.team = runner->team,

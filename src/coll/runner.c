@@ -29,10 +29,27 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
                : CULVERT_OUT_OF_MEMORY("a collective's messages");
 }
 
+void culvert_runner_abandon(culvert_runner_t *runner)
+{
+    culvert_scratch_release(&runner->scratch, runner->task->context);
+}
+
 void culvert_runner_free(culvert_runner_t *runner)
 {
     free(runner->requests);
     culvert_scratch_free(&runner->scratch);
+}
+
+culvert_reason_t culvert_runner_host_reason(const culvert_runner_t *runner)
+{
+    const culvert_reason_t reasons[] = {runner->scratch.host_reason, runner->schedule->host_reason,
+                                        culvert_task_kernel_refusal(runner->task)};
+    for (size_t i = 0; runner->task->on_device && i < CULVERT_COUNT_OF(reasons); i++) {
+        if (reasons[i] != CULVERT_REASON_NONE) {
+            return reasons[i];
+        }
+    }
+    return CULVERT_REASON_HOST_END;
 }
 
 /* The source says which group the sender is in, and its rank there. */
@@ -74,6 +91,7 @@ static void post(culvert_runner_t *runner, const culvert_step_t *step)
         request->envelope = envelope;
         request->flags = task->group->request_flags;
         request->peer = peer;
+        request->host_reason = culvert_runner_host_reason(runner);
         request->on_complete = task->on_device ? on_complete : NULL;
         const culvert_status_t status =
             (sends ? culvert_send : culvert_receive)(task->context, request);
@@ -100,9 +118,7 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
                                        step->bytes, &source);
     }
     culvert_context_unlock(task->context);
-    const culvert_reason_t reason = scratch->host_reason != CULVERT_REASON_NONE
-                                        ? scratch->host_reason
-                                        : CULVERT_REASON_HOST_END;
+    const culvert_reason_t reason = culvert_runner_host_reason(runner);
     if (status != CULVERT_OK ||
         (status = culvert_task_copy(task, &target, &source, step->bytes, reason)) != CULVERT_OK) {
         culvert_task_fail(task, status);
@@ -121,7 +137,7 @@ static size_t fold(culvert_runner_t *runner, const culvert_step_t *steps, size_t
     }
     const culvert_status_t status =
         culvert_fold(runner->task, steps->fold, operands, (int)count, steps->bytes,
-                     runner->scratch.host_reason, &runner->launch);
+                     culvert_runner_host_reason(runner), &runner->launch);
     if (status != CULVERT_OK && status != CULVERT_PENDING) {
         culvert_task_fail(runner->task, status);
     }
@@ -171,7 +187,9 @@ static void settle(culvert_task_t *task, const culvert_request_t *request)
                                              "process %u failed in it, and has said why",
                                              culvert_name_rank(request->peer)));
     } else {
-        culvert_task_took(task, request->path, request->ipc_refusal);
+        culvert_task_took(task, request->path,
+                          request->ipc_refusal == CULVERT_REASON_HOST_END ? request->host_reason
+                                                                          : request->ipc_refusal);
     }
 }
 

@@ -33,7 +33,11 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
                                       const culvert_schedule_t *schedule,
                                       const culvert_team_t *team);
 culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner);
+/* For a schedule that is left at a meeting, with no message or launch pending. */
+void culvert_runner_abandon(culvert_runner_t *runner);
 void culvert_runner_free(culvert_runner_t *runner);
+/* Why the schedule's data is in host memory: HOST_END, unless Culvert itself has put it there. */
+culvert_reason_t culvert_runner_host_reason(const culvert_runner_t *runner);
 
 /* The member of the team that a send, receive or copy is with, or -1. */
 static inline int culvert_step_member(const culvert_step_t *step, const culvert_team_t *team)

@@ -15,6 +15,7 @@
 #define CULVERT_DRIVER_FUNCTIONS(X)                                                                \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetFlags)                                                                               \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \
@@ -24,15 +25,19 @@
     X(cuDeviceGetPCIBusId)                                                                         \
     X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxGetState)                                                                  \
-    X(cuMemGetAccess)                                                                              \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDriverGetVersion)                                                                          \
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
     X(cuEventQuery)                                                                                \
     X(cuEventRecord)                                                                               \
+    X(cuEventSynchronize)                                                                          \
     X(cuFlushGPUDirectRDMAWrites)                                                                  \
     X(cuGetErrorName)                                                                              \
+    X(cuGraphCreate)                                                                               \
+    X(cuGraphDebugDotPrint)                                                                        \
+    X(cuGraphDestroy)                                                                              \
     X(cuIpcCloseMemHandle)                                                                         \
     X(cuIpcGetMemHandle)                                                                           \
     X(cuIpcOpenMemHandle)                                                                          \
@@ -43,6 +48,7 @@
     X(cuMemCreate)                                                                                 \
     X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
+    X(cuMemGetAccess)                                                                              \
     X(cuMemGetAllocationGranularity)                                                               \
     X(cuMemGetHandleForAddressRange)                                                               \
     X(cuMemHostGetDevicePointer)                                                                   \
@@ -70,13 +76,16 @@
     X(cuStreamBatchMemOp)                                                                          \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
+    X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
-    X(cuStreamSynchronize)
+    X(cuStreamSynchronize)                                                                         \
+    X(cuThreadExchangeStreamCaptureMode)
 
 typedef struct {
     bool loaded;
 #define CULVERT_DRIVER_FIELD(name) __typeof__(name) *name;
     CULVERT_DRIVER_FUNCTIONS(CULVERT_DRIVER_FIELD)
+    CUresult (*cuCtxSetFlags)(unsigned);              /* NULL before CUDA 12.1 */
     CUresult (*cuCtxRecordEvent)(CUcontext, CUevent); /* NULL before CUDA 12.5 */
 } culvert_driver_t;
 
@@ -84,6 +93,14 @@ extern culvert_driver_t culvert_driver;
 
 /* Succeeds, with `loaded` false, if there is no driver. Fails if the driver is too old. */
 culvert_status_t culvert_driver_load(void);
+/* Fails, with the cause and its cure, if the driver is older than the toolkit of this build. */
+culvert_status_t culvert_driver_check_version(void);
+
+/* While any thread captures a graph, the driver takes many calls of every thread for mistakes, and
+ * invalidates the capture. Between these two it does not, on this thread. They may be nested. */
+void culvert_driver_relax_capture_mode(void);
+void culvert_driver_restore_capture_mode(void);
+
 void culvert_driver_record_failure(CUresult result, const char *function);
 
 static inline culvert_status_t culvert_driver_check(CUresult result, const char *function)

@@ -22,9 +22,14 @@ void culvert_gpus_close(culvert_gpus_t *gpus)
 {
     for (culvert_link_t *link; (link = culvert_list_pop(&gpus->all)) != NULL;) {
         culvert_gpu_t *gpu = CULVERT_CONTAINER(link, culvert_gpu_t, link);
+        if (gpu->default_stream_mark != NULL && culvert_gpu_enter_if_alive(gpu)) {
+            culvert_driver.cuEventDestroy(gpu->default_stream_mark);
+            culvert_gpu_leave();
+        }
         if (gpu->retained) {
             culvert_driver.cuDevicePrimaryCtxRelease(gpu->device);
         }
+        free(gpu->trials);
         free(gpu);
     }
 }
@@ -163,7 +168,11 @@ culvert_status_t culvert_gpus_find_device(culvert_gpus_t *gpus, int ordinal, uin
 
 culvert_status_t culvert_gpu_enter(const culvert_gpu_t *gpu)
 {
-    return CULVERT_CUDA(cuCtxPushCurrent, gpu->context);
+    const culvert_status_t status = CULVERT_CUDA(cuCtxPushCurrent, gpu->context);
+    if (status == CULVERT_OK) {
+        culvert_driver_relax_capture_mode();
+    }
+    return status;
 }
 
 void culvert_gpu_leave(void)
@@ -171,31 +180,10 @@ void culvert_gpu_leave(void)
     /* This fails only on an empty stack, and it always follows a push. */
     CUcontext context = NULL;
     culvert_driver.cuCtxPopCurrent(&context);
+    culvert_driver_restore_capture_mode();
 }
 
 bool culvert_gpu_enter_if_alive(const culvert_gpu_t *gpu)
 {
-    return culvert_gpu_is_alive(gpu) &&
-           culvert_driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS;
-}
-
-bool culvert_gpu_is_idle(const culvert_gpu_t *gpu)
-{
-    if (culvert_driver.cuCtxRecordEvent == NULL || !culvert_gpu_enter_if_alive(gpu)) {
-        return true;
-    }
-    CUresult result = CUDA_SUCCESS;
-    CUevent event = NULL;
-    if (culvert_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
-        /* Even in an idle context, the event makes a round trip to the GPU. */
-        const uint64_t deadline = culvert_now() + CULVERT_MILLISECOND / 4;
-        if (culvert_driver.cuCtxRecordEvent(gpu->context, event) == CUDA_SUCCESS) {
-            do {
-                result = culvert_driver.cuEventQuery(event);
-            } while (result == CUDA_ERROR_NOT_READY && culvert_now() < deadline);
-        }
-        culvert_driver.cuEventDestroy(event);
-    }
-    culvert_gpu_leave();
-    return result != CUDA_ERROR_NOT_READY;
+    return culvert_gpu_is_alive(gpu) && culvert_gpu_enter(gpu) == CULVERT_OK;
 }

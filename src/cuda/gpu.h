@@ -15,6 +15,17 @@ typedef struct {
     uint8_t bytes[16];
 } culvert_uuid_t;
 
+static inline bool culvert_uuid_equal(const culvert_uuid_t *a, const culvert_uuid_t *b)
+{
+    return __builtin_memcmp(a, b, sizeof *a) == 0;
+}
+
+/* What a trial of access to another GPU's memory has shown. */
+typedef struct {
+    culvert_uuid_t other;
+    bool passed;
+} culvert_peer_trial_t;
+
 /* One of the context's allocations, as it was last seen. */
 typedef struct {
     uintptr_t start;
@@ -35,11 +46,22 @@ typedef struct {
     culvert_fabric_t fabric;
     culvert_sighting_t sightings[4];
     unsigned sighting_count; /* so far */
+    uint64_t bounce_id;      /* the buffer id of Culvert's own virtual memory there */
+    culvert_peer_trial_t *trials;
+    size_t trial_count;
+
+    /* For sync_memops.h. */
+    CUevent default_stream_mark;
+    bool mark_is_overdue;
+    uint64_t next_flag_attempt;
+    /* For idle.h. */
+    CUmodule empty_module;
 } culvert_gpu_t;
 
 typedef struct {
     culvert_link_t all;
-    int visible; /* how many the process sees, once it has used one */
+    int visible;      /* how many the process sees, once it has used one */
+    bool sync_memops; /* pml_culvert_sync_memops */
 } culvert_gpus_t;
 
 void culvert_gpus_init(culvert_gpus_t *gpus);
@@ -51,14 +73,11 @@ culvert_status_t culvert_gpus_find_device(culvert_gpus_t *gpus, int ordinal, uin
                                           culvert_gpu_t **gpu);
 
 bool culvert_gpu_is_alive(const culvert_gpu_t *gpu);
-/* Makes the context current until culvert_gpu_leave restores the application's. */
+/* Makes the context current, and relaxes the thread's capture mode, until culvert_gpu_leave
+ * restores the application's. */
 culvert_status_t culvert_gpu_enter(const culvert_gpu_t *gpu);
 void culvert_gpu_leave(void);
 /* The same for cleaning up: false if the context is gone, and with it all that it owned. */
 bool culvert_gpu_enter_if_alive(const culvert_gpu_t *gpu);
-
-/* Whether the context has no work left. A few driver calls wait for all of it, and are best put
- * off until then. True when the driver cannot tell. */
-bool culvert_gpu_is_idle(const culvert_gpu_t *gpu);
 
 #endif

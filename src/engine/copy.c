@@ -30,24 +30,6 @@ static culvert_status_t upload_by_copy_engine(const culvert_lane_t *lane, culver
                : status;
 }
 
-/* One driver call for each contiguous block. It works for every kind of memory. */
-static culvert_status_t copy_blocks(const culvert_lane_t *lane, culvert_view_t target,
-                                    culvert_view_t source, uint64_t bytes)
-{
-    culvert_pairing_t pairing;
-    for (culvert_pairing_init(&pairing, target, source, bytes); pairing.length > 0;
-         culvert_pairing_advance(&pairing)) {
-        const culvert_status_t status = CULVERT_CUDA(
-            cuMemcpyAsync, pairing.to.address, pairing.from.address, pairing.length, lane->stream);
-        if (status != CULVERT_OK) {
-            /* Earlier blocks may be in flight. If this fails too, they are not. */
-            culvert_driver.cuStreamSynchronize(lane->stream);
-            return status;
-        }
-    }
-    return CULVERT_OK;
-}
-
 static bool suits_kernel(culvert_station_t *station, culvert_place_t target, culvert_place_t source)
 {
     if (target.space == CULVERT_SPACE_PAGEABLE || source.space == CULVERT_SPACE_PAGEABLE) {
@@ -85,7 +67,7 @@ culvert_status_t culvert_station_copy(culvert_station_t *station, culvert_lane_t
         upload_by_copy_engine(lane, target.view, source.view, bytes) == CULVERT_OK) {
         return CULVERT_OK;
     }
-    return copy_blocks(lane, target.view, source.view, bytes);
+    return culvert_copy_by_driver(lane, target, source, bytes);
 }
 
 culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
@@ -111,8 +93,10 @@ culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_
     *ticket = done == count ? culvert_lane_ticket(lane) : 0;
     culvert_status_t status = CULVERT_OK;
     for (; status == CULVERT_OK && done < count; done++) {
-        status = copy_blocks(lane, (culvert_view_t){.base = copies[done].target},
-                             (culvert_view_t){.base = copies[done].source}, copies[done].bytes);
+        status = culvert_copy_by_driver(
+            lane, (culvert_place_t){{.base = copies[done].target}, CULVERT_SPACE_DEVICE},
+            (culvert_place_t){{.base = copies[done].source}, CULVERT_SPACE_DEVICE},
+            copies[done].bytes);
     }
     return status;
 }

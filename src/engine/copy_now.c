@@ -67,6 +67,13 @@ static culvert_status_t download(culvert_station_t *station, culvert_place_t sou
                : copy_and_wait(station, scratch_of(station), source, bytes);
 }
 
+/* The driver refuses them for pool and managed memory, which compute-sanitizer would report. */
+static bool takes_stream_writes(culvert_memory_kind_t kind)
+{
+    return kind == CULVERT_MEMORY_DEVICE || kind == CULVERT_MEMORY_IMPORTED ||
+           kind == CULVERT_MEMORY_VIRTUAL;
+}
+
 static culvert_status_t upload(culvert_station_t *station, const culvert_buffer_t *target,
                                uint64_t offset, uint64_t bytes)
 {
@@ -75,7 +82,7 @@ static culvert_status_t upload(culvert_station_t *station, const culvert_buffer_
     /* A few aligned words go in the command stream itself. */
     const uint64_t ticket =
         bytes <= CULVERT_LANE_MOST_WRITTEN && (address | bytes) % sizeof(uint32_t) == 0 &&
-                place.view.layout == NULL && target->kind != CULVERT_MEMORY_MANAGED &&
+                place.view.layout == NULL && takes_stream_writes(target->kind) &&
                 station->engine->parameters->copy_engine_uploads
             ? culvert_lane_write(lane_of(station), address, station->scratch, bytes)
             : 0;
@@ -122,6 +129,26 @@ static culvert_status_t copy_on_gpu(culvert_engine_t *engine, const culvert_buff
         from.space = source->gpu == station->gpu ? from.space : CULVERT_SPACE_PAGEABLE;
         status = copy_and_wait(station, culvert_place_in(target, 0), from, bytes);
     }
+    culvert_gpu_leave();
+    return status;
+}
+
+culvert_status_t culvert_engine_probe(culvert_engine_t *engine, culvert_gpu_t *gpu,
+                                      uintptr_t address, void *data, uint64_t bytes, bool writes)
+{
+    culvert_station_t *station = NULL;
+    culvert_status_t status = culvert_station_enter(engine, gpu, &station);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    /* Kernels reach pinned memory, and are chosen between two places on the device. */
+    const culvert_place_t device = {{.base = address}, CULVERT_SPACE_DEVICE};
+    const culvert_place_t scratch = {culvert_view_of(station->scratch),
+                                     station->pinned ? CULVERT_SPACE_DEVICE
+                                                     : CULVERT_SPACE_PAGEABLE};
+    memcpy(station->scratch, data, writes ? bytes : 0);
+    status = copy_and_wait(station, writes ? device : scratch, writes ? scratch : device, bytes);
+    memcpy(data, station->scratch, bytes);
     culvert_gpu_leave();
     return status;
 }

@@ -1,8 +1,10 @@
+#include "cuda/idle.h"
 #include "engine/station.h"
 #include "memory/pinned.h"
 
 #include <stdlib.h>
 
+#define STREAM_RETRY_INTERVAL CULVERT_SECOND
 #define FLAG_SPACING UINT64_C(1024)
 #define PINNED_BYTES (CULVERT_SCRATCH_BYTES + CULVERT_LANE_COUNT * FLAG_SPACING)
 
@@ -22,6 +24,7 @@ static void close_station(culvert_station_t *station)
     culvert_run_tables_close(&station->run_tables, alive);
     if (alive) {
         culvert_kernels_close(&station->kernels);
+        culvert_gpu_cancel_await(station->gpu);
         culvert_gpu_leave();
     }
     if (station->pinned) {
@@ -50,19 +53,58 @@ static culvert_status_t equip(culvert_station_t *station)
         memory = malloc(CULVERT_SCRATCH_BYTES);
     }
     station->scratch = memory;
-    culvert_status_t status = memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("staging");
-    for (int i = 0; status == CULVERT_OK && i < CULVERT_LANE_COUNT; i++) {
-        status = culvert_lane_open(&station->lanes[i], station->gpu);
+    station->lacks_streams = true;
+    for (int i = 0; i < CULVERT_LANE_COUNT; i++) {
+        culvert_lane_init(&station->lanes[i], station->gpu);
         station->lanes[i].writes = station->pinned;
         if (station->pinned) {
             station->lanes[i].flag =
                 (void *)(station->scratch + CULVERT_SCRATCH_BYTES + i * FLAG_SPACING);
         }
     }
-    return status;
+    return memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("staging");
 }
 
-static culvert_station_t *station_of(const culvert_engine_t *engine, const culvert_gpu_t *gpu)
+/* A stream takes device memory. On a full GPU the lanes share the last stream that could be made,
+ * or else the legacy stream, which exists already but runs after the application's work. */
+static void open_streams(culvert_station_t *station)
+{
+    CUstream shared = CU_STREAM_LEGACY;
+    const bool first_attempt = station->next_stream_attempt == 0;
+    station->lacks_streams = false;
+    station->next_stream_attempt = culvert_now() + STREAM_RETRY_INTERVAL;
+    for (culvert_lane_t *lane = station->lanes; lane < station->lanes + CULVERT_LANE_COUNT;
+         lane++) {
+        if (!lane->owns_stream && culvert_list_is_empty(&lane->jobs)) {
+            culvert_lane_open(lane, shared);
+        }
+        shared = lane->owns_stream ? lane->stream : shared;
+        station->lacks_streams |= !lane->owns_stream;
+    }
+    if (station->lacks_streams && first_attempt) {
+        culvert_log(station->engine->log, CULVERT_LOG_FALLBACKS,
+                    "a stream cannot be made (%s). Sharing one.", culvert_cause());
+    }
+}
+
+static CULVERT_APART culvert_status_t find_streams(culvert_station_t *station)
+{
+    if (culvert_now() >= station->next_stream_attempt) {
+        open_streams(station);
+    }
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (station->lanes[0].stream == CU_STREAM_LEGACY &&
+        culvert_driver.cuStreamIsCapturing(CU_STREAM_LEGACY, &capture) ==
+            CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return CULVERT_FAIL(
+            CULVERT_ERROR_NO_MEMORY,
+            "the GPU has no memory for a stream, and using the default stream would "
+            "invalidate a graph capture. Select the GPU before MPI_Init");
+    }
+    return CULVERT_OK;
+}
+
+static culvert_station_t *station_of(const culvert_engine_t *engine, culvert_gpu_t *gpu)
 {
     CULVERT_LIST_EACH(link, &engine->stations) {
         culvert_station_t *station = CULVERT_CONTAINER(link, culvert_station_t, link);
@@ -73,7 +115,7 @@ static culvert_station_t *station_of(const culvert_engine_t *engine, const culve
     return NULL;
 }
 
-static culvert_status_t find_station(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+static culvert_status_t find_station(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                      culvert_station_t **found)
 {
     if ((*found = station_of(engine, gpu)) != NULL) {
@@ -96,14 +138,25 @@ static culvert_status_t find_station(culvert_engine_t *engine, const culvert_gpu
     return CULVERT_OK;
 }
 
-culvert_status_t culvert_station_enter(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+culvert_status_t culvert_station_enter(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                        culvert_station_t **station)
 {
     culvert_status_t status = culvert_gpu_enter(gpu);
-    if (status == CULVERT_OK && (status = find_station(engine, gpu, station)) != CULVERT_OK) {
+    if (status == CULVERT_OK &&
+        ((status = find_station(engine, gpu, station)) != CULVERT_OK ||
+         ((*station)->lacks_streams && (status = find_streams(*station)) != CULVERT_OK))) {
         culvert_gpu_leave();
     }
     return status;
+}
+
+void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu)
+{
+    culvert_station_t *station = NULL;
+    if (culvert_station_enter(engine, gpu, &station) == CULVERT_OK) {
+        culvert_kernels_are_at_hand(station);
+        culvert_gpu_leave();
+    }
 }
 
 CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine, bool more_expected)
@@ -136,12 +189,13 @@ static culvert_status_t track_and_leave(culvert_engine_t *engine, culvert_status
     return status;
 }
 
-culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job)
 {
     culvert_station_t *station = station_of(engine, gpu);
-    if (station != NULL && culvert_queue_add(station, target, source, bytes, job)) {
+    if (station != NULL && !station->lacks_streams &&
+        culvert_queue_add(station, target, source, bytes, job)) {
         engine->jobs++;
         return CULVERT_OK;
     }
@@ -161,7 +215,7 @@ culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu
 }
 
 CULVERT_APART culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine,
-                                                         const culvert_gpu_t *gpu,
+                                                         culvert_gpu_t *gpu,
                                                          const culvert_copy_t *copies, size_t count,
                                                          culvert_job_t *job)
 {
@@ -176,8 +230,7 @@ CULVERT_APART culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engin
     return track_and_leave(engine, status, lane, job, ticket);
 }
 
-CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine,
-                                                     const culvert_gpu_t *gpu,
+CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                                      culvert_element_t element,
                                                      culvert_reduce_arguments_t *arguments,
                                                      culvert_job_t *job)
@@ -193,13 +246,14 @@ CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine,
                            status == CULVERT_OK ? culvert_lane_ticket(lane) : 0);
 }
 
-bool culvert_engine_has_kernels(culvert_engine_t *engine, const culvert_gpu_t *gpu)
+bool culvert_engine_has_kernels(culvert_engine_t *engine, culvert_gpu_t *gpu)
 {
     culvert_station_t *station = station_of(engine, gpu);
-    return station != NULL && culvert_gpu_is_alive(gpu) && culvert_kernels_are_at_hand(station);
+    return station != NULL && !station->lacks_streams && culvert_gpu_is_alive(gpu) &&
+           culvert_kernels_are_at_hand(station);
 }
 
-bool culvert_engine_write(culvert_engine_t *engine, const culvert_gpu_t *gpu, uint64_t *word,
+bool culvert_engine_write(culvert_engine_t *engine, culvert_gpu_t *gpu, uint64_t *word,
                           uint64_t value)
 {
     culvert_station_t *station = NULL;

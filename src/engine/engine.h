@@ -17,6 +17,7 @@ typedef struct {
     const culvert_log_t *log;
     culvert_link_t stations;
     unsigned jobs;
+    bool told_of_unfit_build;
     unsigned long long launches; /* of kernels, so far */
 } culvert_engine_t;
 
@@ -51,21 +52,25 @@ static inline culvert_place_t culvert_place_in(const culvert_buffer_t *buffer, u
 void culvert_engine_init(culvert_engine_t *engine, const culvert_parameters_t *parameters,
                          const culvert_log_t *log);
 void culvert_engine_close(culvert_engine_t *engine);
+/* Makes a GPU's streams, and loads the kernels if that need not wait. Otherwise their first use
+ * does. */
+void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu);
+
 /* Returns how many jobs ended. `more_expected` says that further copies may be about to come. */
 unsigned culvert_engine_progress(culvert_engine_t *engine, bool more_expected);
 
 /* A small copy on the GPU starts only in progress, in one launch with others. */
-culvert_status_t culvert_engine_copy(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job);
 /* Contiguous copies within what the GPU reaches, none of them empty, in one launch for every 64.
  * Neighbours with the same source read it once. */
-culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                            const culvert_copy_t *copies, size_t count,
                                            culvert_job_t *job);
 
 /* The engine fills in the arguments' `congruent` and `anchor`. */
-culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                        culvert_element_t element,
                                        culvert_reduce_arguments_t *arguments, culvert_job_t *job);
 /* Copies between buffers of any kind, and returns when the data has arrived. It calls no
@@ -73,10 +78,15 @@ culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, const culvert_g
 culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert_buffer_t *target,
                                          const culvert_buffer_t *source, uint64_t bytes);
 
+/* Reads or writes a few KiB of device memory as an executor would: by a kernel, if one is at hand.
+ */
+culvert_status_t culvert_engine_probe(culvert_engine_t *engine, culvert_gpu_t *gpu,
+                                      uintptr_t address, void *data, uint64_t bytes, bool writes);
+
 /* Whether the context lives, and no copy has to wait for kernels to be loaded. */
-bool culvert_engine_has_kernels(culvert_engine_t *engine, const culvert_gpu_t *gpu);
+bool culvert_engine_has_kernels(culvert_engine_t *engine, culvert_gpu_t *gpu);
 /* Has the GPU store a pinned word, after the copies within it that have been launched so far. */
-bool culvert_engine_write(culvert_engine_t *engine, const culvert_gpu_t *gpu, uint64_t *word,
+bool culvert_engine_write(culvert_engine_t *engine, culvert_gpu_t *gpu, uint64_t *word,
                           uint64_t value);
 
 uint64_t culvert_element_bytes(culvert_element_t element);

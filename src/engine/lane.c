@@ -6,18 +6,26 @@
 #define POLLS_PER_QUERY 8192
 #define HIGHEST_PRIORITY (-100) /* the driver clamps it */
 
-culvert_status_t culvert_lane_open(culvert_lane_t *lane, const culvert_gpu_t *gpu)
+void culvert_lane_init(culvert_lane_t *lane, const culvert_gpu_t *gpu)
 {
     *lane = (culvert_lane_t){.gpu = gpu};
     culvert_list_init(&lane->jobs);
-    return CULVERT_CUDA(cuStreamCreateWithPriority, &lane->stream, CU_STREAM_NON_BLOCKING,
-                        HIGHEST_PRIORITY);
+}
+
+culvert_status_t culvert_lane_open(culvert_lane_t *lane, CUstream shared)
+{
+    CUstream stream = NULL;
+    const culvert_status_t status =
+        CULVERT_CUDA(cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, HIGHEST_PRIORITY);
+    lane->owns_stream = status == CULVERT_OK;
+    lane->stream = lane->owns_stream ? stream : shared;
+    return status;
 }
 
 /* These calls fail only in a context that is already broken. */
 void culvert_lane_close(culvert_lane_t *lane)
 {
-    if (lane->stream != NULL) {
+    if (lane->owns_stream) {
         culvert_driver.cuStreamSynchronize(lane->stream);
         culvert_driver.cuStreamDestroy(lane->stream);
     }
@@ -52,8 +60,11 @@ uint64_t culvert_lane_write(culvert_lane_t *lane, uintptr_t target, const void *
     }
     /* By default a write has a barrier before it, so whoever sees the ticket sees the data too. */
     writes[count++] = stream_write((uintptr_t)lane->flag, ++lane->last_ticket, sizeof *lane->flag);
-    lane->writes = CULVERT_CUDA(cuStreamBatchMemOp, lane->stream, count, writes, 0) == CULVERT_OK;
-    return lane->writes ? lane->last_ticket : 0;
+    const bool written =
+        CULVERT_CUDA(cuStreamBatchMemOp, lane->stream, count, writes, 0) == CULVERT_OK;
+    /* A target that is refused says nothing against tickets. */
+    lane->writes = written || bytes > 0;
+    return written ? lane->last_ticket : 0;
 }
 
 static void recycle(culvert_lane_t *lane, CUevent event)

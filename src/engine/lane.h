@@ -15,6 +15,7 @@
 typedef struct {
     const culvert_gpu_t *gpu;
     CUstream stream;
+    bool owns_stream;
     uint64_t *flag;
     bool writes; /* false if the flag could not be pinned, or the stream has failed to write */
     uint64_t last_ticket;
@@ -24,7 +25,9 @@ typedef struct {
     CUevent spare[CULVERT_LANE_SPARE_EVENTS];
 } culvert_lane_t;
 
-culvert_status_t culvert_lane_open(culvert_lane_t *lane, const culvert_gpu_t *gpu);
+void culvert_lane_init(culvert_lane_t *lane, const culvert_gpu_t *gpu);
+/* Gives an idle lane a stream of its own. If that fails, the lane uses `shared`. */
+culvert_status_t culvert_lane_open(culvert_lane_t *lane, CUstream shared);
 void culvert_lane_close(culvert_lane_t *lane);
 
 /* Has the stream write `bytes` from `data` to device memory, in aligned words of 4 or 8, and then

@@ -1,5 +1,9 @@
 /* Loads the embedded kernels into a context, and launches them. */
+#include "cuda/host_function.h"
+#include "cuda/idle.h"
 #include "engine/station.h"
+
+#include <stdlib.h>
 
 #define RETRY_INTERVAL CULVERT_SECOND
 #define IDLE_CHECK_INTERVAL (10 * CULVERT_MILLISECOND)
@@ -66,6 +70,35 @@ static culvert_status_t load(culvert_station_t *station)
     return status;
 }
 
+/* The lowest compute capability of the build is also kept as PTX, which serves every later one. */
+static culvert_status_t check_build(const culvert_gpu_t *gpu)
+{
+    int major = 0;
+    int minor = 0;
+    if (culvert_driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                            gpu->device) == CUDA_SUCCESS &&
+        culvert_driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                                            gpu->device) == CUDA_SUCCESS &&
+        10 * major + minor < strtol(CULVERT_CUDA_ARCHS, NULL, 10)) {
+        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
+                            "the GPU has compute capability %d%d, and this build is for %s. Build "
+                            "Culvert with --with-cuda-arch=%d%d, and a toolkit that knows it",
+                            major, minor, CULVERT_CUDA_ARCHS, major, minor);
+    }
+    return culvert_driver_check_version();
+}
+
+static void explain_failed_load(const culvert_station_t *station)
+{
+    culvert_engine_t *engine = station->engine;
+    const bool is_news = check_build(station->gpu) != CULVERT_OK && !engine->told_of_unfit_build &&
+                         engine->log->speaks_for_node;
+    engine->told_of_unfit_build |= is_news;
+    culvert_log(engine->log, is_news ? CULVERT_LOG_ALWAYS : CULVERT_LOG_FALLBACKS,
+                "the kernels cannot be loaded, so reductions are done on the host: %s.",
+                culvert_cause());
+}
+
 static culvert_status_t prepare(culvert_station_t *station)
 {
     culvert_kernels_t *kernels = &station->kernels;
@@ -75,8 +108,15 @@ static culvert_status_t prepare(culvert_station_t *station)
     if (culvert_now() < kernels->retry_time) {
         return CULVERT_FAIL(CULVERT_ERROR_CUDA, "loading the kernels failed a moment ago");
     }
+    if (!culvert_may_wait_for_context()) {
+        return CULVERT_FAIL(CULVERT_ERROR_CUDA,
+                            "the kernels cannot be loaded during a host function");
+    }
     const culvert_status_t status = load(station);
-    if (status != CULVERT_OK) {
+    if (status == CULVERT_OK) {
+        culvert_gpu_prepare_await(station->gpu);
+    } else {
+        explain_failed_load(station);
         kernels->retry_time = culvert_now() + RETRY_INTERVAL;
         culvert_kernels_close(kernels);
     }
@@ -94,7 +134,13 @@ bool culvert_kernels_are_at_hand(culvert_station_t *station)
         return false;
     }
     kernels->next_idle_check = now + IDLE_CHECK_INTERVAL;
-    return culvert_gpu_is_idle(station->gpu);
+    /* Loaded now, since the GPU may be busy again by the time of the launch. */
+    bool loaded = false;
+    if (culvert_gpu_is_idle(station->gpu) && culvert_gpu_enter(station->gpu) == CULVERT_OK) {
+        loaded = prepare(station) == CULVERT_OK;
+        culvert_gpu_leave();
+    }
+    return loaded;
 }
 
 /* One block for each tile measured fastest. */

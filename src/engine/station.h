@@ -33,17 +33,20 @@ typedef struct {
 typedef struct culvert_station {
     culvert_link_t link;
     culvert_engine_t *engine;
-    const culvert_gpu_t *gpu;
+    culvert_gpu_t *gpu;
     culvert_lane_t lanes[CULVERT_LANE_COUNT];
     char *scratch; /* for blocking copies; the lanes' flags follow it */
     bool pinned;
+    /* The GPU was too full for a stream for each lane, so some share one. */
+    bool lacks_streams;
+    uint64_t next_stream_attempt;
     culvert_kernels_t kernels;
     culvert_run_tables_t run_tables;
     culvert_queue_t queue;
 } culvert_station_t;
 
 /* On success the GPU's context is current, until culvert_gpu_leave. */
-culvert_status_t culvert_station_enter(culvert_engine_t *engine, const culvert_gpu_t *gpu,
+culvert_status_t culvert_station_enter(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                        culvert_station_t **station);
 
 /* Puts a copy on the lane, by the best means that works. `ticket` is as for culvert_lane_track. */
@@ -55,10 +58,14 @@ culvert_status_t culvert_station_copy_batch(culvert_station_t *station, culvert_
                                             const culvert_copy_t *copies, size_t count,
                                             uint64_t *ticket);
 
+/* The same with no kernel. It works for every kind of memory and every layout. */
+culvert_status_t culvert_copy_by_driver(const culvert_lane_t *lane, culvert_place_t target,
+                                        culvert_place_t source, uint64_t bytes);
 /* Tells the user that the driver's copies take a kernel's place. */
 void culvert_station_log_failed_kernel(const culvert_station_t *station);
 
-/* Whether a kernel can be launched without waiting for the application's work. */
+/* Whether the kernels are loaded. It loads them if that need not wait for the application's work.
+ */
 bool culvert_kernels_are_at_hand(culvert_station_t *station);
 culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
                                       culvert_view_t target, culvert_view_t source, uint64_t bytes);

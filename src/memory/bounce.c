@@ -84,6 +84,9 @@ static culvert_status_t allocate(const culvert_bounces_t *bounces, bounce_t *bou
         status = culvert_buffer_classify(bounces->gpus, (culvert_view_t){.base = bounce->address},
                                          bounces->bytes, &bounce->buffer);
     }
+    if (status == CULVERT_OK && bounce->mapped > 0) {
+        bounce->gpu->bounce_id = bounce->buffer.id;
+    }
     culvert_gpu_leave();
     if (status != CULVERT_OK) {
         free_memory(bounce);

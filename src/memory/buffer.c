@@ -1,10 +1,12 @@
 #include "memory/buffer.h"
 
+#include "cuda/host_function.h"
+#include "cuda/sync_memops.h"
+
 #include <inttypes.h>
 
-#define SETTLE_TIME (2 * CULVERT_MILLISECOND)
-
 typedef struct {
+    uintptr_t address;
     unsigned type;
     CUcontext context;
     int ordinal;
@@ -18,8 +20,9 @@ typedef struct {
     unsigned synchronous;
 } attributes_t;
 
-static culvert_status_t get_attributes(uintptr_t address, attributes_t *found)
+static culvert_status_t query_attributes(void *argument)
 {
+    attributes_t *found = argument;
     static CUpointer_attribute names[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,          CU_POINTER_ATTRIBUTE_CONTEXT,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,       CU_POINTER_ATTRIBUTE_BUFFER_ID,
@@ -27,12 +30,11 @@ static culvert_status_t get_attributes(uintptr_t address, attributes_t *found)
         CU_POINTER_ATTRIBUTE_IS_MANAGED,           CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
         CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
         CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
-    *found = (attributes_t){0};
     void *values[] = {&found->type,         &found->context, &found->ordinal,    &found->id,
                       &found->start,        &found->bytes,   &found->managed,    &found->legacy_ipc,
                       &found->handle_types, &found->pool,    &found->synchronous};
-    const CUresult result =
-        culvert_driver.cuPointerGetAttributes(CULVERT_COUNT_OF(names), names, values, address);
+    const CUresult result = culvert_driver.cuPointerGetAttributes(CULVERT_COUNT_OF(names), names,
+                                                                  values, found->address);
     switch (result) {
     /* Without a running driver, no device memory exists. */
     case CUDA_ERROR_NOT_INITIALIZED:
@@ -51,6 +53,26 @@ static bool is_device(const attributes_t *attributes)
     return attributes->type == CU_MEMORYTYPE_DEVICE || attributes->managed;
 }
 
+/* In a host function, managed memory is used as the host memory that it also is. */
+static CULVERT_APART culvert_status_t query_from_host_function(attributes_t *found)
+{
+    const culvert_status_t status = culvert_call_by_proxy(query_attributes, found);
+    if (status == CULVERT_OK && is_device(found) && !found->managed) {
+        return CULVERT_FAIL(CULVERT_ERROR_BUFFER,
+                            "device memory cannot be used from a host function in a CUDA stream");
+    }
+    *found = (attributes_t){0};
+    return status;
+}
+
+static culvert_status_t get_attributes(uintptr_t address, attributes_t *found)
+{
+    *found = (attributes_t){.address = address};
+    const culvert_status_t status = query_attributes(found);
+    return status != CULVERT_OK && culvert_in_host_function() ? query_from_host_function(found)
+                                                              : status;
+}
+
 static culvert_memory_kind_t kind_of(const attributes_t *attributes)
 {
     if (attributes->managed) {
@@ -63,26 +85,6 @@ static culvert_memory_kind_t kind_of(const attributes_t *attributes)
         return CULVERT_MEMORY_VIRTUAL;
     }
     return attributes->legacy_ipc ? CULVERT_MEMORY_DEVICE : CULVERT_MEMORY_IMPORTED;
-}
-
-/* A cudaMemcpy from pageable memory may return before its data arrives, and programs take it to be
- * finished. SYNC_MEMOPS closes that gap from now on, and a short wait lets an earlier copy land.
- * The wait is bounded, since the default stream may be running something unrelated. Both steps are
- * a courtesy beyond the stream contract, so a failure changes nothing. */
-static void settle_earlier_copies(const culvert_gpu_t *gpu, uintptr_t address)
-{
-    if (culvert_gpu_enter(gpu) != CULVERT_OK) {
-        return;
-    }
-    const unsigned on = 1;
-    if (culvert_driver.cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address) ==
-        CUDA_SUCCESS) {
-        const uint64_t deadline = culvert_now() + SETTLE_TIME;
-        while (culvert_driver.cuStreamQuery(CU_STREAM_LEGACY) == CUDA_ERROR_NOT_READY &&
-               culvert_now() < deadline) {
-        }
-    }
-    culvert_gpu_leave();
 }
 
 static CULVERT_APART culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t address,
@@ -104,8 +106,11 @@ static CULVERT_APART culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t a
     buffer->allocation_bytes = attributes->bytes;
     buffer->handle_types = attributes->handle_types;
     buffer->pool = attributes->pool;
-    if (!attributes->synchronous && buffer->kind != CULVERT_MEMORY_VIRTUAL) {
-        settle_earlier_copies(buffer->gpu, address);
+    const bool has_attribute =
+        buffer->kind != CULVERT_MEMORY_POOL && buffer->kind != CULVERT_MEMORY_VIRTUAL;
+    if (gpus->sync_memops &&
+        (has_attribute ? !attributes->synchronous : buffer->id != buffer->gpu->bounce_id)) {
+        culvert_gpu_settle_copies(buffer->gpu, has_attribute ? address : 0);
     }
     return CULVERT_OK;
 }

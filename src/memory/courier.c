@@ -1,9 +1,10 @@
 #include "memory/courier.h"
 
+#include "base/worker.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -102,19 +103,6 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static bool start_thread(culvert_courier_t *courier)
-{
-    /* The application's signals are for its own threads. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(&courier->thread, NULL, serve, courier);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = error;
-    return error == 0;
-}
-
 static void close_descriptors(const culvert_courier_t *courier)
 {
     if (courier->listener >= 0) {
@@ -141,10 +129,14 @@ culvert_status_t culvert_courier_start(culvert_courier_t *courier, culvert_pack_
     courier->owner = owner;
     courier->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     courier->stop = eventfd(0, EFD_CLOEXEC);
+    culvert_status_t status = CULVERT_OK;
     if (courier->listener < 0 || courier->stop < 0 ||
         bind(courier->listener, (const struct sockaddr *)&address, sizeof address) != 0 ||
-        listen(courier->listener, SOMAXCONN) != 0 || !start_thread(courier)) {
-        const culvert_status_t status = system_failure("listen");
+        listen(courier->listener, SOMAXCONN) != 0) {
+        status = system_failure("listen");
+    }
+    if (status != CULVERT_OK || (status = culvert_thread_start(&courier->thread, "culvert-fds",
+                                                               serve, courier)) != CULVERT_OK) {
         close_descriptors(courier);
         return status;
     }

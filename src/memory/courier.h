@@ -1,7 +1,7 @@
 /*
  * Carries file descriptors to other processes of the same user, over a Unix socket. The socket is
  * abstract, so a killed process leaves no file. A thread answers, so that a peer can fetch while
- * the owner computes outside MPI; it starts with the first export that needs it.
+ * the owner computes outside MPI; it starts with the first export.
  */
 #ifndef CULVERT_MEMORY_COURIER_H
 #define CULVERT_MEMORY_COURIER_H

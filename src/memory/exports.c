@@ -1,6 +1,9 @@
 #include "memory/exports.h"
 
+#include "cuda/host_function.h"
 #include "memory/chunks.h"
+#include "memory/import.h"
+#include "memory/trial.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +15,11 @@
  */
 #define REUSE_TIME 20000
 
+/* Searching so many bytes takes as long as checking one export. */
+#define BYTES_PER_CHECK 256
+
 struct culvert_export {
+    const culvert_gpu_t *gpu;
     culvert_entry_t entry;
     culvert_link_t link;
     culvert_handle_t handle;
@@ -49,18 +56,13 @@ void culvert_exports_close(culvert_exports_t *exports)
 static culvert_status_t share_chunk(const culvert_chunk_t *chunk, CUmemAllocationHandleType type,
                                     void *shareable)
 {
-    if (chunk->pool != NULL) {
-        return CULVERT_CUDA(cuMemPoolExportToShareableHandle, shareable, chunk->pool, type, 0);
-    }
-    CUmemGenericAllocationHandle memory = 0;
-    culvert_status_t status =
-        CULVERT_CUDA(cuMemRetainAllocationHandle, &memory, (void *)chunk->address);
-    if (status != CULVERT_OK) {
-        return status;
-    }
-    status = CULVERT_CUDA(cuMemExportToShareableHandle, shareable, memory, type, 0);
-    const culvert_status_t released = CULVERT_CUDA(cuMemRelease, memory);
-    return status != CULVERT_OK ? status : released;
+    culvert_driver_relax_capture_mode();
+    const culvert_status_t status =
+        chunk->pool != NULL
+            ? CULVERT_CUDA(cuMemPoolExportToShareableHandle, shareable, chunk->pool, type, 0)
+            : culvert_virtual_export(chunk->address, type, shareable);
+    culvert_driver_restore_capture_mode();
+    return status;
 }
 
 static culvert_status_t wrap_chunk(const culvert_chunk_t *chunk, culvert_parcel_t *parcel)
@@ -76,15 +78,20 @@ static culvert_status_t pack_parcel(void *owner, uint64_t id, uint64_t index,
 {
     culvert_exports_t *exports = owner;
     culvert_chunk_t chunk = {0};
+    const culvert_gpu_t *gpu = NULL;
     pthread_mutex_lock(&exports->list_lock);
     CULVERT_LIST_EACH(link, &exports->all) {
         const culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
-        if (export->handle.id == id && index < export->chunks.count) {
+        if (export->handle.id == (id & ~CULVERT_TRIAL_ORDER) && index < export->chunks.count) {
+            gpu = export->gpu;
             chunk = export->chunks.all[index];
         }
     }
     pthread_mutex_unlock(&exports->list_lock);
-    return chunk.bytes > 0 ? wrap_chunk(&chunk, parcel) : CULVERT_ERROR_ARGUMENT;
+    if (id & CULVERT_TRIAL_ORDER) {
+        return gpu != NULL && index == 0 ? culvert_trial_pack(gpu, parcel) : CULVERT_ERROR_ARGUMENT;
+    }
+    return gpu != NULL ? wrap_chunk(&chunk, parcel) : CULVERT_ERROR_ARGUMENT;
 }
 
 static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_export_t *export)
@@ -107,18 +114,28 @@ static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_expor
     return status;
 }
 
-static culvert_status_t export_legacy(culvert_export_t *export, const culvert_buffer_t *buffer)
+static bool holds_process_id(culvert_view_t view, uint64_t bytes)
 {
-    culvert_status_t status = culvert_gpu_enter(buffer->gpu);
+    const uint64_t id = (uint64_t)getpid();
+    return culvert_view_contains(view, bytes, &id, sizeof id);
+}
+
+static culvert_status_t export_legacy(culvert_exports_t *exports, culvert_export_t *export)
+{
+    CUipcMemHandle handle = {{0}};
+    const culvert_status_t status =
+        CULVERT_CUDA(cuIpcGetMemHandle, &handle, export->chunks.address);
     if (status != CULVERT_OK) {
         return status;
     }
-    CUipcMemHandle handle = {{0}};
-    status = CULVERT_CUDA(cuIpcGetMemHandle, &handle, buffer->allocation);
-    culvert_gpu_leave();
     export->handle.kind = CULVERT_HANDLE_LEGACY;
     memcpy(export->handle.opaque, &handle, sizeof handle);
-    return status;
+    exports->legacy_count++;
+    exports->handles_are_opaque |= !holds_process_id(culvert_view_of(&handle), sizeof handle);
+    /* Here the courier serves only the trial of peer access, which can be done without. */
+    culvert_courier_start(&exports->courier, pack_parcel, exports);
+    export->handle.courier = exports->courier.name;
+    return CULVERT_OK;
 }
 
 static culvert_status_t export_pooled(culvert_exports_t *exports, culvert_export_t *export,
@@ -169,15 +186,17 @@ static CULVERT_APART culvert_status_t create(culvert_exports_t *exports,
         return CULVERT_OUT_OF_MEMORY("an export");
     }
     culvert_status_t status = culvert_chunks_find(&export->chunks, buffer);
-    if (status == CULVERT_OK) {
+    if (status == CULVERT_OK && (status = culvert_gpu_enter(buffer->gpu)) == CULVERT_OK) {
         status = buffer->kind == CULVERT_MEMORY_VIRTUAL ? export_virtual(exports, export)
                  : buffer->kind == CULVERT_MEMORY_POOL  ? export_pooled(exports, export, buffer)
-                                                        : export_legacy(export, buffer);
+                                                        : export_legacy(exports, export);
+        culvert_gpu_leave();
     }
     if (status != CULVERT_OK) {
         free_export(export);
         return status;
     }
+    export->gpu = buffer->gpu;
     export->handle.address = export->chunks.address;
     export->handle.bytes = export->chunks.bytes;
     export->handle.id = ++exports->last_id;
@@ -257,6 +276,7 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_on
         for (size_t i = 0; i < export->holder_count; i++) {
             exports->revoke(exports->owner, export->holders[i], export->handle.id);
         }
+        exports->legacy_count -= export->handle.kind == CULVERT_HANDLE_LEGACY;
         culvert_table_remove(&exports->by_buffer_id, &export->entry);
         free_export(export);
     }
@@ -281,10 +301,20 @@ CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
     }
 }
 
-CULVERT_APART void culvert_exports_sweep_reused(culvert_exports_t *exports)
+/* The data is searched only if that is quicker than checking all exports. So a send's cost does not
+ * grow with their number, and a few of them are safe from an encoded handle too. */
+static bool may_hold_own_handle(const culvert_exports_t *exports, const culvert_buffer_t *sent)
+{
+    return exports->legacy_count <= SWEEP_CHUNKS + sent->bytes / BYTES_PER_CHECK ||
+           exports->handles_are_opaque || holds_process_id(sent->view, sent->bytes);
+}
+
+CULVERT_APART void culvert_exports_sweep_for(culvert_exports_t *exports,
+                                             const culvert_buffer_t *sent)
 {
     note_visit(exports);
-    if (exports->may_be_reused) {
+    if (exports->may_be_reused && may_hold_own_handle(exports, sent) &&
+        !culvert_in_host_function()) {
         sweep(exports, SIZE_MAX, true);
         exports->may_be_reused = false;
         exports->last_visit = culvert_now();

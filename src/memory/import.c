@@ -21,6 +21,19 @@ culvert_status_t culvert_virtual_allow(uintptr_t address, uint64_t bytes, CUdevi
     return CULVERT_CUDA(cuMemSetAccess, address, bytes, &access, 1);
 }
 
+culvert_status_t culvert_virtual_export(uintptr_t address, CUmemAllocationHandleType type,
+                                        void *shareable)
+{
+    CUmemGenericAllocationHandle memory = 0;
+    culvert_status_t status = CULVERT_CUDA(cuMemRetainAllocationHandle, &memory, (void *)address);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    status = CULVERT_CUDA(cuMemExportToShareableHandle, shareable, memory, type, 0);
+    const culvert_status_t released = CULVERT_CUDA(cuMemRelease, memory);
+    return status != CULVERT_OK ? status : released;
+}
+
 culvert_status_t culvert_virtual_free(uintptr_t address, uint64_t mapped, uint64_t reserved)
 {
     const culvert_status_t status =

@@ -17,6 +17,9 @@ culvert_status_t culvert_virtual_allow(uintptr_t address, uint64_t bytes, CUdevi
 culvert_status_t culvert_virtual_allocate(CUdevice device, uint64_t bytes,
                                           CUmemAllocationHandleType type, CUdeviceptr *address,
                                           uint64_t *mapped);
+/* A descriptor or fabric handle for the chunk that is mapped at this address. */
+culvert_status_t culvert_virtual_export(uintptr_t address, CUmemAllocationHandleType type,
+                                        void *shareable);
 /* Unmaps the first `mapped` bytes and frees the reservation. It needs no context. */
 culvert_status_t culvert_virtual_free(uintptr_t address, uint64_t mapped, uint64_t reserved);
 

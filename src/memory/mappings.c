@@ -1,5 +1,6 @@
 #include "memory/mappings.h"
 
+#include "cuda/host_function.h"
 #include "memory/import.h"
 #include "memory/pool_import.h"
 
@@ -7,17 +8,15 @@
 
 #define BLOCK_BYTES (UINT64_C(2) << 20)
 #define RETRY_INTERVAL CULVERT_SECOND
-#define CLOSE_INTERVAL (10 * CULVERT_MILLISECOND)
-#define CLOSE_PATIENCE CULVERT_SECOND
 
 struct culvert_mapping {
     culvert_entry_t entry;
     culvert_link_t link;
     uint64_t owner;
     culvert_handle_t handle;
-    const culvert_gpu_t *gpu;
+    culvert_gpu_t *gpu;
     uintptr_t address; /* 0: opening it failed */
-    uint64_t deadline; /* for trying again, or for closing */
+    uint64_t deadline; /* for trying again */
     culvert_pool_import_t pooled;
     unsigned users;
     bool revoked;
@@ -38,7 +37,7 @@ void culvert_mappings_init(culvert_mappings_t *mappings, const culvert_parameter
 {
     *mappings = (culvert_mappings_t){.parameters = parameters, .log = log};
     culvert_list_init(&mappings->idle);
-    culvert_list_init(&mappings->closing);
+    culvert_closer_init(&mappings->closer, log, &mappings->open_now);
 }
 
 static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
@@ -64,65 +63,30 @@ static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
 }
 
 /* Takes an unused mapping out of the cache. Closing a legacy handle waits for the application's
- * kernels, so unless it is `urgent`, that is left to progress. */
+ * kernels, so unless it is `urgent`, that is left to the closer. */
 static CULVERT_APART void retire(culvert_mappings_t *mappings, culvert_mapping_t *mapping,
                                  bool urgent)
 {
     culvert_table_remove(&mappings->by_export, &mapping->entry);
     mappings->entries--;
     mappings->bytes -= mapping->handle.bytes;
-    if (urgent || mapping->address == 0 || mapping->handle.kind != CULVERT_HANDLE_LEGACY) {
-        destroy(mappings, mapping);
-        return;
+    const bool waits = mapping->address != 0 && mapping->handle.kind == CULVERT_HANDLE_LEGACY;
+    culvert_closing_t *closing = waits && !urgent ? malloc(sizeof *closing) : NULL;
+    if (closing != NULL) {
+        *closing = (culvert_closing_t){
+            .gpu = mapping->gpu, .address = mapping->address, .handle = mapping->handle};
+        culvert_closer_add(&mappings->closer, closing);
+        mapping->address = 0;
     }
-    mapping->deadline = culvert_now() + CLOSE_PATIENCE;
-    culvert_list_remove(&mapping->link);
-    culvert_list_append(&mappings->closing, &mapping->link);
-}
-
-CULVERT_APART void culvert_mappings_progress(culvert_mappings_t *mappings)
-{
-    const uint64_t now = culvert_now();
-    if (now < mappings->next_close) {
-        return;
-    }
-    const culvert_gpu_t *asked = NULL;
-    bool idle = false;
-    CULVERT_LIST_EACH(link, &mappings->closing) {
-        culvert_mapping_t *mapping = mapping_of(link);
-        if (mapping->gpu != asked) {
-            asked = mapping->gpu;
-            idle = culvert_gpu_is_idle(asked);
-        }
-        if (idle || now >= mapping->deadline) {
-            destroy(mappings, mapping);
-        } else {
-            mappings->next_close = now + CLOSE_INTERVAL;
-        }
-    }
-}
-
-CULVERT_APART void culvert_mappings_close_waiting(culvert_mappings_t *mappings)
-{
-    CULVERT_LIST_EACH(link, &mappings->closing) {
-        destroy(mappings, mapping_of(link));
-    }
-}
-
-/* Closes all that is unused, at once. False if there was nothing. */
-static bool flush(culvert_mappings_t *mappings)
-{
-    const unsigned long long before = mappings->open_now;
-    CULVERT_LIST_EACH(link, &mappings->idle) {
-        retire(mappings, mapping_of(link), true);
-    }
-    culvert_mappings_close_waiting(mappings);
-    return mappings->open_now != before;
+    destroy(mappings, mapping);
 }
 
 void culvert_mappings_close(culvert_mappings_t *mappings)
 {
-    flush(mappings);
+    CULVERT_LIST_EACH(link, &mappings->idle) {
+        retire(mappings, mapping_of(link), true);
+    }
+    culvert_closer_stop(&mappings->closer);
     culvert_table_clear(&mappings->by_export);
 }
 
@@ -135,22 +99,19 @@ static bool is_superseded(const culvert_mapping_t *old, const culvert_mapping_t 
                old->handle.address + old->handle.bytes + BLOCK_BYTES;
 }
 
-/* The driver may refuse a handle while a freed allocation at the same addresses in the owner is
- * open.
- */
-static bool close_superseded(culvert_mappings_t *mappings, const culvert_mapping_t *mapping)
+/* Closes the unused mappings that may be why this one was refused: all of them if memory is short,
+ * and else those of freed allocations at the same addresses in its owner. False if there are none,
+ * or if the GPU is too busy to close them soon. */
+static bool make_way(culvert_mappings_t *mappings, const culvert_mapping_t *mapping,
+                     culvert_status_t refusal)
 {
     const unsigned long long before = mappings->open_now;
     CULVERT_LIST_EACH(link, &mappings->idle) {
-        if (is_superseded(mapping_of(link), mapping)) {
-            retire(mappings, mapping_of(link), true);
+        if (refusal == CULVERT_ERROR_NO_MEMORY || is_superseded(mapping_of(link), mapping)) {
+            retire(mappings, mapping_of(link), false);
         }
     }
-    CULVERT_LIST_EACH(link, &mappings->closing) {
-        if (is_superseded(mapping_of(link), mapping)) {
-            destroy(mappings, mapping_of(link));
-        }
-    }
+    culvert_closer_await(&mappings->closer);
     return mappings->open_now != before;
 }
 
@@ -167,16 +128,14 @@ static CULVERT_APART culvert_status_t open_mapping(culvert_mappings_t *mappings,
     }
     const CUdevice device = mapping->gpu->device;
     status = culvert_import_open(&mapping->handle, device, &mapping->address);
-    if (status != CULVERT_OK &&
-        (status == CULVERT_ERROR_NO_MEMORY ? flush(mappings)
-                                           : close_superseded(mappings, mapping))) {
+    if (status != CULVERT_OK && make_way(mappings, mapping, status)) {
         status = culvert_import_open(&mapping->handle, device, &mapping->address);
     }
     culvert_gpu_leave();
     if (status == CULVERT_OK) {
         mappings->opened++;
         mappings->open_now++;
-    } else {
+    } else if (mappings->closer.count == 0) {
         mapping->deadline = culvert_now() + RETRY_INTERVAL;
     }
     return status;
@@ -212,7 +171,7 @@ static culvert_mapping_t *look_up(const culvert_mappings_t *mappings, uint64_t o
 }
 
 static culvert_mapping_t *insert(culvert_mappings_t *mappings, uint64_t owner,
-                                 const culvert_handle_t *handle, const culvert_gpu_t *gpu)
+                                 const culvert_handle_t *handle, culvert_gpu_t *gpu)
 {
     culvert_mapping_t *mapping = malloc(sizeof *mapping);
     if (mapping != NULL) {
@@ -234,7 +193,7 @@ static bool holds(const culvert_handle_t *handle, culvert_view_t view, uint64_t 
 }
 
 culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t owner,
-                                          const culvert_handle_t *handle, const culvert_gpu_t *gpu,
+                                          const culvert_handle_t *handle, culvert_gpu_t *gpu,
                                           culvert_view_t *view, uint64_t bytes,
                                           culvert_mapping_t **acquired)
 {
@@ -281,7 +240,8 @@ void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *m
             break;
         }
         /* Whoever turns the cache off wants nothing left open when the call returns. */
-        retire(mappings, mapping_of(link), limits->mapping_cache_entries == 0);
+        retire(mappings, mapping_of(link),
+               limits->mapping_cache_entries == 0 && culvert_may_wait_for_context());
     }
 }
 

@@ -10,6 +10,7 @@
 #include "base/parameters.h"
 #include "base/table.h"
 #include "base/view.h"
+#include "memory/closer.h"
 #include "memory/handle.h"
 
 typedef struct culvert_mapping culvert_mapping_t;
@@ -18,9 +19,8 @@ typedef struct {
     const culvert_parameters_t *parameters;
     const culvert_log_t *log;
     culvert_table_t by_export;
-    culvert_link_t idle;    /* least recently used first */
-    culvert_link_t closing; /* waiting for their GPU to fall idle */
-    uint64_t next_close;
+    culvert_link_t idle; /* least recently used first */
+    culvert_closer_t closer;
     uint64_t entries; /* of those in the table */
     uint64_t bytes;
     unsigned long long opened;
@@ -35,16 +35,13 @@ void culvert_mappings_close(culvert_mappings_t *mappings);
  * checks that they lie inside the export, so all of it may come from the wire. A mapping of pool
  * memory must be released before the application runs again: see pool_import.h. */
 culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t owner,
-                                          const culvert_handle_t *handle, const culvert_gpu_t *gpu,
+                                          const culvert_handle_t *handle, culvert_gpu_t *gpu,
                                           culvert_view_t *view, uint64_t bytes,
                                           culvert_mapping_t **mapping);
 void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *mapping);
 
 void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner, uint64_t id);
 void culvert_mappings_forget_owner(culvert_mappings_t *mappings, uint64_t owner);
-/* Close what is waiting to be closed: once its GPU is idle, or now. */
-void culvert_mappings_progress(culvert_mappings_t *mappings);
-void culvert_mappings_close_waiting(culvert_mappings_t *mappings);
 
 /* The view that a remote buffer has in its owner. `layout` is storage for it. */
 culvert_status_t culvert_remote_view(const culvert_remote_t *remote, culvert_layout_t *layout,

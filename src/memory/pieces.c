@@ -26,6 +26,19 @@ void culvert_pieces_close(culvert_pieces_t *pieces)
     }
 }
 
+/* Every context reaches a piece. It is not pinned anew, since unpinning waits for the context. */
+static culvert_piece_t *borrow_from_other_gpu(culvert_pieces_t *pieces)
+{
+    for (culvert_link_t *link; (link = culvert_list_pop(&pieces->spare)) != NULL;) {
+        culvert_piece_t *piece = CULVERT_CONTAINER(link, culvert_piece_t, link);
+        if (culvert_gpu_is_alive(piece->gpu)) {
+            return piece;
+        }
+        unpin(pieces, link);
+    }
+    return NULL;
+}
+
 static culvert_piece_t *acquire_pinned(culvert_pieces_t *pieces, const culvert_gpu_t *gpu)
 {
     CULVERT_LIST_EACH(link, &pieces->spare) {
@@ -37,13 +50,15 @@ static culvert_piece_t *acquire_pinned(culvert_pieces_t *pieces, const culvert_g
     }
     const uint64_t bytes = pieces->parameters->pipeline_size;
     const uint64_t limit = pieces->parameters->pinned_limit;
-    if (pieces->pinned_bytes + bytes > limit && !culvert_list_is_empty(&pieces->spare)) {
-        unpin(pieces, culvert_list_pop(&pieces->spare));
+    culvert_piece_t *piece =
+        pieces->pinned_bytes + bytes > limit ? borrow_from_other_gpu(pieces) : NULL;
+    if (piece != NULL) {
+        return piece;
     }
     if (pieces->pinned_bytes + bytes > limit || culvert_now() < pieces->retry_time) {
         return NULL;
     }
-    culvert_piece_t *piece = malloc(sizeof *piece);
+    piece = malloc(sizeof *piece);
     if (piece == NULL ||
         culvert_pinned_allocate(gpu, pieces->topology, bytes, &piece->data) != CULVERT_OK) {
         pieces->retry_time = culvert_now() + RETRY_INTERVAL;

@@ -10,7 +10,7 @@
 
 typedef struct {
     culvert_link_t link;
-    const culvert_gpu_t *gpu; /* NULL unless it is pinned, and that GPU's kernels reach it */
+    const culvert_gpu_t *gpu; /* in whose context it is pinned; NULL if it is pageable */
     void *data;
 } culvert_piece_t;
 

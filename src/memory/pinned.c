@@ -8,7 +8,8 @@ culvert_status_t culvert_pin(const culvert_gpu_t *gpu, void *data, uint64_t byte
     if (status != CULVERT_OK) {
         return status;
     }
-    status = CULVERT_CUDA(cuMemHostRegister, data, bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    status = CULVERT_CUDA(cuMemHostRegister, data, bytes,
+                          CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_PORTABLE);
     if (status == CULVERT_OK) {
         CUdeviceptr alias = 0;
         status = CULVERT_CUDA(cuMemHostGetDevicePointer, &alias, data, 0);

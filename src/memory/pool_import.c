@@ -115,6 +115,8 @@ void culvert_pool_import_return(culvert_pool_import_t *import, const culvert_gpu
 
 void culvert_pool_import_close(culvert_pool_import_t *import)
 {
+    culvert_driver_relax_capture_mode();
     culvert_driver.cuMemPoolDestroy(import->pool);
+    culvert_driver_restore_capture_mode();
     import->pool = NULL;
 }

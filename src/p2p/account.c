@@ -126,8 +126,15 @@ static void log_decision(const culvert_context_t *context, const char *what,
 }
 
 CULVERT_APART void culvert_account_message(const culvert_request_t *receive, culvert_peer_t *peer,
-                                           const culvert_route_t *route)
+                                           const culvert_route_t *taken)
 {
+    culvert_route_t explained = *taken;
+    const culvert_route_t *route = &explained;
+    for (culvert_path_t path = 0; path < route->path; path++) {
+        if (route->refused[path] == CULVERT_REASON_HOST_END) {
+            explained.refused[path] = receive->host_reason;
+        }
+    }
     culvert_context_t *context = receive->context;
     const uint64_t bytes = receive->buffer.bytes;
     const uint64_t sender = peer != NULL ? peer->name : context->launcher.name;

@@ -10,7 +10,7 @@
 
 /* For a receive that has its data. `peer` is NULL for a message to self. */
 void culvert_account_message(const culvert_request_t *receive, culvert_peer_t *peer,
-                             const culvert_route_t *route);
+                             const culvert_route_t *taken);
 void culvert_account_collective(culvert_context_t *context, const char *name,
                                 culvert_algorithm_t algorithm, const culvert_route_t *route,
                                 uint64_t bytes);

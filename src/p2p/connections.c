@@ -12,6 +12,7 @@ culvert_status_t culvert_connection_hold(culvert_context_t *context, uint64_t na
     if (peer != NULL) {
         peer->communicators++;
         peer->closing = false;
+        culvert_list_remove(&peer->disconnected);
     }
     culvert_context_unlock(context);
     return peer != NULL ? CULVERT_OK : CULVERT_ERROR_NO_MEMORY;
@@ -24,6 +25,10 @@ void culvert_connection_release(culvert_context_t *context, uint64_t name)
     if (peer != NULL && --peer->communicators == 0) {
         culvert_peer_close(peer);
         culvert_mappings_forget_owner(&context->mappings, name);
+        if (peer->same_node && peer->endpoint != NULL &&
+            context->wire->ops->release_if_ended != NULL) {
+            culvert_list_append(&context->disconnected, &peer->disconnected);
+        }
     }
     culvert_context_unlock(context);
 }

@@ -1,5 +1,6 @@
 #include "p2p/context.h"
 
+#include "cuda/host_function.h"
 #include "p2p/account.h"
 #include "p2p/errand.h"
 #include "p2p/message.h"
@@ -109,33 +110,27 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     context->wire = wire;
     wire->ops->listen(wire, &(culvert_wire_handlers_t){on_arrival, on_failure, context});
     pthread_mutex_init(&context->lock, NULL);
-    culvert_link_t *const lists[] = {&context->finished,
-                                     &context->peers,
-                                     &context->channels,
-                                     &context->starved,
-                                     &context->notes,
-                                     &context->responders,
-                                     &context->fetches,
-                                     &context->timed,
-                                     &context->all_decisions,
-                                     &context->asked.parts,
-                                     &context->running.attended,
-                                     &context->running.unattended};
+    culvert_link_t *const lists[] = {
+        &context->finished,          &context->peers,       &context->disconnected,
+        &context->channels,          &context->starved,     &context->notes,
+        &context->responders,        &context->fetches,     &context->timed,
+        &context->all_decisions,     &context->asked.parts, &context->running.attended,
+        &context->running.unattended};
     for (size_t i = 0; i < CULVERT_COUNT_OF(lists); i++) {
         culvert_list_init(lists[i]);
     }
     culvert_log_init(&context->log, culvert_name_rank(launcher->name),
                      (unsigned)parameters->verbose);
+    context->log.speaks_for_node = launcher->first_on_node;
     context->tracer = culvert_tracer_find();
     culvert_host_ranges_init();
     culvert_gpus_init(&context->gpus);
+    context->gpus.sync_memops = parameters->sync_memops;
     culvert_exports_init(&context->exports, launcher->threaded, revoke_export, context);
     culvert_mappings_init(&context->mappings, &context->parameters, &context->log);
     init_bounces(context);
-    context->gpudirects = (culvert_gpudirects_t){.parameters = &context->parameters,
-                                                 .log = &context->log,
-                                                 .topology = &context->topology,
-                                                 .threaded = launcher->threaded};
+    context->gpudirects = (culvert_gpudirects_t){
+        .parameters = &context->parameters, .log = &context->log, .topology = &context->topology};
     culvert_list_init(&context->gpudirects.all);
     culvert_pieces_init(&context->pieces, &context->parameters,
                         launcher->other_nodes ? &context->topology : NULL);
@@ -143,10 +138,21 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     return CULVERT_OK;
 }
 
+void culvert_context_prepare_gpu(culvert_context_t *context)
+{
+    CUcontext current = NULL;
+    culvert_gpu_t *gpu = NULL;
+    if (culvert_driver.loaded && culvert_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
+        current != NULL && culvert_gpus_find(&context->gpus, current, &gpu) == CULVERT_OK) {
+        culvert_engine_prepare(&context->engine, gpu);
+    }
+}
+
 void culvert_context_close(culvert_context_t *context)
 {
     /* First stop all that could still touch a transfer's memory. */
     culvert_channels_close(context);
+    culvert_closer_stop(&context->mappings.closer);
     culvert_engine_close(&context->engine);
     culvert_errands_close(context);
     context->wire->ops->destroy(context->wire);
@@ -166,6 +172,7 @@ void culvert_context_close(culvert_context_t *context)
     culvert_topology_close(&context->topology);
     culvert_pieces_close(&context->pieces);
     culvert_gpus_close(&context->gpus);
+    culvert_proxy_stop();
     pthread_mutex_destroy(&context->lock);
 }
 
@@ -204,11 +211,8 @@ static inline unsigned move_data(culvert_context_t *context)
     return events;
 }
 
-unsigned culvert_context_progress(culvert_context_t *context)
+static unsigned poll_all(culvert_context_t *context)
 {
-    if (context->launcher.threaded && pthread_mutex_trylock(&context->lock) != 0) {
-        return 0;
-    }
     unsigned events = 0;
     do {
         events += move_data(context);
@@ -224,12 +228,45 @@ unsigned culvert_context_progress(culvert_context_t *context)
     if (context->peers_need_attention) {
         culvert_peers_attend(context);
     }
+    if (!culvert_list_is_empty(&context->disconnected)) {
+        culvert_peers_release_ended(context);
+    }
     if (!culvert_list_is_empty(&context->exports.all)) {
         culvert_exports_sweep(&context->exports);
     }
-    if (!culvert_list_is_empty(&context->mappings.closing)) {
-        culvert_mappings_progress(&context->mappings);
+    if (context->mappings.closer.count > 0) {
+        culvert_closer_progress(&context->mappings.closer);
     }
+    return events;
+}
+
+typedef struct {
+    culvert_context_t *context;
+    unsigned events;
+} poll_t;
+
+static CULVERT_APART culvert_status_t poll_for_host_function(void *argument)
+{
+    poll_t *poll = argument;
+    poll->events = poll_all(poll->context);
+    return CULVERT_OK;
+}
+
+CULVERT_HOT CULVERT_APART unsigned culvert_context_poll(culvert_context_t *context)
+{
+    poll_t poll = {context, 0};
+    return !culvert_list_is_empty(&context->gpus.all) && culvert_in_host_function() &&
+                   culvert_call_by_proxy(poll_for_host_function, &poll) == CULVERT_OK
+               ? poll.events
+               : poll_all(context);
+}
+
+unsigned culvert_context_progress(culvert_context_t *context)
+{
+    if (context->launcher.threaded && pthread_mutex_trylock(&context->lock) != 0) {
+        return 0;
+    }
+    const unsigned events = culvert_context_poll(context);
     culvert_context_unlock(context);
     return events;
 }

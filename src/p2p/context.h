@@ -32,6 +32,7 @@ typedef struct {
     uint64_t node; /* equal for processes on one node */
     uint32_t job_size;
     uint32_t node_size; /* the job's ranks on this node */
+    bool first_on_node;
     bool threaded;
     bool other_nodes; /* some of the job is on them */
     /* Another process's card, which the caller frees. */
@@ -62,8 +63,8 @@ typedef struct {
 
 /* And what it does as the executor. */
 typedef struct {
-    const culvert_gpu_t *gpu; /* on which it has offered to */
-    culvert_link_t attended;  /* progress stays for these, until `deadline` */
+    culvert_gpu_t *gpu;      /* on which it has offered to */
+    culvert_link_t attended; /* progress stays for these, until `deadline` */
     culvert_link_t unattended;
     uint64_t deadline;
     unsigned for_others; /* of all those, the ones whose message is not its own */
@@ -79,6 +80,9 @@ typedef struct {
     culvert_peer_t **job_peers;
     culvert_table_t other_peers;
     culvert_link_t peers;
+    culvert_link_t
+        disconnected; /* peers of other jobs on this node, until their process has ended */
+    uint64_t next_release;
     bool peers_need_attention;
     size_t failed_peers;
     struct culvert_channel *last_channel;
@@ -135,6 +139,11 @@ culvert_status_t culvert_context_card(const culvert_context_t *context, void **c
 /* Returns how much happened. If another thread holds the lock, that is nothing. */
 unsigned culvert_context_progress(culvert_context_t *context);
 
+/* The same for a caller that holds the lock. */
+unsigned culvert_context_poll(culvert_context_t *context);
+/* Makes the streams, and loads the kernels if the GPU is idle, for a CUDA context that is current
+ * already. Later, the GPU may be busy or full. */
+void culvert_context_prepare_gpu(culvert_context_t *context);
 void culvert_context_run_callbacks(culvert_context_t *context);
 
 static inline void culvert_context_lock(culvert_context_t *context)

@@ -12,7 +12,7 @@ typedef struct {
     culvert_job_t job;
     culvert_link_t link;
     culvert_peer_t *receiver;
-    const culvert_gpu_t *gpu;
+    culvert_gpu_t *gpu;
     culvert_locker_t *locker;
     uint64_t id;
     bool for_others;

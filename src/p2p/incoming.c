@@ -17,7 +17,6 @@ void culvert_incoming_land(culvert_transfer_t *transfer, uint64_t bytes)
 {
     transfer->in.landed += bytes;
     if (transfer->in.landed == transfer->buffer.bytes) {
-        culvert_close_dead_mappings(transfer->request);
         culvert_account_message(transfer->request, transfer->peer, &transfer->in.route);
         if (transfer->in.had_locker && transfer->in.route.path != CULVERT_PATH_IPC) {
             culvert_tentative_note_unmapped(transfer->peer);
@@ -174,7 +173,7 @@ static bool sender_copies(const culvert_transfer_t *transfer, const culvert_mess
     const culvert_gpu_t *gpu = transfer->buffer.gpu;
     return (body->flags & CULVERT_READY_WAITING) && transfer->in.executor == NULL &&
            context->parameters.one_executor && transfer->peer->name < context->launcher.name &&
-           gpu != NULL && memcmp(&transfer->in.remote.gpu, &gpu->uuid, sizeof gpu->uuid) == 0;
+           gpu != NULL && culvert_uuid_equal(&transfer->in.remote.gpu, &gpu->uuid);
 }
 
 static void note_rdma_offer(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)

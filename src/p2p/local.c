@@ -1,4 +1,5 @@
 /* Messages and copies inside the process. They need neither the wire nor credit. */
+#include "cuda/host_function.h"
 #include "p2p/account.h"
 #include "p2p/message.h"
 
@@ -43,10 +44,19 @@ static bool copy_later(culvert_request_t *receive, culvert_request_t *send)
                                &receive->job) == CULVERT_OK;
 }
 
-CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
-                                         const culvert_message_body_t *body,
-                                         const culvert_buffer_t *source)
+typedef struct {
+    culvert_request_t *receive;
+    culvert_request_t *send;
+    const culvert_message_body_t *body;
+    const culvert_buffer_t *source;
+} delivery_t;
+
+static culvert_status_t deliver(void *argument)
 {
+    culvert_request_t *receive = ((const delivery_t *)argument)->receive;
+    culvert_request_t *send = ((const delivery_t *)argument)->send;
+    const culvert_message_body_t *body = ((const delivery_t *)argument)->body;
+    const culvert_buffer_t *source = ((const delivery_t *)argument)->source;
     culvert_context_t *context = receive->context;
     const culvert_buffer_t *target = &receive->buffer;
     culvert_status_t status = culvert_receive_accept(receive, body->source, body->tag, body->bytes);
@@ -60,7 +70,7 @@ CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_req
         receive->path = route.path;
         receive->ipc_refusal = route.refused[CULVERT_PATH_LOCAL];
         if (route.path == CULVERT_PATH_LOCAL && copy_later(receive, send)) {
-            return;
+            return CULVERT_OK;
         }
         status = route.path == CULVERT_PATH_LOCAL
                      ? culvert_engine_copy_now(&context->engine, target, source, target->bytes)
@@ -69,6 +79,19 @@ CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_req
     culvert_request_complete(receive, status);
     if (send != NULL) {
         culvert_request_complete(send, CULVERT_OK);
+    }
+    return CULVERT_OK;
+}
+
+CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_request_t *send,
+                                         const culvert_message_body_t *body,
+                                         const culvert_buffer_t *source)
+{
+    /* The other end may have been started on an ordinary thread, with device memory. */
+    delivery_t delivery = {receive, send, body, source};
+    if ((receive->buffer.gpu == NULL && source->gpu == NULL) || !culvert_in_host_function() ||
+        culvert_call_by_proxy(deliver, &delivery) != CULVERT_OK) {
+        deliver(&delivery);
     }
 }
 

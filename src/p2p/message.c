@@ -42,9 +42,7 @@ culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t sour
         bytes = request->bytes;
     }
     request->match = (culvert_match_t){source, tag, bytes};
-    const culvert_status_t status = culvert_buffer_trim(&request->buffer, bytes);
-    culvert_close_dead_mappings(request);
-    return status;
+    return culvert_buffer_trim(&request->buffer, bytes);
 }
 
 static CULVERT_APART void refuse(const culvert_arrival_t *arrival)

@@ -106,8 +106,8 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
     /* An offer lets the receiver fetch host data alone. It takes room there, so a message that
      * has no credit makes none. */
     const bool inline_data = eager_refusal == CULVERT_REASON_NONE;
-    const bool offer =
-        eager_refusal == CULVERT_REASON_NOT_APPLICABLE && culvert_buffer_is_plain_host(buffer);
+    const bool offer = eager_refusal == CULVERT_REASON_NOT_APPLICABLE &&
+                       culvert_buffer_is_plain_host(buffer) && peer->takes_offers;
     peer->spent += inline_data ? culvert_eager_cost(buffer->bytes) : 0;
     culvert_payload_t payload = {culvert_view_pointer(buffer->view),
                                  inline_data || offer ? buffer->bytes : 0, NULL};

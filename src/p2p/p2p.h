@@ -39,6 +39,9 @@ typedef struct culvert_request {
     uint64_t bytes;
     culvert_envelope_t envelope;
     unsigned flags;
+    /* The reason to report if an end is in host memory: HOST_END, or why a collective put it there.
+     */
+    uint8_t host_reason;
     uint64_t peer; /* the other process's name */
     /* NULL for a caller that stays in MPI and polls culvert_request_is_complete. */
     void (*on_complete)(struct culvert_request *request);

@@ -1,4 +1,5 @@
 /* The asynchronous steps of a transfer, and the memory that they hold. */
+#include "p2p/attach.h"
 #include "p2p/transfer.h"
 
 #include <string.h>
@@ -112,16 +113,16 @@ culvert_status_t culvert_part_copy_remote(culvert_part_t *part, const void *unal
                                           culvert_part_done_t *done)
 {
     culvert_peer_t *peer = part->transfer->peer;
-    const culvert_gpu_t *gpu = part->transfer->buffer.gpu;
+    culvert_gpu_t *gpu = part->transfer->buffer.gpu;
     culvert_remote_t remote;
     memcpy(&remote, unaligned, sizeof remote);
-    const bool same_gpu = memcmp(&remote.gpu, &gpu->uuid, sizeof remote.gpu) == 0;
+    const bool same_gpu = culvert_uuid_equal(&remote.gpu, &gpu->uuid);
     culvert_place_t other = {.space = same_gpu ? CULVERT_SPACE_DEVICE : CULVERT_SPACE_OTHER_GPU};
     culvert_layout_t layout;
     culvert_status_t status = culvert_remote_view(&remote, &layout, &other.view);
     if (status == CULVERT_OK) {
-        status = culvert_mappings_acquire(&peer->context->mappings, peer->name, &remote.handle, gpu,
-                                          &other.view, part->range.bytes, &part->mapping);
+        status = culvert_attach(peer->context, peer->name, &remote.handle, &remote.gpu, gpu,
+                                &other.view, part->range.bytes, &part->mapping);
         /* Another node that cannot be mapped is outside this IMEX domain. */
         peer->unmappable |= status == CULVERT_ERROR_CUDA && !peer->same_node;
     }

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define RELEASE_INTERVAL (10 * CULVERT_MILLISECOND)
+
 CULVERT_APART culvert_peer_t *culvert_peer_look_up(culvert_context_t *context, uint64_t name)
 {
     const bool own_job = culvert_name_job(name) == culvert_name_job(context->launcher.name);
@@ -27,6 +29,7 @@ CULVERT_APART culvert_peer_t *culvert_peer_look_up(culvert_context_t *context, u
     peer->closing = context->closing;
     culvert_list_init(&peer->transfers);
     culvert_list_init(&peer->early);
+    culvert_list_init(&peer->disconnected);
     culvert_list_append(&context->peers, &peer->link);
     if (own_job) {
         context->job_peers[culvert_name_rank(name)] = peer;
@@ -51,10 +54,17 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
     } else {
         peer->same_node = card->node == context->launcher.node;
         peer->window = card->eager_credit;
-        status = context->wire->ops->connect(context->wire, card + 1, peer->same_node, peer,
-                                             &peer->endpoint);
+        const bool own_job =
+            culvert_name_job(peer->name) == culvert_name_job(context->launcher.name);
+        const culvert_locality_t locality = !peer->same_node ? CULVERT_OTHER_NODE
+                                            : own_job        ? CULVERT_SAME_NODE_AND_JOB
+                                                             : CULVERT_SAME_NODE;
+        status =
+            context->wire->ops->connect(context->wire, card + 1, locality, peer, &peer->endpoint);
     }
     free(published);
+    peer->takes_offers =
+        status == CULVERT_OK && context->wire->ops->carries_offers(context->wire, peer->endpoint);
     if (status == CULVERT_OK && context->wire->ops->lockers_to != NULL &&
         (peer->lockers_to = context->wire->ops->lockers_to(context->wire, peer->endpoint)) !=
             NULL) {
@@ -70,7 +80,8 @@ static bool is_closed(const culvert_peer_t *peer)
 
 culvert_status_t culvert_peer_reach(culvert_peer_t *peer)
 {
-    if (peer->endpoint == NULL && !peer->failed && connect_to(peer) != CULVERT_OK) {
+    if (peer->endpoint == NULL && !peer->failed && !is_closed(peer) &&
+        connect_to(peer) != CULVERT_OK) {
         culvert_peer_fail(peer);
     }
     if (peer->failed) {
@@ -181,6 +192,27 @@ CULVERT_APART void culvert_peers_attend(culvert_context_t *context)
             mourn(peer);
         } else if (peer->closing) {
             culvert_peer_close(peer);
+        }
+    }
+}
+
+CULVERT_APART void culvert_peers_release_ended(culvert_context_t *context)
+{
+    const uint64_t now = culvert_now();
+    if (now < context->next_release) {
+        return;
+    }
+    context->next_release = now + RELEASE_INTERVAL;
+    culvert_wire_t *wire = context->wire;
+    CULVERT_LIST_EACH(link, &context->disconnected) {
+        culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, disconnected);
+        if (is_closed(peer) && culvert_peer_is_drained(peer) &&
+            culvert_list_is_empty(&peer->transfers) &&
+            wire->ops->release_if_ended(wire, peer->endpoint, peer->name)) {
+            peer->endpoint = NULL;
+            peer->lockers_to = NULL;
+            peer->lockers_from = NULL;
+            culvert_list_remove(link);
         }
     }
 }

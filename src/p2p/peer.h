@@ -31,6 +31,7 @@ struct culvert_peer {
     bool mourned; /* all that depended on it has been ended */
     bool closing;
     bool same_node;
+    bool takes_offers;
     bool warned_of_rdma;
     bool unmappable; /* its fabric handles do not work here */
     uint64_t our_close;
@@ -38,6 +39,7 @@ struct culvert_peer {
     unsigned communicators; /* counted for other jobs only */
     culvert_link_t transfers;
     culvert_link_t link;
+    culvert_link_t disconnected;
     culvert_entry_t entry;
     culvert_table_t early_by_sequence;
     culvert_link_t early; /* messages that overtook an earlier one */
@@ -98,6 +100,8 @@ void culvert_peer_close(culvert_peer_t *peer);
 bool culvert_peer_is_drained(const culvert_peer_t *peer);
 
 void culvert_peers_attend(culvert_context_t *context);
+/* Frees the connections to disconnected processes that have ended, if it is time to look. */
+void culvert_peers_release_ended(culvert_context_t *context);
 void culvert_peers_close(culvert_context_t *context);
 
 static inline void culvert_payload_drop(culvert_context_t *context,

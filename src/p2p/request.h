@@ -33,6 +33,15 @@ static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
     return status;
 }
 
+/* The driver may refuse to open an IPC handle while a freed allocation at the same address in its
+ * owner is still mapped, and the application would get that error for a mapping of ours. So before
+ * data that could hold a handle leaves, dead exports are revoked, and before its receive completes,
+ * their mappings are closed. */
+static inline bool culvert_could_hold_handle(const culvert_buffer_t *buffer)
+{
+    return buffer->gpu == NULL && buffer->bytes >= sizeof(CUipcMemHandle);
+}
+
 /* Makes `status` the result, and tells the user the recorded cause. */
 void culvert_request_fail(culvert_request_t *request, culvert_status_t status);
 
@@ -43,8 +52,12 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
     if (status != CULVERT_OK) {
         culvert_request_fail(request, status);
     }
+    culvert_closer_t *closer = &request->context->mappings.closer;
     if (request->buffer.gpu != NULL) {
         culvert_request_end_on_device(request);
+    } else if (closer->count > 0 && !request->is_send && request->match.bytes > 0 &&
+               culvert_could_hold_handle(&request->buffer)) {
+        culvert_closer_await_for(closer, &request->buffer);
     }
     if (request->on_complete == NULL) {
         __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
@@ -56,22 +69,5 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
 /* Completes it, along with sending the last header of its transfer. */
 void culvert_request_complete_telling(culvert_request_t *request, culvert_peer_t *peer,
                                       const culvert_header_t *header);
-
-/* The driver may refuse to open an IPC handle while a freed allocation at the same address in its
- * owner is still mapped, and the application would get that error for a mapping of ours. So before
- * data that could hold a handle leaves, dead exports are revoked, and before it arrives, they are
- * closed. */
-static inline bool culvert_could_hold_handle(const culvert_buffer_t *buffer)
-{
-    return buffer->gpu == NULL && buffer->bytes >= sizeof(CUipcMemHandle);
-}
-
-static inline void culvert_close_dead_mappings(const culvert_request_t *receive)
-{
-    culvert_mappings_t *mappings = &receive->context->mappings;
-    if (culvert_could_hold_handle(&receive->buffer) && !culvert_list_is_empty(&mappings->closing)) {
-        culvert_mappings_close_waiting(mappings);
-    }
-}
 
 #endif

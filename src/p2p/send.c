@@ -14,7 +14,7 @@ static void on_eager_sent(culvert_completion_t *completion, culvert_status_t sta
 static void revoke_dead_exports(culvert_context_t *context, const culvert_buffer_t *buffer)
 {
     if (culvert_could_hold_handle(buffer) && !culvert_list_is_empty(&context->exports.all)) {
-        culvert_exports_sweep_reused(&context->exports);
+        culvert_exports_sweep_for(&context->exports, buffer);
     }
 }
 
@@ -72,7 +72,7 @@ static culvert_status_t start(culvert_context_t *context, culvert_request_t *req
     culvert_reason_t refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
     if (refusal == CULVERT_REASON_NO_CREDIT) {
         /* A rank that only sends has no other occasion to read the credit that came back. */
-        context->wire->ops->progress(context->wire);
+        culvert_context_poll(context);
         refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
     }
     if (refusal == CULVERT_REASON_NONE && request->buffer.gpu != NULL &&

@@ -105,6 +105,7 @@ static bool is_news(culvert_path_t taken, culvert_reason_t reason)
     case CULVERT_REASON_RDMA_FAILED:
         return true;
     case CULVERT_REASON_BOUNCE_BUSY:
+    case CULVERT_REASON_COLL_EXCLUDED:
     case CULVERT_REASON_NO_KERNEL:
     case CULVERT_REASON_MISALIGNED:
     case CULVERT_REASON_TWO_GPUS:

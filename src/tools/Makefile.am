@@ -6,6 +6,7 @@ libtools_la_SOURCES = \
 	src/base/json.c \
 	src/base/quantity.c \
 	src/base/status.c \
+	src/base/worker.c \
 	src/memory/courier.c \
 	src/tools/common/allocation.c \
 	src/tools/common/allocation.h \

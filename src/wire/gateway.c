@@ -79,7 +79,7 @@ static void configure(ucp_config_t *configuration, const char *ports, int port_c
     culvert_ucx_adapt(configuration, ports);
 }
 
-culvert_status_t culvert_gateway_open(const char *ports, int port_count, bool dmabuf, bool threaded,
+culvert_status_t culvert_gateway_open(const char *ports, int port_count, bool dmabuf,
                                       culvert_gateway_t **opened)
 {
     static uint64_t last_serial;
@@ -103,8 +103,8 @@ culvert_status_t culvert_gateway_open(const char *ports, int port_count, bool dm
             culvert_ucx_check(ucp_init(&parameters, configuration, &gateway->context), "ucp_init");
         ucp_config_release(configuration);
     }
-    if (status == CULVERT_OK && (status = culvert_ucx_create_worker(
-                                     gateway->context, threaded, &gateway->worker)) == CULVERT_OK) {
+    if (status == CULVERT_OK &&
+        (status = culvert_ucx_create_worker(gateway->context, &gateway->worker)) == CULVERT_OK) {
         status = culvert_ucx_check(
             ucp_worker_get_address(gateway->worker, &gateway->address, &gateway->address_bytes),
             "ucp_worker_get_address");
@@ -343,7 +343,7 @@ void culvert_gateway_abandon(culvert_gateway_t *gateway, uint64_t peer)
          entry != NULL; entry = culvert_table_next(&gateway->crossings_by_peer, entry)) {
         crossing_t *crossing = CULVERT_CONTAINER(entry, crossing_t, entry);
         if (crossing->endpoint != NULL) {
-            culvert_ucx_abort_endpoint(crossing->endpoint);
+            culvert_ucx_close_endpoint(crossing->endpoint, UCP_EP_CLOSE_FLAG_FORCE);
             crossing->endpoint = NULL;
             crossing->failure = UCS_ERR_CANCELED;
         }

@@ -37,7 +37,7 @@ typedef struct {
 } culvert_opening_t;
 
 /* `ports` has commas between them. Without `dmabuf`, it registers by peer memory. */
-culvert_status_t culvert_gateway_open(const char *ports, int port_count, bool dmabuf, bool threaded,
+culvert_status_t culvert_gateway_open(const char *ports, int port_count, bool dmabuf,
                                       culvert_gateway_t **gateway);
 /* It calls no completion. All memory must have been deregistered. */
 void culvert_gateway_close(culvert_gateway_t *gateway);

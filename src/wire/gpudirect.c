@@ -86,9 +86,8 @@ static culvert_status_t try_method(const trial_t *trial, culvert_path_t method)
     }
     culvert_gateway_t *gateway = NULL;
     culvert_status_t status = dmabuf ? check_dmabuf(trial) : check_peer_memory(trial);
-    if (status != CULVERT_OK ||
-        (status = culvert_gateway_open(gpudirect->ports, trial->port_count, dmabuf,
-                                       trial->all->threaded, &gateway)) != CULVERT_OK) {
+    if (status != CULVERT_OK || (status = culvert_gateway_open(gpudirect->ports, trial->port_count,
+                                                               dmabuf, &gateway)) != CULVERT_OK) {
         return status;
     }
     culvert_registered_t registered;
@@ -207,7 +206,7 @@ static void decide(const culvert_gpudirects_t *all, culvert_gpudirect_t *gpudire
     }
     gpudirect->needs_flush =
         attribute(gpudirect->gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
-            CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER &&
+            CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES &&
         (attribute(gpudirect->gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
          CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST);
     char text[3 * CULVERT_CAUSE_BYTES];
@@ -257,7 +256,7 @@ culvert_status_t culvert_gpudirect_flush(const culvert_gpudirect_t *gpudirect)
     if (gpudirect->needs_flush && (status = culvert_gpu_enter(gpudirect->gpu)) == CULVERT_OK) {
         status = CULVERT_CUDA(cuFlushGPUDirectRDMAWrites,
                               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
-                              CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+                              CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
         culvert_gpu_leave();
     }
     return status;

@@ -39,7 +39,6 @@ typedef struct culvert_gpudirects {
     const culvert_parameters_t *parameters;
     const culvert_log_t *log;
     culvert_topology_t *topology;
-    bool threaded;
     culvert_link_t all;
     unsigned long long registered; /* how often memory was */
     unsigned long long registered_now;
@@ -58,7 +57,7 @@ culvert_gpudirect_t *culvert_gpudirect_find(culvert_gpudirects_t *all, const cul
 culvert_status_t culvert_gpudirect_try(const culvert_buffer_t *memory, const culvert_nics_t *nics,
                                        int nic, culvert_path_t method);
 
-/* Makes what a NIC has written visible to the GPU's kernels and copies. */
+/* Makes what a NIC has written visible to the kernels and copies of every GPU. */
 culvert_status_t culvert_gpudirect_flush(const culvert_gpudirect_t *gpudirect);
 
 /* One line: how it registers, or why it does not. */

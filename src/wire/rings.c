@@ -9,10 +9,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define LARGEST_PAGE 65536
+#define ADDRESS_SPACE_SHARE 128
 #define PACKETS_PER_TURN 64
 #define TURNS_WITHOUT_INNER 8
 
@@ -25,10 +27,11 @@ typedef struct {
 
 _Static_assert(sizeof(slot_t) % LARGEST_PAGE == 0, "a slot can be mapped alone");
 
-/* The file's start. It takes the room of one slot, so that all stay aligned to any page size. */
+/* The file's start. The slots follow it, aligned to any page size. */
 typedef struct {
     uint64_t token;
-    uint64_t claimed;
+    uint64_t ever_claimed; /* no slot from this index on has had a sender */
+    uint8_t claimed[LARGEST_PAGE - 2 * sizeof(uint64_t)];
 } inbox_t;
 
 /* It comes before the inner wire's address. */
@@ -79,10 +82,15 @@ static endpoint_t *endpoint_of(culvert_endpoint_t *endpoint)
     return (endpoint_t *)(void *)endpoint;
 }
 
-static void *map_slots(int file, size_t first, size_t count)
+/* Where a slot starts in the file, and so the size of a file with this many. */
+static size_t offset_of_slot(size_t index)
 {
-    void *memory = mmap(NULL, count * sizeof(slot_t), PROT_READ | PROT_WRITE, MAP_SHARED, file,
-                        (off_t)(first * sizeof(slot_t)));
+    return sizeof(inbox_t) + index * sizeof(slot_t);
+}
+
+static void *map(int file, size_t offset, size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
     return memory != MAP_FAILED ? memory : NULL;
 }
 
@@ -94,10 +102,26 @@ static int open_inbox(const address_t *address)
     struct stat status;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", address->process, address->file);
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
-        (uint64_t)status.st_size != (address->ring_count + 1) * sizeof(slot_t)) {
+        (uint64_t)status.st_size != offset_of_slot(address->ring_count)) {
         return -1;
     }
     return open(path, O_RDWR | O_CLOEXEC);
+}
+
+/* Returns `count` if none is free. */
+static uint64_t claim_slot(inbox_t *inbox, uint64_t count)
+{
+    uint64_t index = 0;
+    /* Acquire: a slot that had a sender before has been cleared. */
+    while (index < count && __atomic_exchange_n(&inbox->claimed[index], 1, __ATOMIC_ACQUIRE)) {
+        index++;
+    }
+    uint64_t ever = 0;
+    while (index < count && ever <= index &&
+           !__atomic_compare_exchange_n(&inbox->ever_claimed, &ever, index + 1, false,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+    return index;
 }
 
 static culvert_ring_t *claim_ring(const address_t *address)
@@ -107,13 +131,13 @@ static culvert_ring_t *claim_ring(const address_t *address)
         return NULL;
     }
     culvert_ring_t *ring = NULL;
-    inbox_t *inbox = map_slots(file, 0, 1);
+    inbox_t *inbox = map(file, 0, sizeof *inbox);
     if (inbox != NULL) {
-        const uint64_t index = inbox->token == address->token
-                                   ? __atomic_fetch_add(&inbox->claimed, 1, __ATOMIC_RELAXED)
-                                   : UINT64_MAX;
-        ring = index < address->ring_count ? map_slots(file, 1 + index, 1) : NULL;
-        munmap(inbox, sizeof(slot_t));
+        const uint64_t index =
+            inbox->token == address->token ? claim_slot(inbox, address->ring_count) : UINT64_MAX;
+        ring =
+            index < address->ring_count ? map(file, offset_of_slot(index), sizeof(slot_t)) : NULL;
+        munmap(inbox, sizeof *inbox);
     }
     close(file);
     return ring;
@@ -126,8 +150,9 @@ static void rings_listen(culvert_wire_t *wire, const culvert_wire_handlers_t *ha
     rings->inner->ops->listen(rings->inner, handlers);
 }
 
-static culvert_status_t rings_connect(culvert_wire_t *wire, const void *address, bool same_node,
-                                      void *peer, culvert_endpoint_t **connected)
+static culvert_status_t rings_connect(culvert_wire_t *wire, const void *address,
+                                      culvert_locality_t locality, void *peer,
+                                      culvert_endpoint_t **connected)
 {
     rings_t *rings = rings_of(wire);
     endpoint_t *endpoint = calloc(1, sizeof *endpoint);
@@ -136,12 +161,12 @@ static culvert_status_t rings_connect(culvert_wire_t *wire, const void *address,
     }
     const address_t *theirs = address;
     const culvert_status_t status =
-        rings->inner->ops->connect(rings->inner, theirs + 1, same_node, peer, &endpoint->inner);
+        rings->inner->ops->connect(rings->inner, theirs + 1, locality, peer, &endpoint->inner);
     if (status != CULVERT_OK) {
         free(endpoint);
         return status;
     }
-    endpoint->writer.end.ring = same_node ? claim_ring(theirs) : NULL;
+    endpoint->writer.end.ring = locality != CULVERT_OTHER_NODE ? claim_ring(theirs) : NULL;
     culvert_list_init(&endpoint->waiting);
     culvert_list_init(&endpoint->blocked_link);
     culvert_list_append(&rings->endpoints, &endpoint->link);
@@ -154,6 +179,12 @@ static void rings_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
     culvert_wire_t *inner = rings_of(wire)->inner;
     endpoint_of(endpoint)->disconnected = true;
     inner->ops->disconnect(inner, endpoint_of(endpoint)->inner);
+}
+
+static bool rings_carries_offers(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    culvert_wire_t *inner = rings_of(wire)->inner;
+    return inner->ops->carries_offers(inner, endpoint_of(endpoint)->inner);
 }
 
 static bool suits_ring(const endpoint_t *endpoint, size_t bytes)
@@ -259,7 +290,7 @@ static unsigned read_ring(rings_t *rings, culvert_ring_end_t *reader)
 static uint64_t rings_in_use(const rings_t *rings)
 {
     const uint64_t claimed =
-        rings->inbox != NULL ? __atomic_load_n(&rings->inbox->claimed, __ATOMIC_RELAXED) : 0;
+        rings->inbox != NULL ? __atomic_load_n(&rings->inbox->ever_claimed, __ATOMIC_RELAXED) : 0;
     return culvert_min(claimed, rings->address.ring_count);
 }
 
@@ -299,38 +330,77 @@ static culvert_lockers_t *rings_lockers_to(culvert_wire_t *wire, culvert_endpoin
     return lockers_beside(endpoint_of(endpoint)->writer.end.ring);
 }
 
-static culvert_lockers_t *rings_lockers_from(culvert_wire_t *wire, uint64_t name)
+static culvert_ring_end_t *reader_of(rings_t *rings, uint64_t name)
 {
-    rings_t *rings = rings_of(wire);
     for (uint64_t i = 0; i < rings_in_use(rings); i++) {
-        culvert_lockers_t *lockers = lockers_beside(rings->readers[i].ring);
+        const culvert_lockers_t *lockers = lockers_beside(rings->readers[i].ring);
         if (__atomic_load_n(&lockers->sender, __ATOMIC_RELAXED) == name + 1) {
-            return lockers;
+            return &rings->readers[i];
         }
     }
     return NULL;
+}
+
+static culvert_lockers_t *rings_lockers_from(culvert_wire_t *wire, uint64_t name)
+{
+    const culvert_ring_end_t *reader = reader_of(rings_of(wire), name);
+    return reader != NULL ? lockers_beside(reader->ring) : NULL;
+}
+
+static void free_endpoint(endpoint_t *endpoint)
+{
+    for (culvert_link_t *link; (link = culvert_list_pop(&endpoint->waiting)) != NULL;) {
+        free(CULVERT_CONTAINER(link, waiting_t, link));
+    }
+    if (endpoint->writer.end.ring != NULL) {
+        munmap(endpoint->writer.end.ring, sizeof(slot_t));
+    }
+    culvert_list_remove(&endpoint->link);
+    free(endpoint);
+}
+
+static bool rings_release_if_ended(culvert_wire_t *wire, culvert_endpoint_t *opaque, uint64_t name)
+{
+    rings_t *rings = rings_of(wire);
+    endpoint_t *endpoint = endpoint_of(opaque);
+    if (!culvert_list_is_empty(&endpoint->waiting) ||
+        !rings->inner->ops->release_if_ended(rings->inner, endpoint->inner, name)) {
+        return false;
+    }
+    free_endpoint(endpoint);
+    /* Giving its pages back leaves the slot all zeros, as the next sender expects. */
+    culvert_ring_end_t *reader = reader_of(rings, name);
+    if (reader != NULL && madvise(reader->ring, sizeof(slot_t), MADV_REMOVE) == 0) {
+        *reader = (culvert_ring_end_t){.ring = reader->ring};
+        __atomic_store_n(&rings->inbox->claimed[reader - rings->readers], 0, __ATOMIC_RELEASE);
+    }
+    return true;
 }
 
 static void rings_destroy(culvert_wire_t *wire)
 {
     rings_t *rings = rings_of(wire);
     rings->inner->ops->destroy(rings->inner);
-    for (culvert_link_t *link; (link = culvert_list_pop(&rings->endpoints)) != NULL;) {
-        endpoint_t *endpoint = CULVERT_CONTAINER(link, endpoint_t, link);
-        while ((link = culvert_list_pop(&endpoint->waiting)) != NULL) {
-            free(CULVERT_CONTAINER(link, waiting_t, link));
-        }
-        if (endpoint->writer.end.ring != NULL) {
-            munmap(endpoint->writer.end.ring, sizeof(slot_t));
-        }
-        free(endpoint);
+    CULVERT_LIST_EACH(link, &rings->endpoints) {
+        free_endpoint(CULVERT_CONTAINER(link, endpoint_t, link));
     }
     if (rings->inbox != NULL) {
-        munmap(rings->inbox, (rings->address.ring_count + 1) * sizeof(slot_t));
+        munmap(rings->inbox, offset_of_slot(rings->address.ring_count));
         close(rings->address.file);
     }
     free((void *)wire->address);
     free(rings);
+}
+
+/* A file beyond RLIMIT_FSIZE kills the process, and the address space is mostly the program's. */
+static size_t most_rings_within_limits(void)
+{
+    struct rlimit file = {0};
+    struct rlimit addresses = {0};
+    getrlimit(RLIMIT_FSIZE, &file);
+    getrlimit(RLIMIT_AS, &addresses);
+    const uint64_t bytes = culvert_min(file.rlim_cur, addresses.rlim_cur / ADDRESS_SPACE_SHARE);
+    return bytes > sizeof(inbox_t) ? (bytes - sizeof(inbox_t)) / sizeof(slot_t) : 0;
 }
 
 /* If this fails, the address says that there are no rings. */
@@ -343,15 +413,15 @@ static void create_inbox(rings_t *rings, size_t ring_count)
     }
     if (fchmod(file, S_IRUSR | S_IWUSR) != 0 ||
         getrandom(&token, sizeof token, 0) != sizeof token ||
-        ftruncate(file, (off_t)((ring_count + 1) * sizeof(slot_t))) != 0 ||
-        (rings->inbox = map_slots(file, 0, ring_count + 1)) == NULL) {
+        ftruncate(file, (off_t)offset_of_slot(ring_count)) != 0 ||
+        (rings->inbox = map(file, 0, offset_of_slot(ring_count))) == NULL) {
         close(file);
         return;
     }
     rings->inbox->token = token;
     rings->address = (address_t){token, ring_count, getpid(), file};
     for (size_t i = 0; i < ring_count; i++) {
-        rings->readers[i].ring = &((slot_t *)(void *)rings->inbox)[1 + i].ring;
+        rings->readers[i].ring = &((slot_t *)(void *)(rings->inbox + 1))[i].ring;
     }
 }
 
@@ -360,6 +430,8 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
     static const culvert_wire_ops_t ops = {.listen = rings_listen,
                                            .connect = rings_connect,
                                            .disconnect = rings_disconnect,
+                                           .release_if_ended = rings_release_if_ended,
+                                           .carries_offers = rings_carries_offers,
                                            .send = rings_send,
                                            .has_room = rings_has_room,
                                            .take = rings_take,
@@ -383,7 +455,7 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
     rings->batch = 1;
     culvert_list_init(&rings->endpoints);
     culvert_list_init(&rings->blocked);
-    create_inbox(rings, ring_count);
+    create_inbox(rings, culvert_min(ring_count, most_rings_within_limits()));
     *address = rings->address;
     memcpy(address + 1, inner->address, inner->address_bytes);
     *wire = &rings->base;

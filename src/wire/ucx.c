@@ -1,11 +1,13 @@
 #include "wire/ucx.h"
 
 #include "base/list.h"
+#include "wire/process.h"
 #include "wire/ucx_setup.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/debug/log_def.h>
 
 #define MESSAGE_ID 0
 
@@ -24,6 +26,7 @@ typedef struct ucx_wire {
     size_t pending;
     ucp_context_h context;
     ucp_worker_h worker;
+    culvert_process_t process; /* in the wire's address, UCX's own follows it */
     culvert_link_t spare;
     culvert_link_t active;
     culvert_link_t ended; /* UCX may end an operation inside any call, not just in progress */
@@ -38,6 +41,8 @@ struct culvert_endpoint {
     ucx_wire_t *wire;
     ucp_ep_h handle;
     void *peer;
+    culvert_process_t process;
+    bool same_node;
     bool reports_failure;
 };
 
@@ -88,27 +93,58 @@ static void ucx_listen(culvert_wire_t *wire, const culvert_wire_handlers_t *hand
     ucx_of(wire)->handlers = *handlers;
 }
 
-static culvert_status_t ucx_connect(culvert_wire_t *base, const void *address, bool same_node,
-                                    void *peer, culvert_endpoint_t **connected)
+static culvert_status_t create_endpoint(culvert_endpoint_t *endpoint, const void *address,
+                                        bool reports_failure)
+{
+    const ucp_ep_params_t parameters = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = address,
+        .err_mode = reports_failure ? UCP_ERR_HANDLING_MODE_PEER : UCP_ERR_HANDLING_MODE_NONE,
+        .err_handler = {on_failure, endpoint}};
+    endpoint->reports_failure = reports_failure;
+    return culvert_ucx_check(ucp_ep_create(endpoint->wire->worker, &parameters, &endpoint->handle),
+                             "ucp_ep_create");
+}
+
+static ucs_log_func_rc_t drop_message(const char *file, unsigned line, const char *function,
+                                      ucs_log_level_t level,
+                                      const ucs_log_component_config_t *component,
+                                      const char *message, va_list arguments)
+{
+    (void)file, (void)line, (void)function, (void)level, (void)component, (void)message,
+        (void)arguments;
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+static culvert_status_t ucx_connect(culvert_wire_t *base, const void *address,
+                                    culvert_locality_t locality, void *peer,
+                                    culvert_endpoint_t **connected)
 {
     ucx_wire_t *wire = ucx_of(base);
     culvert_endpoint_t *endpoint = malloc(sizeof *endpoint);
     if (endpoint == NULL) {
         return CULVERT_OUT_OF_MEMORY("an endpoint");
     }
-    /* Asking to hear of a peer's failure rules out shared memory. On one node, mpirun sees it. */
-    *endpoint = (culvert_endpoint_t){.wire = wire, .peer = peer, .reports_failure = !same_node};
-    const ucp_ep_params_t parameters = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = address,
-        .err_mode = same_node ? UCP_ERR_HANDLING_MODE_NONE : UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {on_failure, endpoint}};
-    const culvert_status_t status = culvert_ucx_check(
-        ucp_ep_create(wire->worker, &parameters, &endpoint->handle), "ucp_ep_create");
+    const culvert_process_t *process = address;
+    *endpoint = (culvert_endpoint_t){.wire = wire,
+                                     .peer = peer,
+                                     .process = *process,
+                                     .same_node = locality != CULVERT_OTHER_NODE};
+    /* An endpoint that reports its peer's failure cannot use UCX's shared memory, but only such an
+     * endpoint can be freed before the worker is. Within a job's node, mpirun sees a failure. */
+    culvert_status_t status = CULVERT_ERROR_WIRE;
+    if (locality == CULVERT_SAME_NODE) {
+        ucs_log_push_handler(drop_message);
+        status = create_endpoint(endpoint, process + 1, true);
+        ucs_log_pop_handler();
+    }
+    if (status != CULVERT_OK) {
+        status = create_endpoint(endpoint, process + 1, locality == CULVERT_OTHER_NODE);
+    }
     if (status != CULVERT_OK) {
         free(endpoint);
-        return status;
+        return culvert_ucx_blame_settings(status);
     }
     culvert_list_append(&wire->endpoints, &endpoint->link);
     *connected = endpoint;
@@ -120,9 +156,33 @@ static void ucx_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
     (void)wire;
     /* UCX can force only these. The others go with the worker. */
     if (endpoint->reports_failure && endpoint->handle != NULL) {
-        culvert_ucx_abort_endpoint(endpoint->handle);
+        culvert_ucx_close_endpoint(endpoint->handle, UCP_EP_CLOSE_FLAG_FORCE);
         endpoint->handle = NULL;
     }
+}
+
+/* Within a node UCX takes an offer by cross-memory attach, and has no other way if that is refused.
+ */
+static bool ucx_carries_offers(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    return !endpoint->same_node ||
+           culvert_process_can_attach(&ucx_of(wire)->process, &endpoint->process);
+}
+
+static bool ucx_release_if_ended(culvert_wire_t *wire, culvert_endpoint_t *endpoint, uint64_t name)
+{
+    (void)name;
+    if (!endpoint->same_node ||
+        !culvert_process_has_ended(&ucx_of(wire)->process, &endpoint->process)) {
+        return false;
+    }
+    if (endpoint->handle != NULL) {
+        culvert_ucx_close_endpoint(endpoint->handle,
+                                   endpoint->reports_failure ? UCP_EP_CLOSE_FLAG_FORCE : 0);
+    }
+    culvert_list_remove(&endpoint->link);
+    free(endpoint);
+    return true;
 }
 
 static operation_t *next_operation(ucx_wire_t *wire)
@@ -258,9 +318,7 @@ static void free_operations(culvert_link_t *list)
 static void ucx_destroy(culvert_wire_t *base)
 {
     ucx_wire_t *wire = ucx_of(base);
-    if (base->address != NULL) {
-        ucp_worker_release_address(wire->worker, (ucp_address_t *)base->address);
-    }
+    free((void *)base->address);
     if (wire->worker != NULL) {
         ucp_worker_destroy(wire->worker);
     }
@@ -277,15 +335,22 @@ static void ucx_destroy(culvert_wire_t *base)
 }
 
 /* Where RDMA is there but cannot work, UCX would fail, or wait for minutes. */
-static void adapt_to_nics(ucx_wire_t *wire, ucp_config_t *configuration, const culvert_log_t *log)
+static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t node_size,
+                          const culvert_log_t *log)
 {
     culvert_nics_t nics;
     culvert_nics_find(&nics, CULVERT_NIC_FOLDER, getenv("UCX_NET_DEVICES"));
     const culvert_status_t status = culvert_ucx_refuse_rdma(&nics);
     /* Whoever lists transports or devices gets no others. */
     const bool free_to_choose = getenv("UCX_TLS") == NULL && getenv("UCX_NET_DEVICES") == NULL;
-    if (status == CULVERT_ERROR_WIRE && getenv("UCX_TLS") == NULL) {
-        ucp_config_modify(configuration, "TLS", "^ib");
+    const bool avoids_rdma = status == CULVERT_ERROR_WIRE && getenv("UCX_TLS") == NULL;
+    char transports[512];
+    snprintf(transports, sizeof transports, "%s",
+             getenv("UCX_TLS") != NULL ? getenv("UCX_TLS")
+             : avoids_rdma             ? "^ib"
+                                       : "all");
+    if (culvert_ucx_avoid_posix(transports, sizeof transports, node_size) || avoids_rdma) {
+        ucp_config_modify(configuration, "TLS", transports);
         /* It would warn that it has none of what is excluded. */
         ucp_config_modify(configuration, "WARN_INVALID_CONFIG", "n");
     }
@@ -303,7 +368,8 @@ static void adapt_to_nics(ucx_wire_t *wire, ucp_config_t *configuration, const c
     culvert_ucx_adapt(configuration, wire->ports);
 }
 
-static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, const culvert_log_t *log)
+static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, size_t node_size,
+                                       const culvert_log_t *log)
 {
     ucp_config_t *configuration = NULL;
     culvert_status_t status =
@@ -311,7 +377,7 @@ static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, const 
     if (status != CULVERT_OK) {
         return status;
     }
-    adapt_to_nics(wire, configuration, log);
+    adapt_to_node(wire, configuration, node_size, log);
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES |
                                                    UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
                                      .features = UCP_FEATURE_AM,
@@ -321,9 +387,30 @@ static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, const 
     return status;
 }
 
-static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
+static culvert_status_t make_address(ucx_wire_t *wire)
 {
-    culvert_status_t status = culvert_ucx_create_worker(wire->context, threaded, &wire->worker);
+    ucp_address_t *worker = NULL;
+    size_t bytes = 0;
+    const culvert_status_t status = culvert_ucx_check(
+        ucp_worker_get_address(wire->worker, &worker, &bytes), "ucp_worker_get_address");
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    wire->process = culvert_process_self();
+    culvert_process_t *address = malloc(sizeof *address + bytes);
+    if (address != NULL) {
+        *address = wire->process;
+        memcpy(address + 1, worker, bytes);
+    }
+    ucp_worker_release_address(wire->worker, worker);
+    wire->base.address = address;
+    wire->base.address_bytes = sizeof *address + bytes;
+    return address != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("the wire");
+}
+
+static culvert_status_t create_worker(ucx_wire_t *wire)
+{
+    culvert_status_t status = culvert_ucx_create_worker(wire->context, &wire->worker);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -336,23 +423,17 @@ static culvert_status_t create_worker(ucx_wire_t *wire, bool threaded)
         .arg = wire};
     status = culvert_ucx_check(ucp_worker_set_am_recv_handler(wire->worker, &handler),
                                "ucp_worker_set_am_recv_handler");
-    if (status != CULVERT_OK) {
-        return status;
-    }
-    ucp_address_t *address = NULL;
-    status =
-        culvert_ucx_check(ucp_worker_get_address(wire->worker, &address, &wire->base.address_bytes),
-                          "ucp_worker_get_address");
-    wire->base.address = address;
-    return status;
+    return status != CULVERT_OK ? status : make_address(wire);
 }
 
-culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, const culvert_log_t *log,
+culvert_status_t culvert_ucx_create(size_t job_size, size_t node_size, const culvert_log_t *log,
                                     culvert_wire_t **created)
 {
     static const culvert_wire_ops_t ops = {.listen = ucx_listen,
                                            .connect = ucx_connect,
                                            .disconnect = ucx_disconnect,
+                                           .release_if_ended = ucx_release_if_ended,
+                                           .carries_offers = ucx_carries_offers,
                                            .send = ucx_send,
                                            .has_room = ucx_has_room,
                                            .take = ucx_take,
@@ -369,10 +450,10 @@ culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, const culver
     culvert_list_init(&wire->active);
     culvert_list_init(&wire->ended);
     culvert_list_init(&wire->endpoints);
-    culvert_status_t status = create_context(wire, job_size, log);
-    if (status != CULVERT_OK || (status = create_worker(wire, threaded)) != CULVERT_OK) {
+    culvert_status_t status = create_context(wire, job_size, node_size, log);
+    if (status != CULVERT_OK || (status = create_worker(wire)) != CULVERT_OK) {
         ucx_destroy(&wire->base);
-        return status;
+        return culvert_ucx_blame_settings(status);
     }
     *created = &wire->base;
     return CULVERT_OK;

@@ -6,7 +6,7 @@
 #include "wire/wire.h"
 
 /* With a `log`, it tells the user of an RDMA port that cannot be used. */
-culvert_status_t culvert_ucx_create(bool threaded, size_t job_size, const culvert_log_t *log,
+culvert_status_t culvert_ucx_create(size_t job_size, size_t node_size, const culvert_log_t *log,
                                     culvert_wire_t **wire);
 
 #endif

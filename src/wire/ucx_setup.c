@@ -7,11 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <uct/api/uct.h>
 #include <unistd.h>
 
 /* UCX's own queues and buffers take about half of it. */
 #define LEAST_LOCKED_BYTES (UINT64_C(32) << 20)
+/* UCX starts with 4.3 MB for each rank in /dev/shm, and may take more. Open MPI needs room too. */
+#define POSIX_BYTES_PER_RANK (UINT64_C(16) << 20)
 
 /* UCT_MD_FLAG_REG_DMABUF, which the headers have from 1.14 on. */
 #define REGISTERS_DMABUF UCS_BIT(10)
@@ -79,20 +82,65 @@ void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices)
     }
 }
 
-culvert_status_t culvert_ucx_create_worker(ucp_context_h context, bool threaded,
-                                           ucp_worker_h *worker)
+static bool posix_has_room(size_t node_size)
+{
+    struct statvfs folder;
+    struct rlimit file;
+    return statvfs("/dev/shm", &folder) == 0 &&
+           folder.f_bavail * folder.f_frsize >= node_size * POSIX_BYTES_PER_RANK &&
+           getrlimit(RLIMIT_FSIZE, &file) == 0 && file.rlim_cur >= POSIX_BYTES_PER_RANK;
+}
+
+bool culvert_ucx_avoid_posix(char *list, size_t capacity, size_t node_size)
+{
+    if (!culvert_list_allows(list, "sm,shm,mm,posix") || posix_has_room(node_size)) {
+        return false;
+    }
+    if (*list == '^' || culvert_list_allows(list, "")) {
+        const size_t used = *list == '^' ? strlen(list) : 0;
+        snprintf(list + used, capacity - used, used > 0 ? ",posix" : "^posix");
+        return true;
+    }
+    char *words = strdup(list);
+    for (char *rest = words, *word; (word = strsep(&rest, ",")) != NULL;) {
+        const size_t used = word != words ? strlen(list) : 0;
+        snprintf(list + used, capacity - used, "%s%s", used > 0 ? "," : "",
+                 culvert_list_allows(word, "sm,shm")     ? "sysv,cma,knem,xpmem"
+                 : culvert_list_allows(word, "mm,posix") ? "sysv"
+                                                         : word);
+    }
+    free(words);
+    return true;
+}
+
+culvert_status_t culvert_ucx_blame_settings(culvert_status_t status)
+{
+    static const char *const names[] = {"UCX_TLS", "UCX_NET_DEVICES"};
+    bool any = false;
+    for (size_t i = 0; status != CULVERT_OK && i < CULVERT_COUNT_OF(names); i++) {
+        if (getenv(names[i]) != NULL) {
+            culvert_record_cause("%s, %s %s=%.48s", culvert_cause(), any ? "and" : "with", names[i],
+                                 getenv(names[i]));
+            any = true;
+        }
+    }
+    return any ? CULVERT_FAIL(status, "%s. Unset that, or add what this node has (ucx_info -d)",
+                              culvert_cause())
+               : status;
+}
+
+culvert_status_t culvert_ucx_create_worker(ucp_context_h context, ucp_worker_h *worker)
 {
     const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                            .thread_mode = threaded ? UCS_THREAD_MODE_SERIALIZED
-                                                                    : UCS_THREAD_MODE_SINGLE};
+                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     return culvert_ucx_check(ucp_worker_create(context, &parameters, worker), "ucp_worker_create");
 }
 
-void culvert_ucx_abort_endpoint(ucp_ep_h endpoint)
+void culvert_ucx_close_endpoint(ucp_ep_h endpoint, unsigned flags)
 {
-    const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                       .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    void *request = ucp_ep_close_nbx(endpoint, &force);
+    const ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                            .flags = flags};
+    void *request = ucp_ep_close_nbx(endpoint, &parameters);
     if (UCS_PTR_IS_PTR(request)) {
         ucp_request_free(request);
     }

@@ -30,10 +30,15 @@ culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics);
 /* What these devices need in order to work, so that users need set nothing. */
 void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices);
 
-culvert_status_t culvert_ucx_create_worker(ucp_context_h context, bool threaded,
-                                           ucp_worker_h *worker);
-/* Ends what is pending on it, with an error. */
-void culvert_ucx_abort_endpoint(ucp_ep_h endpoint);
+/* Makes `list` a value of UCX_TLS that allows what it did, less the transport "posix", if that has
+ * no room for its files. False if the list is unchanged. */
+bool culvert_ucx_avoid_posix(char *list, size_t capacity, size_t node_size);
+/* Adds the user's UCX_TLS and UCX_NET_DEVICES, if set, to the recorded cause of a failure. */
+culvert_status_t culvert_ucx_blame_settings(culvert_status_t status);
+/* Any one thread at a time may use the worker. */
+culvert_status_t culvert_ucx_create_worker(ucp_context_h context, ucp_worker_h *worker);
+/* It does not wait. With UCP_EP_CLOSE_FLAG_FORCE, what is pending ends with an error. */
+void culvert_ucx_close_endpoint(ucp_ep_h endpoint, unsigned flags);
 
 /* What UCX claims of a NIC, before any trial. */
 typedef struct {

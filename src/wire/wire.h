@@ -19,6 +19,12 @@ typedef struct culvert_endpoint culvert_endpoint_t;
 /* A payload that is still in the sender's memory. Its receiver takes or declines it, once. */
 typedef struct culvert_offer culvert_offer_t;
 
+typedef enum {
+    CULVERT_SAME_NODE_AND_JOB,
+    CULVERT_SAME_NODE,
+    CULVERT_OTHER_NODE
+} culvert_locality_t;
+
 typedef struct {
     const void *data; /* NULL if it is offered; in an arrival, valid until the handler returns */
     size_t bytes;
@@ -44,10 +50,16 @@ typedef struct {
 /* `send` and `take` return CULVERT_PENDING if, and only if, the completion will be called. */
 typedef struct {
     void (*listen)(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers);
-    culvert_status_t (*connect)(culvert_wire_t *wire, const void *address, bool same_node,
-                                void *peer, culvert_endpoint_t **endpoint);
+    culvert_status_t (*connect)(culvert_wire_t *wire, const void *address,
+                                culvert_locality_t locality, void *peer,
+                                culvert_endpoint_t **endpoint);
     /* Ends what is pending on the endpoint, with an error. */
     void (*disconnect)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
+    /* If the process with this name is known to have ended, frees the endpoint and all else that is
+     * kept for it, and returns true. Nothing may be pending. NULL in a wire that cannot tell. */
+    bool (*release_if_ended)(culvert_wire_t *wire, culvert_endpoint_t *endpoint, uint64_t name);
+    /* Whether packets may be sent `as_offer`. It may make a trial. */
+    bool (*carries_offers)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
     culvert_status_t (*send)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
                              const culvert_packet_t *packet, culvert_completion_t *completion);
     /* True if a send of this many bytes, header included, would not be pending. */

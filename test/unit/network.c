@@ -89,10 +89,11 @@ static void depart(event_t *event)
     schedule(event->to, event, ARRIVE);
 }
 
-static culvert_status_t wire_connect(culvert_wire_t *wire, const void *address, bool same_node,
-                                     void *peer, culvert_endpoint_t **endpoint)
+static culvert_status_t wire_connect(culvert_wire_t *wire, const void *address,
+                                     culvert_locality_t locality, void *peer,
+                                     culvert_endpoint_t **endpoint)
 {
-    (void)wire, (void)address, (void)same_node;
+    (void)wire, (void)address, (void)locality;
     *endpoint = peer;
     return CULVERT_OK;
 }
@@ -282,13 +283,28 @@ static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
                                 : CULVERT_FAIL(CULVERT_ERROR_WIRE, "there is no such process");
 }
 
+/* One connection in eight cannot, as where cross-memory attach is refused. */
+static bool wire_carries_offers(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    (void)wire, (void)endpoint;
+    return below(&network.seed, 8) != 0;
+}
+
 static void idle(void) {}
 
 void network_open(uint64_t seed, const culvert_parameters_t *parameters)
 {
-    static const culvert_wire_ops_t ops = {
-        wire_listen, wire_connect, wire_disconnect, wire_send,    wire_has_room,
-        wire_take,   wire_decline, wire_progress,   wire_pending, .destroy = wire_destroy};
+    static const culvert_wire_ops_t ops = {.listen = wire_listen,
+                                           .connect = wire_connect,
+                                           .disconnect = wire_disconnect,
+                                           .carries_offers = wire_carries_offers,
+                                           .send = wire_send,
+                                           .has_room = wire_has_room,
+                                           .take = wire_take,
+                                           .decline = wire_decline,
+                                           .progress = wire_progress,
+                                           .pending = wire_pending,
+                                           .destroy = wire_destroy};
     network.seed = seed;
     network.in_flight = 0;
     network.label = -1;

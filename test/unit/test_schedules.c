@@ -180,6 +180,9 @@ static void check_results(const job_t *job)
                          trial->kind, trial->ranks, (int)trial->seed);
             }
         }
+        for (uint64_t i = words; i < words_of(job); i++) {
+            assert_int_equal(output[i], trial->in_place ? input_of(rank, i) : 0);
+        }
     }
 }
 

@@ -1,8 +1,11 @@
 /* Reduce-scatter: one reduction within a team; between teams, a ring of leaders, or a reduce and a
- * scatter. In place, a result never lands on input that is still to be read. */
+ * scatter. In place, only the result's own elements change, and none while it is still to be read
+ * as input. */
 #include "coll/algorithms/planner.h"
 
 #include <stdlib.h>
+
+#define SCRATCH_SEGMENTS 8
 
 typedef struct {
     culvert_planner_t *planner;
@@ -155,36 +158,59 @@ static void directly(const scatter_t *scatter)
     }
 }
 
-/* In place, each share is made where its input lay, and then moved to the front. */
-static void within_a_team(const scatter_t *scatter)
+/* In place, a result goes to the front of its buffer, over input that all ranks' results need. This
+ * is the longest range from `first` on whose results land only on input before `first`. */
+static culvert_elements_t range_without_overlap(const scatter_t *scatter, uint64_t first)
+{
+    uint64_t end = scatter->planner->count;
+    for (int rank = 0; rank < scatter->planner->placement->size; rank++) {
+        const uint64_t start = scatter->starts[rank];
+        if (start > 0 && first + start < scatter->starts[rank + 1]) {
+            end = culvert_min(end, first + start);
+        }
+    }
+    return (culvert_elements_t){first, end - first};
+}
+
+/* One reduction of a range of the input. With `overlaps`, an in-place rank needs scratch. */
+static void reduce_range(const scatter_t *scatter, culvert_elements_t range, bool overlaps)
 {
     const culvert_planner_t *planner = scatter->planner;
     const culvert_reduction_t *reduction = planner->reduction;
-    const culvert_elements_t own = shares_of(scatter, planner->rank, planner->rank + 1);
-    const bool in_place = planner->call->in_place;
-    const culvert_site_t made =
-        culvert_element_at(reduction, planner->output, in_place ? own.first : 0);
-    culvert_plan_team_fold(planner, CULVERT_FOLD_SCATTER, made, planner->input, planner->count,
+    const culvert_elements_t share = shares_of(scatter, planner->rank, planner->rank + 1);
+    const culvert_elements_t own = culvert_overlap(share, range);
+    const culvert_site_t target =
+        culvert_element_at(reduction, planner->output, own.first - share.first);
+    const bool indirect = overlaps && planner->call->in_place && share.first > 0 && own.count > 0;
+    const culvert_site_t result =
+        indirect ? culvert_schedule_slot(planner->schedule, reduction, 0, own.count) : target;
+    culvert_plan_team_fold(planner, CULVERT_FOLD_SCATTER, result,
+                           culvert_element_at(reduction, planner->input, range.first), range.count,
                            own.count);
-    if (!in_place) {
+    culvert_schedule_copy(planner->schedule, target, result, own.count * reduction->size);
+}
+
+/* With shares of their own, only some ranks may be in place, so all plan the same ranges. */
+static void within_a_team(const scatter_t *scatter)
+{
+    const culvert_planner_t *planner = scatter->planner;
+    const bool equal_shares = planner->call->shares == NULL;
+    const uint64_t scratch_count = culvert_reduction_count_in(
+        planner->reduction, SCRATCH_SEGMENTS * planner->parameters->segment_size);
+    uint64_t longest = 0;
+    for (int rank = 0; rank < planner->placement->size; rank++) {
+        longest = culvert_max(longest, shares_of(scatter, rank, rank + 1).count);
+    }
+    if (equal_shares ? !planner->call->in_place : longest <= scratch_count) {
+        reduce_range(scatter, (culvert_elements_t){0, planner->count}, true);
         return;
     }
-    const bool overlaps = own.first > 0 && own.first < own.count;
-    /* With shares of their own, not all ranks need be in place. */
-    if (planner->call->shares == NULL) {
-        culvert_plan_meet(planner);
-    }
-    culvert_schedule_copy(planner->schedule, planner->output, made,
-                          overlaps ? 0 : own.count * reduction->size);
-    for (uint64_t done = 0; overlaps && done < own.count; done += planner->window) {
-        const uint64_t bytes = culvert_min(planner->window, own.count - done) * reduction->size;
-        culvert_schedule_wait(planner->schedule);
-        culvert_schedule_copy(planner->schedule, culvert_slot(planner, 0),
-                              culvert_element_at(reduction, made, done), bytes);
-        culvert_schedule_wait(planner->schedule);
-        culvert_schedule_copy(planner->schedule,
-                              culvert_element_at(reduction, planner->output, done),
-                              culvert_slot(planner, 0), bytes);
+    for (culvert_elements_t range = {0}; (range.first += range.count) < planner->count;) {
+        const uint64_t least = culvert_min(scratch_count, planner->count - range.first);
+        range = range_without_overlap(scatter, range.first);
+        const bool overlaps = !equal_shares && range.count < least;
+        range.count = overlaps ? least : range.count;
+        reduce_range(scatter, range, overlaps);
     }
 }
 

@@ -128,7 +128,7 @@ void survey_ucx(survey_t *survey)
     snprintf(ucx->version, sizeof ucx->version, "%s", ucp_get_version_string());
     ucx->library = library_path(dlsym(RTLD_DEFAULT, "ucp_get_version"));
     ucx->has_cuda = answer_of(culvert_ucx_claims(NULL).has_cuda);
-    finding_conclude(&ucx->usable, culvert_ucx_create(false, 1, NULL, &wire),
+    finding_conclude(&ucx->usable, culvert_ucx_create(1, 1, NULL, &wire),
                      "Check UCX_TLS and UCX_NET_DEVICES against what ucx_info -d lists");
     if (culvert_context_open(&survey->context, &survey->parameters,
                              &(culvert_launcher_t){.job_size = 1}, wire) != CULVERT_OK) {

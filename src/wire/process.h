@@ -1,0 +1,22 @@
+/* What a process can learn of another on its node, which may be in other namespaces. */
+#ifndef CULVERT_WIRE_PROCESS_H
+#define CULVERT_WIRE_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* It crosses the wire. */
+typedef struct {
+    uint64_t id;
+    uint64_t pid_namespace;
+    uint64_t user_namespace;
+    uint64_t readable; /* an address in the process */
+} culvert_process_t;
+
+culvert_process_t culvert_process_self(void);
+/* Whether cross-memory attach works between the two, in both directions. */
+bool culvert_process_can_attach(const culvert_process_t *own, const culvert_process_t *other);
+/* False if that cannot be told. */
+bool culvert_process_has_ended(const culvert_process_t *own, const culvert_process_t *other);
+
+#endif
