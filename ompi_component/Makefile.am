@@ -6,7 +6,7 @@ COMPONENT_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS) $(OMPI_CPPFLAGS) 
 # The components share one context, and so one library. It is never unloaded: PMIx's thread may still
 # be returning from its callback when MPI_Finalize ends.
 pkglib_LTLIBRARIES += libmca_common_culvert.la
-libmca_common_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+libmca_common_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS) $(UCX_CPPFLAGS)
 libmca_common_culvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 libmca_common_culvert_la_LDFLAGS = $(LIBRARY_LDFLAGS) -Wl,-z,nodelete \
 	-Wl,--version-script=$(srcdir)/ompi_component/common/exports.map
@@ -26,6 +26,8 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/coll/kernels.c \
 	ompi_component/coll/kernels.h \
 	ompi_component/coll/request.c \
+	ompi_component/coll/selection.c \
+	ompi_component/coll/selection.h \
 	ompi_component/coll/slots.c \
 	ompi_component/coll/staging.c \
 	ompi_component/coll/staging.h \
@@ -40,6 +42,7 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/services.c \
 	ompi_component/common/spelling.c \
 	ompi_component/common/tuning.c \
+	ompi_component/common/unmap_events.c \
 	ompi_component/common/variables.c \
 	ompi_component/common/version.c \
 	ompi_component/common/version.h \

@@ -1,6 +1,8 @@
 /* When the accelerator component takes part. */
 #include "accelerator/accelerator.h"
 
+#include "coll/selection.h"
+
 #if CULVERT_HAS_ACCELERATOR
 
 #include "cuda/driver.h"
@@ -59,7 +61,7 @@ void culvert_accelerator_announce(void)
 {
     mca_base_component_t *selected = &opal_accelerator_base_selected_component.base_version;
     if (opal_accelerator.check_addr == culvert_accelerator_module.check_addr &&
-        is_open(&ompi_coll_base_framework, "culvert")) {
+        !culvert_coll_is_excluded) {
         snprintf(selected->mca_component_name, sizeof selected->mca_component_name, "cuda");
     }
 }

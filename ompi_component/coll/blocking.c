@@ -35,9 +35,11 @@ int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call)
 static CULVERT_APART int vote(coll_module_t *module, bool on_device, culvert_approach_t *approach)
 {
     int ballot = culvert_group_ballot(&module->group, on_device);
+    module->in_previous = true;
     const int result =
         module->previous.coll_allreduce(MPI_IN_PLACE, &ballot, 1, MPI_INT, MPI_MAX, module->comm,
                                         module->previous.coll_allreduce_module);
+    module->in_previous = false;
     *approach = culvert_group_voted(&module->group, ballot);
     return result;
 }
@@ -47,7 +49,9 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
 {
     culvert_group_t *group = &module->group;
 
-    culvert_approach_t approach = culvert_group_approach(group, &call->facts);
+    culvert_approach_t approach = culvert_coll_is_excluded
+                                      ? CULVERT_APPROACH_HOST
+                                      : culvert_group_approach(group, &call->facts);
     const bool scheduled = approach != CULVERT_APPROACH_HOST && approach != CULVERT_APPROACH_VOTE &&
                            approach != CULVERT_APPROACH_ASK;
     bool on_device = !scheduled && culvert_staging_is_needed(call, &blocking->staging);
@@ -76,8 +80,9 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
     group->has_staged |= approach == CULVERT_APPROACH_HOST;
     blocking->result =
         culvert_staging_begin(call, &blocking->staging,
-                              approach == CULVERT_APPROACH_HOST ? CULVERT_REASON_HOST_ALGORITHM
-                                                                : CULVERT_REASON_HOST_END);
+                              culvert_coll_is_excluded            ? CULVERT_REASON_COLL_EXCLUDED
+                              : approach == CULVERT_APPROACH_HOST ? CULVERT_REASON_HOST_ALGORITHM
+                                                                  : CULVERT_REASON_HOST_END);
     return blocking->result == OMPI_SUCCESS;
 }
 

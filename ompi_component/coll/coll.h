@@ -6,6 +6,7 @@
 #define CULVERT_OMPI_COLL_H
 
 #include "coll/operation.h"
+#include "coll/selection.h"
 #include "coll/staging.h"
 #include "ompi/mca/coll/coll.h"
 
@@ -16,6 +17,9 @@ typedef struct {
     ompi_communicator_t *comm;
     culvert_group_t group;
     culvert_operation_t operation; /* of the blocking call */
+    /* A blocking call is in the previous module, which may build it from other collectives. Those
+     * have host buffers, and go straight to that module too. */
+    bool in_previous;
 } coll_module_t;
 
 static inline coll_module_t *culvert_coll_module(mca_coll_base_module_t *base)
@@ -43,6 +47,10 @@ int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int resul
 
 /* On device memory. */
 int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call);
+
+/* For the other two forms where the user has excluded the component. It returns an MPI error, and
+ * has logged the cause, if the call has a device buffer. */
+int culvert_coll_refuse_device_buffers(const coll_call_t *call);
 
 /* For the other two forms. */
 int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **request);

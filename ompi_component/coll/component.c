@@ -61,7 +61,7 @@ static mca_coll_base_module_t *query_communicator(ompi_communicator_t *comm, int
         return NULL;
     }
     module->super.coll_module_enable = enable;
-    *priority = (int)culvert_ompi_context.parameters.priority;
+    *priority = CULVERT_COLL_HIGHEST_PRIORITY;
     return &module->super;
 }
 

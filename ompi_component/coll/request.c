@@ -47,6 +47,13 @@ static coll_request_t *request_of(ompi_request_t *base)
     return request;
 }
 
+/* Before 5.0, Open MPI calls the communicator's own error handler only for a PML's request. */
+static void set_result(ompi_request_t *request, int result)
+{
+    request->req_status.MPI_ERROR = result;
+    request->req_type = result == OMPI_SUCCESS ? OMPI_REQUEST_COLL : OMPI_REQUEST_PML;
+}
+
 /* Returns whether it has ended. It is then the caller's again, perhaps on another thread. */
 static bool advance(coll_request_t *request)
 {
@@ -55,7 +62,7 @@ static bool advance(coll_request_t *request)
         return false;
     }
     culvert_list_remove(&request->link);
-    request->super.super.req_status.MPI_ERROR = culvert_ompi_error(status);
+    set_result(&request->super.super, culvert_ompi_error(status));
     if (opal_using_threads()) {
         __atomic_fetch_add(&active.completions, 1, __ATOMIC_ACQ_REL);
     }
@@ -138,11 +145,16 @@ static int start_one(coll_request_t *request)
 
 static int start(size_t count, ompi_request_t **requests)
 {
-    int result = OMPI_SUCCESS;
-    for (size_t i = 0; result == OMPI_SUCCESS && i < count; i++) {
-        result = start_one(request_of(requests[i]));
+    /* MPI_Startall gives a returned error to no handler, so the request carries it to its wait. */
+    for (size_t i = 0; i < count; i++) {
+        coll_request_t *request = request_of(requests[i]);
+        const int result = start_one(request);
+        if (result != OMPI_SUCCESS) {
+            requests[i]->req_state = OMPI_REQUEST_ACTIVE;
+            set_result(requests[i], result);
+        }
     }
-    return result;
+    return OMPI_SUCCESS;
 }
 
 static void recycle(coll_request_t *request)
@@ -175,6 +187,19 @@ static int cancel_request(ompi_request_t *request, int complete)
 {
     (void)request, (void)complete;
     return MPI_ERR_REQUEST;
+}
+
+int culvert_coll_refuse_device_buffers(const coll_call_t *call)
+{
+    staging_t staging;
+    return culvert_staging_is_needed(call, &staging)
+               ? culvert_ompi_fail(
+                     call->name,
+                     CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
+                                  "the parameter coll excludes culvert, which %s calls on device "
+                                  "memory need. Take culvert out of that list",
+                                  culvert_form_name(call->facts.form)))
+               : OMPI_SUCCESS;
 }
 
 int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **handle)

@@ -7,35 +7,50 @@
         .name = "the collective " #collective, .facts.form = (in_form), .comm = comm};             \
     culvert_describe_##collective(&call, shape##_ARGUMENTS(send, receive))
 
+#define PREVIOUS(slot, ...)                                                                        \
+    module->previous.coll_##slot(__VA_ARGS__, module->previous.coll_##slot##_module)
+
+#define REQUEST(name, slot, shape, form, ...)                                                      \
+    coll_module_t *module = culvert_coll_module(base);                                             \
+    DESCRIBE(name, shape, form);                                                                   \
+    if (!culvert_coll_is_excluded) {                                                               \
+        return culvert_coll_request(module, &call, request);                                       \
+    }                                                                                              \
+    const int result = culvert_coll_refuse_device_buffers(&call);                                  \
+    return result != OMPI_SUCCESS ? result                                                         \
+                                  : PREVIOUS(slot, shape##_ARGUMENTS(send, receive), __VA_ARGS__)
+
 #define DEFINE_FORMS(name, nonblocking, shape)                                                     \
     static int slot_##name(shape##_PARAMETERS, ompi_communicator_t *comm,                          \
                            mca_coll_base_module_t *base)                                           \
     {                                                                                              \
         coll_module_t *module = culvert_coll_module(base);                                         \
+        if (module->in_previous) {                                                                 \
+            return PREVIOUS(name, shape##_ARGUMENTS(send, receive), comm);                         \
+        }                                                                                          \
         coll_blocking_t blocking;                                                                  \
         DESCRIBE(name, shape, CULVERT_FORM_BLOCKING);                                              \
         if (!culvert_coll_begin(module, &call, &blocking)) {                                       \
             return blocking.result;                                                                \
         }                                                                                          \
-        const int result = module->previous.coll_##name(                                           \
-            shape##_ARGUMENTS(call.send.address, call.receive.address), comm,                      \
-            module->previous.coll_##name##_module);                                                \
+        module->in_previous = true;                                                                \
+        const int result =                                                                         \
+            PREVIOUS(name, shape##_ARGUMENTS(call.send.address, call.receive.address), comm);      \
+        module->in_previous = false;                                                               \
         return culvert_coll_end(module, &blocking, result);                                        \
     }                                                                                              \
     static int slot_##nonblocking(shape##_PARAMETERS, ompi_communicator_t *comm,                   \
                                   ompi_request_t **request, mca_coll_base_module_t *base)          \
     {                                                                                              \
-        DESCRIBE(name, shape, CULVERT_FORM_NON_BLOCKING);                                          \
-        return culvert_coll_request(culvert_coll_module(base), &call, request);                    \
+        REQUEST(name, nonblocking, shape, CULVERT_FORM_NON_BLOCKING, comm, request);               \
     }                                                                                              \
     static int slot_##name##_init(shape##_PARAMETERS, ompi_communicator_t *comm,                   \
                                   struct ompi_info_t *info, ompi_request_t **request,              \
                                   mca_coll_base_module_t *base)                                    \
     {                                                                                              \
-        (void)info;                                                                                \
-        DESCRIBE(name, shape, CULVERT_FORM_PERSISTENT);                                            \
-        return culvert_coll_request(culvert_coll_module(base), &call, request);                    \
+        REQUEST(name, name##_init, shape, CULVERT_FORM_PERSISTENT, comm, info, request);           \
     }
+
 CULVERT_COLLECTIVES(DEFINE_FORMS)
 
 static int slot_reduce_local(REDUCTION_PARAMETERS, mca_coll_base_module_t *base)

@@ -160,6 +160,7 @@ CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
     *receive =
         (staging_shadow_t){.needed = receive->needed, .operand = joined(whole_receive(call))};
     staging->name = call->name;
+    staging->result = joined(call->receive);
     staging->reason = reason;
     if (culvert_ompi_context.tracer != NULL) {
         staging->trace = culvert_trace_begin(culvert_ompi_context.tracer, call->name);
@@ -174,8 +175,9 @@ CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
     return culvert_ompi_fail(call->name, status);
 }
 
-static CULVERT_APART int copy_out(const staging_t *staging)
+static CULVERT_APART int copy_out(staging_t *staging)
 {
+    staging->shadows[1].operand = staging->result;
     culvert_context_t *context = &culvert_ompi_context;
     uint64_t bytes[] = {0, 0};
     for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {

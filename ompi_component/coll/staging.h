@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     staging_shadow_t shadows[2];
+    coll_operand_t result; /* the part of the receive buffer that is copied back */
     const char *name;
     culvert_reason_t reason;
     culvert_trace_t trace;

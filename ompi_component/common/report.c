@@ -163,10 +163,11 @@ void culvert_ompi_report(void)
     if (wanted == 0) {
         return;
     }
-    /* Copies, so that the report's own messages stay out of it. */
-    culvert_tally_t own = context->tally;
-    culvert_tally_t job;
-    char notes[8192];
+    /* Copies, so that the report's own messages stay out of it. They would fill a small stack. */
+    static culvert_tally_t own;
+    static culvert_tally_t job;
+    static char notes[8192];
+    own = context->tally;
     culvert_report_t report = {.ranks = context->launcher.job_size, .tally = &job, .notes = notes};
     culvert_flow_t *flows = NULL;
     if (wanted & CULVERT_REPORT_PEERS) {

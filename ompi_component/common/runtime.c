@@ -154,6 +154,7 @@ static culvert_status_t start(bool threaded)
         .node = node_of(host),
         .job_size = ompi_process_info.num_procs,
         .node_size = (uint32_t)ompi_process_info.num_local_peers + 1,
+        .first_on_node = ompi_process_info.my_local_rank == 0,
         .threaded = threaded,
         .other_nodes =
             (uint32_t)ompi_process_info.num_local_peers + 1 < ompi_process_info.num_procs,
@@ -163,8 +164,9 @@ static culvert_status_t start(bool threaded)
     culvert_log_t log;
     culvert_log_init(&log, culvert_name_rank(launcher.name), 0);
     /* One rank speaks for its node, and only if the network matters. */
-    const bool speaks = launcher.other_nodes && ompi_process_info.my_local_rank == 0;
-    status = culvert_ucx_create(threaded, launcher.job_size, speaks ? &log : NULL, &wire);
+    const bool speaks = launcher.other_nodes && launcher.first_on_node;
+    culvert_ompi_unmap_events_open();
+    status = culvert_ucx_create(launcher.job_size, launcher.node_size, speaks ? &log : NULL, &wire);
     if (status == CULVERT_OK) {
         status = culvert_rings_create(parameters.rings, &wire);
     }
@@ -173,6 +175,9 @@ static culvert_status_t start(bool threaded)
     }
     if (status == CULVERT_OK && (status = publish()) != CULVERT_OK) {
         culvert_context_close(&culvert_ompi_context);
+    }
+    if (status == CULVERT_OK) {
+        culvert_context_prepare_gpu(&culvert_ompi_context);
     }
     return status;
 }
@@ -256,6 +261,7 @@ void culvert_ompi_stop(void)
         culvert_connections_drain(&culvert_ompi_context);
         wait_for_all_to_close();
         culvert_context_close(&culvert_ompi_context);
+        culvert_ompi_unmap_events_close();
         culvert_ompi_datatypes_close();
         culvert_ompi_transports_close();
     }

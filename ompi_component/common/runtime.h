@@ -25,6 +25,9 @@ int culvert_ompi_register(const mca_base_component_t *component);
 culvert_status_t culvert_ompi_read_parameters(culvert_parameters_t *parameters);
 /* Warns of each setting that is meant for Culvert, and names no parameter. */
 void culvert_ompi_check_spelling(void);
+/* Passes Open MPI's munmap events to UCX. It must be opened before UCX is. */
+void culvert_ompi_unmap_events_open(void);
+void culvert_ompi_unmap_events_close(void);
 /* Called by every rank as MPI_Finalize begins. */
 void culvert_ompi_report(void);
 

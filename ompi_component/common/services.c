@@ -1,6 +1,7 @@
 /* What the shim calls, if it is preloaded. */
 #include "common/runtime.h"
 
+#include "coll/selection.h"
 #include "common/datatype.h"
 #include "ompi/errhandler/errhandler.h"
 #include "ompi/mca/coll/coll.h"
@@ -16,20 +17,9 @@ static struct {
     size_t count;
 } watches = {PTHREAD_MUTEX_INITIALIZER, {&watches.all, &watches.all}, 0};
 
-/* The user may have excluded the collective component, or ranked another above it. */
-static bool serves_collectives(void)
-{
-    const mca_coll_base_comm_coll_t *slots = ((ompi_communicator_t *)MPI_COMM_WORLD)->c_coll;
-    Dl_info owner;
-    Dl_info own;
-    /* A program that uses only sessions has no world to ask. */
-    return slots == NULL || (dladdr(slots->coll_allreduce, &owner) != 0 &&
-                             dladdr(&watches, &own) != 0 && owner.dli_fbase == own.dli_fbase);
-}
-
 static bool serves_device_buffers(void)
 {
-    return culvert_driver.loaded && serves_collectives();
+    return culvert_driver.loaded && !culvert_coll_is_excluded;
 }
 
 static bool is_on_device(const void *address, MPI_Count count, MPI_Datatype type)

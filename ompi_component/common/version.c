@@ -1,5 +1,7 @@
 #include "common/version.h"
 
+#include "common/handover.h"
+
 #include "ompi/runtime/params.h"
 
 #if OMPI_MAJOR_VERSION >= 5
@@ -70,6 +72,11 @@ void culvert_ompi_transports_close(void)
     mca_bml.bml_finalize();
 }
 
+void culvert_ompi_mend_wait_all(bool on)
+{
+    (void)on;
+}
+
 bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), void *argument)
 {
     return !opal_process_info.is_singleton &&
@@ -102,6 +109,43 @@ int culvert_ompi_transports_add(ompi_proc_t **processes, size_t count)
 }
 
 void culvert_ompi_transports_close(void) {}
+
+static ompi_request_wait_all_fn_t own_wait_all;
+
+static bool has_failed(const ompi_request_t *request)
+{
+    return request->req_state != OMPI_REQUEST_INACTIVE && REQUEST_COMPLETE(request) &&
+           request->req_status.MPI_ERROR != MPI_SUCCESS;
+}
+
+static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
+{
+    bool failed = false;
+    for (size_t i = 0; opal_using_threads() && !failed && i < count; i++) {
+        CULVERT_UNSEEN_BY_TSAN(failed = has_failed(requests[i]));
+    }
+    if (!failed) {
+        return own_wait_all(count, requests, statuses);
+    }
+    for (size_t i = 0; i < count; i++) {
+        ompi_status_public_t status = ompi_status_empty;
+        const int result = REQUEST_COMPLETE(requests[i]) ? ompi_request_wait(&requests[i], &status)
+                                                         : MPI_ERR_PENDING;
+        if (statuses != MPI_STATUSES_IGNORE) {
+            statuses[i] = status;
+            statuses[i].MPI_ERROR = result;
+        }
+    }
+    return MPI_ERR_IN_STATUS;
+}
+
+void culvert_ompi_mend_wait_all(bool on)
+{
+    if (on) {
+        own_wait_all = ompi_request_functions.req_wait_all;
+    }
+    ompi_request_functions.req_wait_all = on ? wait_all : own_wait_all;
+}
 
 bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), void *argument)
 {

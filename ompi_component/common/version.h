@@ -84,6 +84,10 @@ culvert_status_t culvert_ompi_transports_open(bool threaded);
 int culvert_ompi_transports_add(ompi_proc_t **processes, size_t count);
 void culvert_ompi_transports_close(void);
 
+/* With threads, MPI_Waitall before 5.0 spins for ever if one of its requests has failed already.
+ * This replaces it, or restores it. */
+void culvert_ompi_mend_wait_all(bool on);
+
 /* Starts a barrier of the job in its launcher, and returns false if there is none. Another thread
  * makes the call. */
 bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), void *argument);

@@ -2,6 +2,7 @@
 #include "pml/pml.h"
 
 #include "accelerator/accelerator.h"
+#include "coll/selection.h"
 #include "ompi/mca/pml/base/base.h"
 #include "p2p/connections.h"
 
@@ -119,7 +120,8 @@ static mca_pml_base_module_t *initialise(int *priority, bool progress_threads, b
                                            .pml_max_contextid = CULVERT_MAX_COMMUNICATOR_INDEX,
                                            .pml_max_tag = INT_MAX,
                                            .pml_flags = CULVERT_PML_FLAGS};
-    if (culvert_ompi_start(progress_threads || mpi_threads) != OMPI_SUCCESS) {
+    if (culvert_coll_take_first_place() != OMPI_SUCCESS ||
+        culvert_ompi_start(progress_threads || mpi_threads) != OMPI_SUCCESS) {
         return NULL;
     }
     if (culvert_pml_requests_open() != OMPI_SUCCESS) {

@@ -10,6 +10,7 @@
 
 typedef struct pml_request {
     ompi_request_t super;
+    /* An error that it returns is also the request's result. */
     int (*begin)(struct pml_request *request);
     culvert_handover_t handover;
     int32_t references; /* the user's, and one while the core request is active */
@@ -35,6 +36,7 @@ static inline culvert_status_t culvert_pml_describe(culvert_request_t *core, con
 {
     core->flags = culvert_ompi_request_flags(comm);
     core->envelope.context = culvert_ompi_id(comm);
+    core->host_reason = CULVERT_REASON_HOST_END;
     core->on_complete = NULL;
     return culvert_ompi_view(address, count, type, &core->view, &core->bytes);
 }

@@ -16,8 +16,7 @@ static inline int describe(culvert_request_t *core, void *address, size_t count,
 static int begin_receive(pml_request_t *request)
 {
     culvert_pml_request_activate(request);
-    culvert_receive(&culvert_ompi_context, &request->core);
-    return OMPI_SUCCESS;
+    return culvert_ompi_error(culvert_receive(&culvert_ompi_context, &request->core));
 }
 
 CULVERT_HOT int culvert_pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank,
@@ -57,10 +56,13 @@ static inline int create(void *address, size_t count, ompi_datatype_t *type, int
 CULVERT_HOT int culvert_pml_irecv(void *address, size_t count, ompi_datatype_t *type, int rank,
                                   int tag, ompi_communicator_t *comm, ompi_request_t **request)
 {
-    const int result = create(address, count, type, rank, tag, comm, false, request);
-    return result != OMPI_SUCCESS
-               ? result
-               : begin_receive(CULVERT_CONTAINER(*request, pml_request_t, super));
+    int result = create(address, count, type, rank, tag, comm, false, request);
+    if (result == OMPI_SUCCESS &&
+        (result = begin_receive(CULVERT_CONTAINER(*request, pml_request_t, super))) !=
+            OMPI_SUCCESS) {
+        ompi_request_free(request);
+    }
+    return result;
 }
 
 int culvert_pml_irecv_init(void *address, size_t count, ompi_datatype_t *type, int rank, int tag,

@@ -62,6 +62,7 @@ static OBJ_CLASS_INSTANCE(pml_request_t, ompi_request_t, construct, NULL);
 
 int culvert_pml_requests_open(void)
 {
+    culvert_ompi_mend_wait_all(true);
     OBJ_CONSTRUCT(&spare, opal_free_list_t);
     return opal_free_list_init(&spare, sizeof(pml_request_t), opal_cache_line_size,
                                OBJ_CLASS(pml_request_t), 0, opal_cache_line_size, 0, -1,
@@ -71,6 +72,7 @@ int culvert_pml_requests_open(void)
 void culvert_pml_requests_close(void)
 {
     OBJ_DESTRUCT(&spare);
+    culvert_ompi_mend_wait_all(false);
 }
 
 pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_datatype_t *type,
@@ -115,14 +117,15 @@ void culvert_pml_request_activate(pml_request_t *request)
 
 int culvert_pml_start(size_t count, ompi_request_t **requests)
 {
-    int result = OMPI_SUCCESS;
-    for (size_t i = 0; result == OMPI_SUCCESS && i < count; i++) {
-        if (requests[i] != NULL && requests[i]->req_type == OMPI_REQUEST_PML) {
-            pml_request_t *request = request_of(requests[i]);
-            result = request->begin(request);
+    for (size_t i = 0; i < count; i++) {
+        if (requests[i] == NULL || requests[i]->req_type != OMPI_REQUEST_PML) {
+            continue;
         }
+        /* MPI_Startall gives a returned error to no handler. The request carries it to its wait. */
+        pml_request_t *request = request_of(requests[i]);
+        request->begin(request);
     }
-    return result;
+    return OMPI_SUCCESS;
 }
 
 int culvert_pml_wait(const culvert_request_t *core, ompi_status_public_t *status)

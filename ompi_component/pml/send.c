@@ -30,8 +30,7 @@ static inline bool send_at_once(const void *address, size_t count, const ompi_da
 static int begin_send(pml_request_t *request)
 {
     culvert_pml_request_activate(request);
-    culvert_send(&culvert_ompi_context, &request->core);
-    return OMPI_SUCCESS;
+    return culvert_ompi_error(culvert_send(&culvert_ompi_context, &request->core));
 }
 
 /* Packs the data into the attached buffer, and sends that with a request that nobody waits for. */
@@ -64,19 +63,19 @@ static int send_buffered(const culvert_request_t *core, ompi_communicator_t *com
     request->core.envelope = core->envelope;
     request->core.flags = core->flags;
     request->core.peer = core->peer;
-    begin_send(request);
+    const int result = begin_send(request);
     ompi_request_t *handle = &request->super;
-    return ompi_request_free(&handle);
+    ompi_request_free(&handle);
+    return result;
 }
 
 static int begin_buffered(pml_request_t *request)
 {
     const int result = send_buffered(&request->core, request->super.req_mpi_object.comm);
-    if (result == OMPI_SUCCESS) {
-        request->super.req_state = OMPI_REQUEST_ACTIVE;
-        request->super.req_complete = REQUEST_PENDING;
-        culvert_hand_over_completed(&request->handover, &request->super);
-    }
+    request->super.req_state = OMPI_REQUEST_ACTIVE;
+    request->super.req_complete = REQUEST_PENDING;
+    request->super.req_status.MPI_ERROR = result;
+    culvert_hand_over_completed(&request->handover, &request->super);
     return result;
 }
 
