@@ -2,7 +2,8 @@ EXTRA_DIST += test/mpi/cases
 
 check_LTLIBRARIES += libharness.la
 libharness_la_SOURCES = test/mpi/buffers.c test/mpi/calls.c test/mpi/calls.h test/mpi/harness.c \
-	test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h test/mpi/window.c test/mpi/window.h
+	test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h test/mpi/states.c \
+	test/mpi/states.h test/mpi/window.c test/mpi/window.h
 libharness_la_LIBADD = libtools.la -lm
 
 check_PROGRAMS += test/mpi/allreduce
@@ -13,6 +14,8 @@ check_PROGRAMS += test/mpi/collectives
 test_mpi_collectives_LDADD = libharness.la
 check_PROGRAMS += test/mpi/conformance
 test_mpi_conformance_LDADD = libharness.la
+check_PROGRAMS += test/mpi/conformance_streams
+test_mpi_conformance_streams_LDADD = libharness.la
 check_PROGRAMS += test/mpi/contexts
 test_mpi_contexts_LDADD = libharness.la
 check_PROGRAMS += test/mpi/datatypes
@@ -33,8 +36,13 @@ check_PROGRAMS += test/mpi/processes
 test_mpi_processes_LDADD = libharness.la
 check_PROGRAMS += test/mpi/semantics
 test_mpi_semantics_LDADD = libharness.la
+check_PROGRAMS += test/mpi/site
+test_mpi_site_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
+test_mpi_site_LDADD = libharness.la
 check_PROGRAMS += test/mpi/small
 test_mpi_small_LDADD = libharness.la
+check_PROGRAMS += test/mpi/undisturbed
+test_mpi_undisturbed_LDADD = libharness.la
 
 check_LTLIBRARIES += test/mpi/libprofiler.la
 test_mpi_libprofiler_la_SOURCES = test/mpi/profiler.c

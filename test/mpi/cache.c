@@ -1,6 +1,8 @@
 /* The mapping cache never serves stale data, is bounded, and gives memory back. Two ranks. */
 #include "harness.h"
 
+#include <unistd.h>
+
 #define MAPPINGS "pml_culvert_mappings"
 #define LARGE (4 * MIB)
 
@@ -50,6 +52,33 @@ static void a_stale_mapping_is_gone_before_a_handle_arrives(void)
         }
         send_to_first(&own, own.bytes, round);
         buffer_free(&own);
+    }
+}
+
+static void host_sends_do_not_check_every_export(void)
+{
+    enum {
+        EXPORTS = 400,
+        SENDS = 20
+    };
+    static buffer_t buffers[EXPORTS];
+    char text[128] = "";
+    for (int i = 0; i < EXPORTS; i++) {
+        buffers[i] = local_buffer(MEMORY_DEVICE, 16 * KIB);
+        send_to_first(&buffers[i], buffers[i].bytes, i);
+    }
+    const unsigned long before = sim_calls("cuPointerGetAttributes");
+    for (int i = 0; rank == 1 && i < SENDS; i++) {
+        usleep(100);
+        MPI_Send(text, sizeof text, MPI_CHAR, 0, 0, WORLD);
+    }
+    CHECK(sim_calls("cuPointerGetAttributes") - before < SENDS * EXPORTS / 4);
+    for (int i = 0; rank == 0 && i < SENDS; i++) {
+        MPI_Recv(text, sizeof text, MPI_CHAR, 1, 0, WORLD, MPI_STATUS_IGNORE);
+    }
+    a_stale_mapping_is_gone_before_a_handle_arrives();
+    for (int i = 0; i < EXPORTS; i++) {
+        buffer_free(&buffers[i]);
     }
 }
 
@@ -164,6 +193,7 @@ static void freed_memory_comes_back(void)
 }
 
 TEST_MAIN(CASE(a_new_allocation_at_an_old_address, 0),
-          CASE(a_stale_mapping_is_gone_before_a_handle_arrives, 0), CASE(a_chunk_is_replaced, 0),
+          CASE(a_stale_mapping_is_gone_before_a_handle_arrives, 0),
+          CASE(host_sends_do_not_check_every_export, 0), CASE(a_chunk_is_replaced, 0),
           CASE(a_warm_buffer_is_mapped_once, 0), CASE(it_is_bounded, 0),
           CASE(freed_memory_comes_back, 0))

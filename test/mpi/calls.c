@@ -296,8 +296,7 @@ static void expect_block(const call_t *call, uint32_t *expected, int peer)
     free(input);
 }
 
-/* Returns how many words of the buffer MPI defines. */
-static size_t expect_reduction(const call_t *call, uint32_t *expected)
+static void expect_reduction(const call_t *call, uint32_t *expected)
 {
     const size_t words = words_in(call->gaps);
     const int inputs = has(call, PREFIX) ? call->own + !has(call, EXCLUSIVE) : call->peers;
@@ -322,8 +321,17 @@ static size_t expect_reduction(const call_t *call, uint32_t *expected)
         copy_elements(call, expected, 0, total, first, count);
         free(total);
     }
-    return call->in_place && has(call, SENDS_EACH) ? count * words
-                                                   : bytes_of(call) / sizeof *expected;
+}
+
+/* Open MPI's own reduce_scatter may change a host buffer beyond its result. Culvert's may not. */
+static void allow_open_mpis_scratch(const call_t *call, uint32_t *expected)
+{
+    if (call->in_place && has(call, SENDS_EACH) && call->form == CULVERT_FORM_BLOCKING &&
+        call->receive->kind <= MEMORY_PINNED) {
+        const size_t result =
+            call->counts[SENT][call->own] * words_in(call->gaps) * sizeof *expected;
+        memcpy((char *)expected + result, call->receive->data + result, bytes_of(call) - result);
+    }
 }
 
 void call_check(call_t *call)
@@ -341,9 +349,8 @@ void call_check(call_t *call)
             ? is_root(call)
             : !has(call, FROM_ROOT) || (call->mpi_root >= 0 && !(call->in_place && is_root(call)));
     if (receives && has(call, REDUCES)) {
-        const size_t defined = expect_reduction(call, expected) * sizeof *expected;
-        memory_copy((char *)expected + defined, call->receive->data + defined, bytes - defined,
-                    call->receive->kind);
+        expect_reduction(call, expected);
+        allow_open_mpis_scratch(call, expected);
     }
     for (int peer = 0; receives && !has(call, REDUCES) && peer < call->peers; peer++) {
         if (call->world_ranks[peer] != MPI_PROC_NULL &&

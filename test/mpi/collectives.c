@@ -1,6 +1,7 @@
 /* Every collective, in every form and on every mix of memory, against the reference in calls.c. */
 #include "calls.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -225,6 +226,8 @@ static void each_gpu_launches_once(void)
                        .receive = &receive};
         if (call_is_possible(&call)) {
             SITUATION("%s, form %d", call.collective->name, call.form);
+            /* A first call may try peer access, with launches of its own. */
+            run(call);
             const unsigned long launches = sim_calls("cuLaunchKernel");
             const unsigned long long calls = counter("coll_culvert_executor_calls");
             call_start(&call);
@@ -403,6 +406,70 @@ static void reduce_scatter_in_place_on_some_ranks(void)
     buffer_free(&buffer);
 }
 
+/* Rank 0 has host memory if `mixed`. Only the result's own elements may change. */
+static void reduce_scatter_in_place(MPI_Comm comm, const int *shares, bool mixed)
+{
+    size_t total = 0;
+    size_t first = 0;
+    for (int other = 0; other < ranks; other++) {
+        first += other < rank ? shares[other] : 0;
+        total += shares[other];
+    }
+    int *data = checked_malloc(total * sizeof *data);
+    buffer_t buffer =
+        local_buffer(mixed && rank == 0 ? MEMORY_HOST : MEMORY_DEVICE, total * sizeof *data);
+    for (size_t i = 0; i < total; i++) {
+        data[i] = (int)i + rank;
+    }
+    buffer_write(&buffer, data, buffer.bytes);
+    MPI_Reduce_scatter(MPI_IN_PLACE, buffer.data, shares, MPI_INT, MPI_SUM, comm);
+    for (int i = 0; i < shares[rank]; i++) {
+        data[i] = ((int)first + i) * ranks + ranks * (ranks - 1) / 2;
+    }
+    buffer_expect(&buffer, data, buffer.bytes);
+    buffer_free(&buffer);
+    free(data);
+}
+
+/* Each has a communicator of its own, and nothing may refer to one that has been freed. */
+static void reduce_scatter_in_place_with_any_shares(void)
+{
+    const int sizes[] = {0, 1, LARGE, 30 * LARGE, 70 * LARGE};
+    uint64_t state = 1;
+    mallopt(M_PERTURB, 0x55);
+    for (int round = 0; round < 40; round++) {
+        int shares[MOST_RANKS];
+        MPI_Comm comm;
+        for (int other = 0; other < ranks; other++) {
+            shares[other] = sizes[below(&state, CULVERT_COUNT_OF(sizes))] + (other == 1);
+        }
+        SITUATION("round %d", round);
+        MPI_Comm_dup(WORLD, &comm);
+        reduce_scatter_in_place(comm, shares, round % 2);
+        MPI_Comm_free(&comm);
+    }
+}
+
+/* test/commands/sites.sh reads the report. */
+static void reductions_with_an_own_operation(void)
+{
+    buffer_t send = buffer_for(ALL_DEVICE, 0, call_bytes(LARGE, true, ranks));
+    buffer_t receive = buffer_for(ALL_DEVICE, 1, call_bytes(LARGE, true, ranks));
+    for (size_t i = 0; i < collective_count; i++) {
+        const call_t call = {.collective = &collectives[i],
+                             .comm = WORLD,
+                             .gaps = true,
+                             .count = LARGE,
+                             .send = &send,
+                             .receive = &receive};
+        if ((call.collective->traits & REDUCES) && call_is_possible(&call)) {
+            run(call);
+        }
+    }
+    buffer_free(&receive);
+    buffer_free(&send);
+}
+
 static void reduce_local(void)
 {
     for (memory_kind_t kind = MEMORY_HOST; kind <= MEMORY_DEVICE; kind++) {
@@ -425,4 +492,6 @@ TEST_MAIN(CASE(within_a_group, 0), CASE(between_groups, 0), CASE(among_neighbour
           CASE(a_persistent_request_keeps_its_mappings, 0),
           CASE(sums_have_the_same_bits_everywhere_and_every_time, 0),
           CASE(one_bad_buffer_hangs_nobody, 0), CASE(over_4_gib, 0),
-          CASE(reduce_scatter_in_place_on_some_ranks, 0), CASE(reduce_local, 0))
+          CASE(reduce_scatter_in_place_on_some_ranks, 0),
+          CASE(reduce_scatter_in_place_with_any_shares, 0),
+          CASE(reductions_with_an_own_operation, 0), CASE(reduce_local, 0))

@@ -181,6 +181,50 @@ static void a_stale_mapping_never_serves_its_successor(void)
     }
 }
 
+static void a_handle_names_its_context_and_process(void)
+{
+    CUipcMemHandle handles[2];
+    for (int i = 0; i < 2; i++) {
+        allocation_t allocation = allocation_create(MEMORY_DEVICE, (4 + 60 * i) * MIB);
+        CUDA(cuIpcGetMemHandle, &handles[i], (uintptr_t)allocation.data);
+        allocation_free(&allocation);
+    }
+    const uint64_t process = (uint64_t)getpid();
+    CHECK(memcmp(&handles[0], &handles[1], 16) == 0);
+    CHECK(memmem(&handles[0], 16, &process, sizeof process) != NULL);
+}
+
+static void a_copy_may_not_run_out_of_pinned_memory(void)
+{
+    static _Alignas(4096) char host[3][4096];
+    allocation_t device = allocation_create(MEMORY_DEVICE, MIB);
+    CUDA(cuMemHostRegister, host[1], sizeof host[1], 0);
+    for (int first = 0; first < 2; first++) {
+        CHECK_EQUAL(CUDA_FUNCTION(cuMemcpy)((uintptr_t)host[first], (uintptr_t)device.data,
+                                            2 * sizeof host[0]),
+                    first == 0 ? OK : INVALID);
+    }
+    CUDA(cuMemHostUnregister, host[1]);
+    allocation_free(&device);
+}
+
+static void streams_write_to_no_pool_or_managed_memory(void)
+{
+    for (memory_kind_t kind = MEMORY_PINNED; kind <= MEMORY_VMM_IMPORTED; kind++) {
+        SITUATION("%s", memory_kind_name(kind));
+        shared_allocation_t allocation = shared_allocation_create(kind, MIB, WORLD);
+        CUstreamBatchMemOpParams write = {
+            .writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
+                           .address = (uintptr_t)allocation.own.data}};
+        CHECK_EQUAL(CUDA_FUNCTION(cuStreamBatchMemOp)(NULL, 1, &write, 0),
+                    kind == MEMORY_POOL || kind == MEMORY_SHARED_POOL || kind == MEMORY_MANAGED
+                        ? INVALID
+                        : OK);
+        CUDA(cuStreamSynchronize, NULL);
+        shared_allocation_free(&allocation);
+    }
+}
+
 static sigjmp_buf after_fault;
 
 static void on_fault(int signal)
@@ -251,6 +295,9 @@ static void driver_conforms(void)
     each_chunk_has_its_own_identity();
     opens_of_one_handle_are_counted();
     a_stale_mapping_never_serves_its_successor();
+    a_handle_names_its_context_and_process();
+    a_copy_may_not_run_out_of_pinned_memory();
+    streams_write_to_no_pool_or_managed_memory();
     device_memory_faults_on_the_host();
     streams_are_asynchronous_and_ordered();
     a_reset_context_gets_a_new_id();

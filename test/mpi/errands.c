@@ -146,6 +146,37 @@ static bool send_past_the_executor(const link_t *link, int *received, bool leave
     return counter(LAUNCHES) > before;
 }
 
+/* Its sends have no credit, so they look for some, and find the errand. It then leaves MPI. */
+static void a_sending_executor_holds_nobody_up(void)
+{
+    int *flags = shared_flags();
+    link_t link = link_create(MEMORY_DEVICE);
+    MPI_Request requests[64];
+    static char word;
+    buffer_write(&link.in[0], NULL, 0);
+    MPI_Barrier(WORLD);
+    if (rank == 0) {
+        raise_flag(&flags[0]);
+        for (size_t i = 0; i < CULVERT_COUNT_OF(requests); i++) {
+            usleep(1000);
+            MPI_Isend(&word, 1, MPI_CHAR, 1, 1, WORLD, &requests[i]);
+        }
+        await_flag(&flags[1]);
+        MPI_Waitall(CULVERT_COUNT_OF(requests), requests, MPI_STATUSES_IGNORE);
+    } else if (rank == 1) {
+        await_flag(&flags[0]);
+        MPI_Send(link.out.data, BYTES, MPI_BYTE, 2, 0, WORLD);
+        for (size_t i = 0; i < CULVERT_COUNT_OF(requests); i++) {
+            MPI_Recv(&word, 1, MPI_CHAR, 0, 1, WORLD, MPI_STATUS_IGNORE);
+        }
+    } else {
+        MPI_Recv(link.in[0].data, BYTES, MPI_BYTE, 1, 0, WORLD, MPI_STATUS_IGNORE);
+        buffer_check(&link.in[0], BYTES, 1);
+        raise_flag(&flags[1]);
+    }
+    link_free(&link);
+}
+
 /* The simulated GPU is made slower than the executor attends. The argument is a call that fails. */
 static void an_executor_may_leave_during_a_copy(void)
 {
@@ -186,5 +217,5 @@ static void the_receiver_copies_if_the_executor_fails(void)
 }
 
 TEST_MAIN(CASE(one_rank_copies_for_all, 0), CASE(an_executor_outside_mpi_holds_nobody_up, 0),
-          CASE(an_executor_may_leave_during_a_copy, 0),
+          CASE(a_sending_executor_holds_nobody_up, 0), CASE(an_executor_may_leave_during_a_copy, 0),
           CASE(the_receiver_copies_if_the_executor_fails, 0))

@@ -8,7 +8,8 @@
 #define BYTES (200 * KIB)
 
 #define FUNCTION_NAME(name) #name,
-static const char *const functions[] = {CULVERT_DRIVER_FUNCTIONS(FUNCTION_NAME) "cuCtxRecordEvent"};
+static const char *const functions[] = {CULVERT_DRIVER_FUNCTIONS(FUNCTION_NAME) "cuCtxRecordEvent",
+                                        "cuCtxSetFlags"};
 
 typedef struct {
     const char *function;
@@ -43,11 +44,11 @@ static bool send_once(const fault_t *fault, const buffer_t *own, int count, MPI_
     MPI_Irecv(&theirs, 1, MPI_INT, 1 - rank, 1, comm, &requests[1]);
     arm(fault, true);
     if (rank == sender) {
-        MPI_Isend(own->data, count, type, 1 - rank, 0, comm, &requests[0]);
+        result = MPI_Isend(own->data, count, type, 1 - rank, 0, comm, &requests[0]);
     } else {
-        MPI_Irecv(own->data, count, type, sender, 0, comm, &requests[0]);
+        result = MPI_Irecv(own->data, count, type, sender, 0, comm, &requests[0]);
     }
-    for (int done = 0, told = 0; !done;) {
+    for (int done = result != MPI_SUCCESS, told = 0; !done;) {
         result = MPI_Test(&requests[0], &done, MPI_STATUS_IGNORE);
         if (!done && !told && MPI_Test(&requests[1], &told, MPI_STATUS_IGNORE) == MPI_SUCCESS &&
             told && theirs != MPI_SUCCESS) {
@@ -103,14 +104,9 @@ static bool try_work(const fault_t *fault, int work, memory_kind_t kind, MPI_Dat
 /* Without these no copy is possible, or the buffer cannot even be told from host memory. */
 static bool may_fail(const char *function)
 {
-    static const char *const vital[] = {"cuPointerGetAttributes",
-                                        "cuCtxGetId",
-                                        "cuCtxPushCurrent",
-                                        "cuCtxGetDevice",
-                                        "cuDeviceGet",
-                                        "cuDeviceGetUuid",
-                                        "cuMemcpyAsync",
-                                        "cuStreamCreateWithPriority"};
+    static const char *const vital[] = {"cuPointerGetAttributes", "cuCtxGetId",  "cuCtxPushCurrent",
+                                        "cuCtxGetDevice",         "cuDeviceGet", "cuDeviceGetUuid",
+                                        "cuMemcpyAsync"};
     for (size_t i = 0; i < CULVERT_COUNT_OF(vital); i++) {
         if (strcmp(vital[i], function) == 0) {
             return true;
@@ -182,6 +178,51 @@ static void a_buffer_that_overruns_its_allocation_is_an_error(void)
     allocation_free(&small);
 }
 
+static int handled;
+
+static void count_error(MPI_Comm *comm, int *code, ...)
+{
+    (void)comm, (void)code;
+    handled++;
+}
+
+static void a_call_that_fails_at_once_reaches_the_handler(void)
+{
+    allocation_t small = allocation_create(MEMORY_DEVICE, 64 * KIB);
+    MPI_Errhandler handler;
+    MPI_Comm comm;
+    MPI_Comm_dup(MPI_COMM_SELF, &comm);
+    MPI_Comm_create_errhandler(count_error, &handler);
+    MPI_Comm_set_errhandler(comm, handler);
+    for (int variant = 0; variant < 3 * 2; variant++) {
+        SITUATION("variant %d", variant);
+        MPI_Request requests[] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+        int index = 0;
+        int result = variant % 3 == 0 ? MPI_Isend(small.data, BYTES, MPI_BYTE, 0, 0, comm, requests)
+                     : variant % 3 == 1
+                         ? MPI_Send_init(small.data, BYTES, MPI_BYTE, 0, 0, comm, requests)
+                         : MPI_Iallreduce(MPI_IN_PLACE, small.data, BYTES, MPI_BYTE, MPI_BOR, comm,
+                                          requests);
+        if (result == MPI_SUCCESS && variant % 3 == 1) {
+            result = MPI_Startall(1, requests);
+        }
+        if (result == MPI_SUCCESS) {
+            result = variant < 3 ? MPI_Waitall(2, requests, MPI_STATUSES_IGNORE)
+                                 : MPI_Waitany(2, requests, &index, MPI_STATUS_IGNORE);
+        }
+        CHECK(result != MPI_SUCCESS);
+        CHECK_EQUAL(handled, variant + 1);
+    }
+    MPI_Errhandler_free(&handler);
+    MPI_Comm_free(&comm);
+    allocation_free(&small);
+}
+
+static void a_call_that_fails_at_once_reaches_the_handler_with_threads(void)
+{
+    a_call_that_fails_at_once_reaches_the_handler();
+}
+
 static void full_device_memory_falls_back(void)
 {
     buffer_t own = local_buffer(MEMORY_POOL, BYTES);
@@ -211,4 +252,6 @@ static void a_broken_driver_is_fatal(void)
 
 TEST_MAIN(CASE(each_driver_call_fails_in_turn, 0),
           CASE(a_buffer_that_overruns_its_allocation_is_an_error, 0),
+          CASE(a_call_that_fails_at_once_reaches_the_handler, 0),
+          CASE(a_call_that_fails_at_once_reaches_the_handler_with_threads, THREADS),
           CASE(full_device_memory_falls_back, 0), CASE(a_broken_driver_is_fatal, 0))

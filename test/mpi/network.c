@@ -128,7 +128,7 @@ static void takes_the_expected_paths(void)
     buffer_free(&large[0]);
     if (strcmp(direct, "staged") != 0 && strcmp(direct, indirect) != 0) {
         check_cache(direct);
-        CHECK(!is_simulated() || sim_calls("cuFlushGPUDirectRDMAWrites") > 0);
+        CHECK(!is_simulated() || sim_calls("flushToAllDevices") > 0);
         CHECK_EQUAL(counter("pml_culvert_staged_bytes"), 0);
     }
     swap_kinds(MEMORY_HOST, MEMORY_DEVICE, BYTES, "staged");

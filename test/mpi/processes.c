@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define THREAD_COUNT 4
 
@@ -96,13 +97,47 @@ static void talk(MPI_Comm inter, bool is_parent)
     }
 }
 
+/* Of UCX's shared memory and the rings. */
+static size_t transport_bytes(void)
+{
+    char line[512];
+    size_t bytes = 0;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    CHECK(maps != NULL);
+    while (fgets(line, sizeof line, maps) != NULL) {
+        if (strstr(line, "ucx_shm") || strstr(line, "SYSV") || strstr(line, "memfd:culvert-ring")) {
+            char *rest = NULL;
+            const size_t start = strtoull(line, &rest, 16);
+            bytes += strtoull(rest + 1, NULL, 16) - start;
+        }
+    }
+    fclose(maps);
+    return bytes;
+}
+
+static void await_unmapping(size_t bytes_before)
+{
+    const double deadline = MPI_Wtime() + 30;
+    for (int found = 0; transport_bytes() > bytes_before; usleep(1000)) {
+        CHECK(MPI_Wtime() < deadline);
+        MPI_Iprobe(0, 0, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
+    }
+}
+
 static void spawn_disconnect_and_connect_again(void)
 {
     char port[MPI_MAX_PORT_NAME] = "";
     MPI_Comm inter;
     MPI_Comm_get_parent(&inter);
     const bool is_parent = inter == MPI_COMM_NULL;
+    size_t bytes_before = 0;
     if (is_parent) {
+        /* This connects the parents to each other. */
+        static char data[MIB];
+        MPI_Sendrecv_replace(data, sizeof data, MPI_CHAR, 1 - rank, 0, 1 - rank, 0, WORLD,
+                             MPI_STATUS_IGNORE);
+        MPI_Barrier(WORLD);
+        bytes_before = transport_bytes();
         MPI_Comm_spawn(test_arguments[0], test_arguments + 1, ranks, MPI_INFO_NULL, 0, WORLD,
                        &inter, MPI_ERRCODES_IGNORE);
         MPI_Open_port(MPI_INFO_NULL, port);
@@ -122,6 +157,9 @@ static void spawn_disconnect_and_connect_again(void)
     }
     talk(inter, is_parent);
     MPI_Comm_disconnect(&inter);
+    if (is_parent) {
+        await_unmapping(bytes_before);
+    }
 }
 
 /* On the host, one small file is mapped over and over, so the buffers take little memory. Only the
