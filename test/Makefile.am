@@ -1,5 +1,5 @@
 EXTRA_DIST += test/checks.sh test/commands test/environment.sh test/packages/run test/run \
-	test/suites/run test/tsan.suppressions
+	test/suites/mpi4py_on_cupy.py test/suites/run test/tsan.suppressions
 
 include test/sim/Makefile.am
 include test/mpi/Makefile.am

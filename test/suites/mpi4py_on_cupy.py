@@ -1,0 +1,44 @@
+"""Runs mpi4py's tests, from their folder, with CuPy arrays alone. It takes main.py's arguments."""
+
+import runpy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy
+
+sys.path.insert(0, "")
+arrayimpl = __import__("arrayimpl")
+
+
+def upload(
+    self: Any, value: Any, typecode: str, shape: Any = None, readonly: bool = False
+) -> None:
+    """The tests fill unsigned arrays with -1, which CuPy refuses with NumPy 2."""
+    self.array = cupy.asarray(arrayimpl.ArrayNumPy(value, typecode, shape).array)
+
+
+def download(self: Any, index: Any) -> Any:
+    """Comparing on the GPU would compile and launch a kernel for each element."""
+    return numpy.asarray(self.array.get())[index]
+
+
+def synchronised(create: Callable[..., Any]) -> Callable[..., Any]:
+    """test_msgspec passes arrays to MPI while CuPy is still filling them."""
+
+    def create_and_wait(*arguments: Any, **keywords: Any) -> Any:
+        array = create(*arguments, **keywords)
+        cupy.cuda.get_current_stream().synchronize()
+        return array
+
+    return create_and_wait
+
+
+for name in ("array", "ones", "zeros"):
+    setattr(cupy, name, synchronised(getattr(cupy, name)))
+arrayimpl.GPUArrayCuPy.__init__ = upload
+arrayimpl.GPUArrayCuPy.__getitem__ = download
+arrayimpl.ArrayBackends[:] = [arrayimpl.GPUArrayCuPy]
+sys.argv[1:1] = ["--cupy", "--no-numba"]
+runpy.run_path("main.py", run_name="__main__")
