@@ -104,10 +104,10 @@ libculvert_la_SOURCES = \
 	src/memory/chunks.h \
 	src/memory/closer.c \
 	src/memory/closer.h \
-	src/memory/courier.c \
-	src/memory/courier.h \
 	src/memory/exports.c \
 	src/memory/exports.h \
+	src/memory/fd_server.c \
+	src/memory/fd_server.h \
 	src/memory/handle.h \
 	src/memory/host.c \
 	src/memory/host.h \

@@ -45,7 +45,7 @@ static void free_export(culvert_export_t *export)
 
 void culvert_exports_close(culvert_exports_t *exports)
 {
-    culvert_courier_stop(&exports->courier);
+    culvert_fd_server_stop(&exports->fd_server);
     for (culvert_link_t *link; (link = culvert_list_pop(&exports->all)) != NULL;) {
         free_export(CULVERT_CONTAINER(link, culvert_export_t, link));
     }
@@ -65,16 +65,17 @@ static culvert_status_t share_chunk(const culvert_chunk_t *chunk, CUmemAllocatio
     return status;
 }
 
-static culvert_status_t wrap_chunk(const culvert_chunk_t *chunk, culvert_parcel_t *parcel)
+static culvert_status_t wrap_chunk(const culvert_chunk_t *chunk, culvert_fd_message_t *fd_message)
 {
-    parcel->bytes = chunk->bytes;
+    fd_message->bytes = chunk->bytes;
     return chunk->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-               ? share_chunk(chunk, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, &parcel->descriptor)
-               : share_chunk(chunk, CU_MEM_HANDLE_TYPE_FABRIC, parcel->fabric);
+               ? share_chunk(chunk, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                             &fd_message->descriptor)
+               : share_chunk(chunk, CU_MEM_HANDLE_TYPE_FABRIC, fd_message->fabric);
 }
 
-static culvert_status_t pack_parcel(void *owner, uint64_t id, uint64_t index,
-                                    culvert_parcel_t *parcel)
+static culvert_status_t pack_fd_message(void *owner, uint64_t id, uint64_t index,
+                                        culvert_fd_message_t *fd_message)
 {
     culvert_exports_t *exports = owner;
     culvert_chunk_t chunk = {0};
@@ -89,9 +90,10 @@ static culvert_status_t pack_parcel(void *owner, uint64_t id, uint64_t index,
     }
     pthread_mutex_unlock(&exports->list_lock);
     if (id & CULVERT_TRIAL_ORDER) {
-        return gpu != NULL && index == 0 ? culvert_trial_pack(gpu, parcel) : CULVERT_ERROR_ARGUMENT;
+        return gpu != NULL && index == 0 ? culvert_trial_pack(gpu, fd_message)
+                                         : CULVERT_ERROR_ARGUMENT;
     }
-    return gpu != NULL ? wrap_chunk(&chunk, parcel) : CULVERT_ERROR_ARGUMENT;
+    return gpu != NULL ? wrap_chunk(&chunk, fd_message) : CULVERT_ERROR_ARGUMENT;
 }
 
 static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_export_t *export)
@@ -108,9 +110,10 @@ static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_expor
         export->handle.kind = CULVERT_HANDLE_FABRIC;
         return CULVERT_OK;
     }
-    const culvert_status_t status = culvert_courier_start(&exports->courier, pack_parcel, exports);
+    const culvert_status_t status =
+        culvert_fd_server_start(&exports->fd_server, pack_fd_message, exports);
     export->handle.kind = CULVERT_HANDLE_CHUNKS;
-    export->handle.courier = exports->courier.name;
+    export->handle.fd_server = exports->fd_server.name;
     return status;
 }
 
@@ -132,31 +135,31 @@ static culvert_status_t export_legacy(culvert_exports_t *exports, culvert_export
     memcpy(export->handle.opaque, &handle, sizeof handle);
     exports->legacy_count++;
     exports->handles_are_opaque |= !holds_process_id(culvert_view_of(&handle), sizeof handle);
-    /* Here the courier serves only the trial of peer access, which can be done without. */
-    culvert_courier_start(&exports->courier, pack_parcel, exports);
-    export->handle.courier = exports->courier.name;
+    /* Here the fd server serves only the trial of peer access, which can be done without. */
+    culvert_fd_server_start(&exports->fd_server, pack_fd_message, exports);
+    export->handle.fd_server = exports->fd_server.name;
     return CULVERT_OK;
 }
 
 static culvert_status_t export_pooled(culvert_exports_t *exports, culvert_export_t *export,
                                       const culvert_buffer_t *buffer)
 {
-    culvert_parcel_t parcel = {.descriptor = -1};
+    culvert_fd_message_t fd_message = {.descriptor = -1};
     /* The driver exports a pointer only once its pool has been exported. */
-    culvert_status_t status = wrap_chunk(export->chunks.all, &parcel);
+    culvert_status_t status = wrap_chunk(export->chunks.all, &fd_message);
     if (status != CULVERT_OK) {
         return status;
     }
-    if (parcel.descriptor >= 0) {
-        close(parcel.descriptor);
+    if (fd_message.descriptor >= 0) {
+        close(fd_message.descriptor);
     }
     CUmemPoolPtrExportData data = {{0}};
     status = CULVERT_CUDA(cuMemPoolExportPointer, &data, buffer->allocation);
     if (status == CULVERT_OK) {
-        status = culvert_courier_start(&exports->courier, pack_parcel, exports);
+        status = culvert_fd_server_start(&exports->fd_server, pack_fd_message, exports);
     }
     export->handle.kind = CULVERT_HANDLE_POOL;
-    export->handle.courier = exports->courier.name;
+    export->handle.fd_server = exports->fd_server.name;
     memcpy(export->handle.opaque, &data, sizeof data);
     return status;
 }

@@ -8,7 +8,7 @@
 
 #include "base/table.h"
 #include "memory/buffer.h"
-#include "memory/courier.h"
+#include "memory/fd_server.h"
 #include "memory/handle.h"
 
 #define CULVERT_SEEN_BUFFERS 4093
@@ -28,8 +28,8 @@ typedef struct {
     bool handles_are_opaque; /* a legacy handle has been seen without this process's id in it */
     culvert_revoke_t *revoke;
     void *owner;
-    pthread_mutex_t list_lock; /* the courier's thread reads `all` */
-    culvert_courier_t courier;
+    pthread_mutex_t list_lock; /* the fd server's thread reads `all` */
+    culvert_fd_server_t fd_server;
     struct {
         uint64_t id;
         uint64_t times;

@@ -8,7 +8,7 @@
 typedef enum {
     CULVERT_HANDLE_LEGACY, /* `opaque` is a CUipcMemHandle */
     CULVERT_HANDLE_FABRIC, /* a CUmemFabricHandle, the one kind that works between nodes */
-    CULVERT_HANDLE_CHUNKS, /* the owner's courier hands out each chunk of a virtual range */
+    CULVERT_HANDLE_CHUNKS, /* the owner's fd server hands out each chunk of a virtual range */
     CULVERT_HANDLE_POOL    /* it hands out the pool, and `opaque` is a CUmemPoolPtrExportData */
 } culvert_handle_kind_t;
 
@@ -17,7 +17,7 @@ typedef struct {
     uint64_t address; /* in the owner */
     uint64_t bytes;
     uint64_t kind;
-    uint64_t courier;
+    uint64_t fd_server;
     uint8_t opaque[64];
 } culvert_handle_t;
 

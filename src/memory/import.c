@@ -1,6 +1,6 @@
 #include "memory/import.h"
 
-#include "memory/courier.h"
+#include "memory/fd_server.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -75,49 +75,50 @@ culvert_status_t culvert_virtual_allocate(CUdevice device, uint64_t bytes,
     return CULVERT_OK;
 }
 
-/* Maps a parcel after the `mapped` bytes that are there already. */
-static culvert_status_t map_parcel(const culvert_handle_t *handle, culvert_parcel_t *parcel,
-                                   uintptr_t address, uint64_t *mapped)
+/* Maps an fd message after the `mapped` bytes that are there already. */
+static culvert_status_t map_fd_message(const culvert_handle_t *handle,
+                                       culvert_fd_message_t *fd_message, uintptr_t address,
+                                       uint64_t *mapped)
 {
     CUmemGenericAllocationHandle memory = 0;
     culvert_status_t status = CULVERT_OK;
-    if (parcel->bytes == 0 || parcel->bytes > handle->bytes - *mapped) {
+    if (fd_message->bytes == 0 || fd_message->bytes > handle->bytes - *mapped) {
         status = CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a chunk does not fit its range");
-    } else if (parcel->descriptor >= 0) {
+    } else if (fd_message->descriptor >= 0) {
         status = CULVERT_CUDA(cuMemImportFromShareableHandle, &memory,
-                              (void *)(intptr_t)parcel->descriptor,
+                              (void *)(intptr_t)fd_message->descriptor,
                               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     } else {
-        status = CULVERT_CUDA(cuMemImportFromShareableHandle, &memory, parcel->fabric,
+        status = CULVERT_CUDA(cuMemImportFromShareableHandle, &memory, fd_message->fabric,
                               CU_MEM_HANDLE_TYPE_FABRIC);
     }
-    if (parcel->descriptor >= 0) {
-        close(parcel->descriptor);
+    if (fd_message->descriptor >= 0) {
+        close(fd_message->descriptor);
     }
     if (status == CULVERT_OK) {
-        status = culvert_virtual_map(address + *mapped, parcel->bytes, memory);
+        status = culvert_virtual_map(address + *mapped, fd_message->bytes, memory);
     }
-    *mapped += status == CULVERT_OK ? parcel->bytes : 0;
+    *mapped += status == CULVERT_OK ? fd_message->bytes : 0;
     return status;
 }
 
 static culvert_status_t map_chunks(const culvert_handle_t *handle, uintptr_t address,
                                    uint64_t *mapped)
 {
-    culvert_parcel_t parcel = {.bytes = handle->bytes, .descriptor = -1};
+    culvert_fd_message_t fd_message = {.bytes = handle->bytes, .descriptor = -1};
     if (handle->kind == CULVERT_HANDLE_FABRIC) {
-        memcpy(parcel.fabric, handle->opaque, sizeof parcel.fabric);
-        return map_parcel(handle, &parcel, address, mapped);
+        memcpy(fd_message.fabric, handle->opaque, sizeof fd_message.fabric);
+        return map_fd_message(handle, &fd_message, address, mapped);
     }
     int connection = -1;
-    culvert_status_t status = culvert_courier_order(handle->courier, handle->id, &connection);
+    culvert_status_t status = culvert_fd_server_request(handle->fd_server, handle->id, &connection);
     if (status != CULVERT_OK) {
         return status;
     }
     while (status == CULVERT_OK && *mapped < handle->bytes) {
-        status = culvert_courier_receive(connection, &parcel);
+        status = culvert_fd_server_receive(connection, &fd_message);
         if (status == CULVERT_OK) {
-            status = map_parcel(handle, &parcel, address, mapped);
+            status = map_fd_message(handle, &fd_message, address, mapped);
         }
     }
     close(connection);

@@ -1,6 +1,6 @@
 #include "memory/pool_import.h"
 
-#include "memory/courier.h"
+#include "memory/fd_server.h"
 #include "memory/import.h"
 
 #include <string.h>
@@ -32,24 +32,24 @@ static culvert_status_t open_pool(culvert_pool_import_t *import, const culvert_h
                                   CUdevice device)
 {
     int connection = -1;
-    culvert_parcel_t parcel;
-    culvert_status_t status = culvert_courier_order(handle->courier, handle->id, &connection);
+    culvert_fd_message_t fd_message;
+    culvert_status_t status = culvert_fd_server_request(handle->fd_server, handle->id, &connection);
     if (status != CULVERT_OK) {
         return status;
     }
-    status = culvert_courier_receive(connection, &parcel);
+    status = culvert_fd_server_receive(connection, &fd_message);
     close(connection);
     if (status != CULVERT_OK) {
         return status;
     }
-    const bool by_descriptor = parcel.descriptor >= 0;
+    const bool by_descriptor = fd_message.descriptor >= 0;
     CUmemoryPool pool = NULL;
     status = CULVERT_CUDA(
         cuMemPoolImportFromShareableHandle, &pool,
-        by_descriptor ? (void *)(intptr_t)parcel.descriptor : parcel.fabric,
+        by_descriptor ? (void *)(intptr_t)fd_message.descriptor : fd_message.fabric,
         by_descriptor ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_FABRIC, 0);
     if (by_descriptor) {
-        close(parcel.descriptor);
+        close(fd_message.descriptor);
     }
     if (status != CULVERT_OK) {
         return status;

@@ -22,7 +22,7 @@ static culvert_status_t fill(CUdeviceptr address)
     return status;
 }
 
-culvert_status_t culvert_trial_pack(const culvert_gpu_t *gpu, culvert_parcel_t *parcel)
+culvert_status_t culvert_trial_pack(const culvert_gpu_t *gpu, culvert_fd_message_t *fd_message)
 {
     const CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     CUdeviceptr address = 0;
@@ -30,12 +30,12 @@ culvert_status_t culvert_trial_pack(const culvert_gpu_t *gpu, culvert_parcel_t *
         return CULVERT_FAIL(CULVERT_ERROR_CUDA, "the buffer's CUDA context was destroyed");
     }
     culvert_status_t status = culvert_virtual_allocate(gpu->device, CULVERT_TRIAL_MEMORY_BYTES,
-                                                       type, &address, &parcel->bytes);
+                                                       type, &address, &fd_message->bytes);
     if (status == CULVERT_OK) {
         if ((status = fill(address)) == CULVERT_OK) {
-            status = culvert_virtual_export(address, type, &parcel->descriptor);
+            status = culvert_virtual_export(address, type, &fd_message->descriptor);
         }
-        culvert_virtual_free(address, parcel->bytes, parcel->bytes);
+        culvert_virtual_free(address, fd_message->bytes, fd_message->bytes);
     }
     culvert_gpu_leave();
     return status;

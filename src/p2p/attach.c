@@ -37,7 +37,7 @@ static bool try_peer_access(culvert_context_t *context, uint64_t owner,
     const culvert_handle_t trial = {.id = handle->id | CULVERT_TRIAL_ORDER,
                                     .bytes = CULVERT_TRIAL_MEMORY_BYTES,
                                     .kind = CULVERT_HANDLE_CHUNKS,
-                                    .courier = handle->courier};
+                                    .fd_server = handle->fd_server};
     bool right = true;
     uintptr_t address = 0;
     culvert_status_t status = culvert_gpu_enter(gpu);

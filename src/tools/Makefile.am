@@ -7,7 +7,7 @@ libtools_la_SOURCES = \
 	src/base/quantity.c \
 	src/base/status.c \
 	src/base/worker.c \
-	src/memory/courier.c \
+	src/memory/fd_server.c \
 	src/tools/common/allocation.c \
 	src/tools/common/allocation.h \
 	src/tools/common/cuda_api.c \

@@ -203,16 +203,16 @@ static void application_handles_stay_usable(void)
 
 static CUmemoryPool import_pool_as_application(const buffer_t *own, CUmemPoolPtrExportData *data)
 {
-    culvert_courier_t courier = {0};
+    culvert_fd_server_t fd_server = {0};
     CUmemoryPool pool = NULL;
     int file = -1;
     if (rank == 1) {
         CUDA(cuMemPoolExportToShareableHandle, &file, own->allocation.own.pool,
              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
         CUDA(cuMemPoolExportPointer, data, (uintptr_t)own->allocation.own.data);
-        CHECK_EQUAL(culvert_courier_start(&courier, pack_descriptor, &file), CULVERT_OK);
+        CHECK_EQUAL(culvert_fd_server_start(&fd_server, pack_descriptor, &file), CULVERT_OK);
     }
-    uint64_t name = courier.name;
+    uint64_t name = fd_server.name;
     MPI_Bcast(&name, 1, MPI_UINT64_T, 1, WORLD);
     MPI_Bcast(data, sizeof *data, MPI_BYTE, 1, WORLD);
     if (rank == 0) {
@@ -224,7 +224,7 @@ static CUmemoryPool import_pool_as_application(const buffer_t *own, CUmemPoolPtr
         CUDA(cuMemPoolSetAccess, pool, &access, 1);
     }
     MPI_Barrier(WORLD);
-    culvert_courier_stop(&courier);
+    culvert_fd_server_stop(&fd_server);
     close(file);
     return pool;
 }

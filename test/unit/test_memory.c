@@ -1,5 +1,5 @@
 /* What guards memory against other processes, and the parts that need no driver. */
-#include "memory/courier.h"
+#include "memory/fd_server.h"
 #include "memory/mappings.h"
 #include "unit.h"
 
@@ -58,29 +58,30 @@ TEST(a_remote_buffer_must_lie_inside_its_export)
                      CULVERT_ERROR_ARGUMENT);
 }
 
-static culvert_status_t pack_one(void *owner, uint64_t id, uint64_t index, culvert_parcel_t *parcel)
+static culvert_status_t pack_one(void *owner, uint64_t id, uint64_t index,
+                                 culvert_fd_message_t *fd_message)
 {
     (void)owner;
-    parcel->bytes = id;
-    parcel->descriptor = index == 0 ? dup(STDOUT_FILENO) : -1;
+    fd_message->bytes = id;
+    fd_message->descriptor = index == 0 ? dup(STDOUT_FILENO) : -1;
     return index == 0 ? CULVERT_OK : CULVERT_ERROR_ARGUMENT;
 }
 
-TEST(the_courier_hands_over_descriptors)
+TEST(the_fd_server_hands_over_descriptors)
 {
-    culvert_courier_t courier = {0};
-    culvert_parcel_t parcel;
+    culvert_fd_server_t fd_server = {0};
+    culvert_fd_message_t fd_message;
     int connection = -1;
-    assert_int_equal(culvert_courier_start(&courier, pack_one, NULL), CULVERT_OK);
-    assert_int_equal(culvert_courier_order(courier.name, 42, &connection), CULVERT_OK);
-    assert_int_equal(culvert_courier_receive(connection, &parcel), CULVERT_OK);
-    assert_int_equal(parcel.bytes, 42);
-    assert_int_equal(close(parcel.descriptor), 0);
-    assert_int_not_equal(culvert_courier_receive(connection, &parcel), CULVERT_OK);
+    assert_int_equal(culvert_fd_server_start(&fd_server, pack_one, NULL), CULVERT_OK);
+    assert_int_equal(culvert_fd_server_request(fd_server.name, 42, &connection), CULVERT_OK);
+    assert_int_equal(culvert_fd_server_receive(connection, &fd_message), CULVERT_OK);
+    assert_int_equal(fd_message.bytes, 42);
+    assert_int_equal(close(fd_message.descriptor), 0);
+    assert_int_not_equal(culvert_fd_server_receive(connection, &fd_message), CULVERT_OK);
     close(connection);
-    const uint64_t name = courier.name;
-    culvert_courier_stop(&courier);
-    assert_int_not_equal(culvert_courier_order(name, 42, &connection), CULVERT_OK);
+    const uint64_t name = fd_server.name;
+    culvert_fd_server_stop(&fd_server);
+    assert_int_not_equal(culvert_fd_server_request(name, 42, &connection), CULVERT_OK);
 }
 
 /* It asks without the check that Culvert's own client makes. */
@@ -89,31 +90,31 @@ static bool is_served_as_another_user(uint64_t name)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "culvert-%016" PRIx64, name);
     const int connection = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    culvert_parcel_t parcel;
+    culvert_fd_message_t fd_message;
     if (setuid(NOBODY) != 0 ||
         connect(connection, (const struct sockaddr *)&address, sizeof address) != 0) {
         return true;
     }
     send(connection, &name, sizeof name, MSG_NOSIGNAL);
-    return culvert_courier_receive(connection, &parcel) == CULVERT_OK;
+    return culvert_fd_server_receive(connection, &fd_message) == CULVERT_OK;
 }
 
-TEST(the_courier_refuses_another_user)
+TEST(the_fd_server_refuses_another_user)
 {
     if (geteuid() != 0) {
         puts("skipped: only root can become another user");
         skip();
     }
-    culvert_courier_t courier = {0};
+    culvert_fd_server_t fd_server = {0};
     int status = -1;
-    assert_int_equal(culvert_courier_start(&courier, pack_one, NULL), CULVERT_OK);
+    assert_int_equal(culvert_fd_server_start(&fd_server, pack_one, NULL), CULVERT_OK);
     const pid_t child = fork();
     if (child == 0) {
-        _exit(is_served_as_another_user(courier.name));
+        _exit(is_served_as_another_user(fd_server.name));
     }
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
-    culvert_courier_stop(&courier);
+    culvert_fd_server_stop(&fd_server);
 }
 
 static void write_file(const char *name, const char *text)
@@ -144,5 +145,5 @@ TEST(a_missing_imex_channel_is_explained)
 }
 
 UNIT_MAIN(RUN(a_subarray_flattens_to_one_run), RUN(a_remote_buffer_must_lie_inside_its_export),
-          RUN(the_courier_hands_over_descriptors), RUN(the_courier_refuses_another_user),
+          RUN(the_fd_server_hands_over_descriptors), RUN(the_fd_server_refuses_another_user),
           RUN(a_missing_imex_channel_is_explained))

@@ -14,7 +14,7 @@
 /* What a rank tells the one that imports from it. */
 typedef struct {
     CUipcMemHandle handle;
-    uint64_t courier;
+    uint64_t fd_server;
 } loan_t;
 
 const char *memory_kind_name(memory_kind_t kind)
@@ -188,26 +188,26 @@ void allocation_free(allocation_t *allocation)
 }
 
 culvert_status_t pack_descriptor(void *descriptor, uint64_t id, uint64_t index,
-                                 culvert_parcel_t *parcel)
+                                 culvert_fd_message_t *fd_message)
 {
     (void)id;
-    parcel->descriptor = index == 0 ? dup(*(int *)descriptor) : -1;
-    return parcel->descriptor >= 0 ? CULVERT_OK : CULVERT_ERROR_ARGUMENT;
+    fd_message->descriptor = index == 0 ? dup(*(int *)descriptor) : -1;
+    return fd_message->descriptor >= 0 ? CULVERT_OK : CULVERT_ERROR_ARGUMENT;
 }
 
-int fetch_descriptor(uint64_t courier)
+int fetch_descriptor(uint64_t fd_server)
 {
     int connection = -1;
-    culvert_parcel_t parcel;
-    if (culvert_courier_order(courier, 0, &connection) != CULVERT_OK ||
-        culvert_courier_receive(connection, &parcel) != CULVERT_OK) {
+    culvert_fd_message_t fd_message;
+    if (culvert_fd_server_request(fd_server, 0, &connection) != CULVERT_OK ||
+        culvert_fd_server_receive(connection, &fd_message) != CULVERT_OK) {
         tool_abort("%s", culvert_cause());
     }
     close(connection);
-    return parcel.descriptor;
+    return fd_message.descriptor;
 }
 
-static loan_t lend(const allocation_t *lent, culvert_courier_t *courier, int *descriptor)
+static loan_t lend(const allocation_t *lent, culvert_fd_server_t *fd_server, int *descriptor)
 {
     loan_t loan = {0};
     if (lent->kind == MEMORY_DEVICE) {
@@ -218,10 +218,10 @@ static loan_t lend(const allocation_t *lent, culvert_courier_t *courier, int *de
         CUDA(cuMemExportToShareableHandle, descriptor, memory,
              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
         CUDA(cuMemRelease, memory);
-        if (culvert_courier_start(courier, pack_descriptor, descriptor) != CULVERT_OK) {
+        if (culvert_fd_server_start(fd_server, pack_descriptor, descriptor) != CULVERT_OK) {
             tool_abort("%s", culvert_cause());
         }
-        loan.courier = courier->name;
+        loan.fd_server = fd_server->name;
     }
     return loan;
 }
@@ -232,7 +232,7 @@ static allocation_t borrow(memory_kind_t kind, size_t bytes, const loan_t *loan)
     if (kind == MEMORY_IMPORTED) {
         CUDA(cuIpcOpenMemHandle, &address, loan->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     } else {
-        const int descriptor = fetch_descriptor(loan->courier);
+        const int descriptor = fetch_descriptor(loan->fd_server);
         CUmemGenericAllocationHandle memory = 0;
         CUDA(cuMemImportFromShareableHandle, &memory, (void *)(intptr_t)descriptor,
              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
@@ -263,15 +263,15 @@ shared_allocation_t shared_allocation_create(memory_kind_t kind, size_t bytes, M
         shared.lent =
             allocation_create(wish[0] == MEMORY_IMPORTED ? MEMORY_DEVICE : MEMORY_VMM_FD, wish[1]);
     }
-    culvert_courier_t courier = {0};
+    culvert_fd_server_t fd_server = {0};
     int descriptor = -1;
-    loan_t loan = lend(&shared.lent, &courier, &descriptor);
+    loan_t loan = lend(&shared.lent, &fd_server, &descriptor);
     pass(&loan, sizeof loan, -1, comm);
     shared.own = kind == MEMORY_IMPORTED || kind == MEMORY_VMM_IMPORTED
                      ? borrow(kind, bytes, &loan)
                      : allocation_create(kind, bytes);
     pass(wish, 0, 1, comm);
-    culvert_courier_stop(&courier);
+    culvert_fd_server_stop(&fd_server);
     if (descriptor >= 0) {
         close(descriptor);
     }

@@ -2,7 +2,7 @@
 #ifndef CULVERT_TOOLS_ALLOCATION_H
 #define CULVERT_TOOLS_ALLOCATION_H
 
-#include "memory/courier.h"
+#include "memory/fd_server.h"
 #include "tools/common/cuda_api.h"
 
 #include <mpi.h>
@@ -54,9 +54,9 @@ void allocation_free(allocation_t *allocation);
 shared_allocation_t shared_allocation_create(memory_kind_t kind, size_t bytes, MPI_Comm comm);
 void shared_allocation_free(shared_allocation_t *allocation);
 
-/* The two ends of passing one descriptor. The courier's owner is a pointer to it. */
-culvert_pack_parcel_t pack_descriptor;
-int fetch_descriptor(uint64_t courier);
+/* The two ends of passing one descriptor. The fd server's owner is a pointer to it. */
+culvert_pack_fd_message_t pack_descriptor;
+int fetch_descriptor(uint64_t fd_server);
 
 /* Backs part of a reservation with a new chunk. */
 void allocation_map_chunk(char *address, size_t bytes, CUmemAllocationHandleType type);

@@ -1,4 +1,4 @@
-#include "memory/courier.h"
+#include "memory/fd_server.h"
 
 #include "base/worker.h"
 
@@ -50,26 +50,26 @@ static bool is_same_user(int connection)
            peer.uid == geteuid();
 }
 
-static bool deliver(int connection, culvert_parcel_t *parcel)
+static bool deliver(int connection, culvert_fd_message_t *fd_message)
 {
     control_t control = {.header = {.cmsg_len = CMSG_LEN(sizeof(int)),
                                     .cmsg_level = SOL_SOCKET,
                                     .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &parcel->descriptor, sizeof(int));
-    struct iovec data = {parcel, sizeof *parcel};
+    memcpy(CMSG_DATA(&control.header), &fd_message->descriptor, sizeof(int));
+    struct iovec data = {fd_message, sizeof *fd_message};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
-    if (parcel->descriptor >= 0) {
+    if (fd_message->descriptor >= 0) {
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
-    const bool sent = sendmsg(connection, &message, MSG_NOSIGNAL) == sizeof *parcel;
-    if (parcel->descriptor >= 0) {
-        close(parcel->descriptor);
+    const bool sent = sendmsg(connection, &message, MSG_NOSIGNAL) == sizeof *fd_message;
+    if (fd_message->descriptor >= 0) {
+        close(fd_message->descriptor);
     }
     return sent;
 }
 
-static void answer(const culvert_courier_t *courier, int connection)
+static void answer(const culvert_fd_server_t *fd_server, int connection)
 {
     uint64_t id = 0;
     if (!is_same_user(connection) || !set_timeouts(connection) ||
@@ -77,9 +77,9 @@ static void answer(const culvert_courier_t *courier, int connection)
         return;
     }
     for (uint64_t index = 0;; index++) {
-        culvert_parcel_t parcel = {.descriptor = -1};
-        if (courier->pack(courier->owner, id, index, &parcel) != CULVERT_OK ||
-            !deliver(connection, &parcel)) {
+        culvert_fd_message_t fd_message = {.descriptor = -1};
+        if (fd_server->pack(fd_server->owner, id, index, &fd_message) != CULVERT_OK ||
+            !deliver(connection, &fd_message)) {
             return;
         }
     }
@@ -87,13 +87,13 @@ static void answer(const culvert_courier_t *courier, int connection)
 
 static void *serve(void *argument)
 {
-    const culvert_courier_t *courier = argument;
-    struct pollfd events[] = {{.fd = courier->stop, .events = POLLIN},
-                              {.fd = courier->listener, .events = POLLIN}};
+    const culvert_fd_server_t *fd_server = argument;
+    struct pollfd events[] = {{.fd = fd_server->stop, .events = POLLIN},
+                              {.fd = fd_server->listener, .events = POLLIN}};
     while (poll(events, 2, -1) < 0 || events[0].revents == 0) {
-        const int connection = accept4(courier->listener, NULL, NULL, SOCK_CLOEXEC);
+        const int connection = accept4(fd_server->listener, NULL, NULL, SOCK_CLOEXEC);
         if (connection >= 0) {
-            answer(courier, connection);
+            answer(fd_server, connection);
             close(connection);
         } else {
             /* Out of descriptors, the listener stays readable. */
@@ -103,20 +103,20 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void close_descriptors(const culvert_courier_t *courier)
+static void close_descriptors(const culvert_fd_server_t *fd_server)
 {
-    if (courier->listener >= 0) {
-        close(courier->listener);
+    if (fd_server->listener >= 0) {
+        close(fd_server->listener);
     }
-    if (courier->stop >= 0) {
-        close(courier->stop);
+    if (fd_server->stop >= 0) {
+        close(fd_server->stop);
     }
 }
 
-culvert_status_t culvert_courier_start(culvert_courier_t *courier, culvert_pack_parcel_t *pack,
-                                       void *owner)
+culvert_status_t culvert_fd_server_start(culvert_fd_server_t *fd_server,
+                                         culvert_pack_fd_message_t *pack, void *owner)
 {
-    if (courier->name != 0) {
+    if (fd_server->name != 0) {
         return CULVERT_OK;
     }
     uint64_t name = 0;
@@ -125,35 +125,35 @@ culvert_status_t culvert_courier_start(culvert_courier_t *courier, culvert_pack_
     }
     name |= 1;
     const struct sockaddr_un address = address_of(name);
-    courier->pack = pack;
-    courier->owner = owner;
-    courier->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    courier->stop = eventfd(0, EFD_CLOEXEC);
+    fd_server->pack = pack;
+    fd_server->owner = owner;
+    fd_server->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    fd_server->stop = eventfd(0, EFD_CLOEXEC);
     culvert_status_t status = CULVERT_OK;
-    if (courier->listener < 0 || courier->stop < 0 ||
-        bind(courier->listener, (const struct sockaddr *)&address, sizeof address) != 0 ||
-        listen(courier->listener, SOMAXCONN) != 0) {
+    if (fd_server->listener < 0 || fd_server->stop < 0 ||
+        bind(fd_server->listener, (const struct sockaddr *)&address, sizeof address) != 0 ||
+        listen(fd_server->listener, SOMAXCONN) != 0) {
         status = system_failure("listen");
     }
-    if (status != CULVERT_OK || (status = culvert_thread_start(&courier->thread, "culvert-fds",
-                                                               serve, courier)) != CULVERT_OK) {
-        close_descriptors(courier);
+    if (status != CULVERT_OK || (status = culvert_thread_start(&fd_server->thread, "culvert-fds",
+                                                               serve, fd_server)) != CULVERT_OK) {
+        close_descriptors(fd_server);
         return status;
     }
-    courier->name = name;
+    fd_server->name = name;
     return CULVERT_OK;
 }
 
-void culvert_courier_stop(culvert_courier_t *courier)
+void culvert_fd_server_stop(culvert_fd_server_t *fd_server)
 {
-    if (courier->name != 0 && eventfd_write(courier->stop, 1) == 0) {
-        pthread_join(courier->thread, NULL);
-        close_descriptors(courier);
-        courier->name = 0;
+    if (fd_server->name != 0 && eventfd_write(fd_server->stop, 1) == 0) {
+        pthread_join(fd_server->thread, NULL);
+        close_descriptors(fd_server);
+        fd_server->name = 0;
     }
 }
 
-culvert_status_t culvert_courier_order(uint64_t name, uint64_t id, int *connection)
+culvert_status_t culvert_fd_server_request(uint64_t name, uint64_t id, int *connection)
 {
     const struct sockaddr_un address = address_of(name);
     *connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -176,27 +176,27 @@ culvert_status_t culvert_courier_order(uint64_t name, uint64_t id, int *connecti
     return status;
 }
 
-culvert_status_t culvert_courier_receive(int connection, culvert_parcel_t *parcel)
+culvert_status_t culvert_fd_server_receive(int connection, culvert_fd_message_t *fd_message)
 {
     control_t control;
-    struct iovec data = {parcel, sizeof *parcel};
+    struct iovec data = {fd_message, sizeof *fd_message};
     struct msghdr message = {.msg_iov = &data,
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = CMSG_LEN(sizeof(int))};
     const ssize_t received = TEMP_FAILURE_RETRY(recvmsg(connection, &message, MSG_CMSG_CLOEXEC));
-    parcel->descriptor = -1;
+    fd_message->descriptor = -1;
     if (received < 0) {
         return system_failure("recvmsg");
     }
     if (message.msg_controllen >= CMSG_LEN(sizeof(int)) && control.header.cmsg_type == SCM_RIGHTS) {
-        memcpy(&parcel->descriptor, CMSG_DATA(&control.header), sizeof(int));
+        memcpy(&fd_message->descriptor, CMSG_DATA(&control.header), sizeof(int));
     }
-    if (received == sizeof *parcel && (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) == 0) {
+    if (received == sizeof *fd_message && (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) == 0) {
         return CULVERT_OK;
     }
-    if (parcel->descriptor >= 0) {
-        close(parcel->descriptor);
+    if (fd_message->descriptor >= 0) {
+        close(fd_message->descriptor);
     }
     return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
                         "the owner could not export a chunk, or too many files are open");
