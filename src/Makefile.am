@@ -139,8 +139,8 @@ libculvert_la_SOURCES = \
 	src/p2p/incoming.c \
 	src/p2p/landing.c \
 	src/p2p/local.c \
-	src/p2p/lockers.c \
-	src/p2p/lockers.h \
+	src/p2p/mailboxes.c \
+	src/p2p/mailboxes.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/message.c \
@@ -182,7 +182,7 @@ libculvert_la_SOURCES = \
 	src/wire/gateway.h \
 	src/wire/gpudirect.c \
 	src/wire/gpudirect.h \
-	src/wire/lockers.h \
+	src/wire/mailboxes.h \
 	src/wire/process.c \
 	src/wire/process.h \
 	src/wire/registrations.c \

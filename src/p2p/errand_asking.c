@@ -1,6 +1,6 @@
 /* Who the executor is, and the receiver's side of an errand. */
 #include "p2p/errand.h"
-#include "p2p/lockers.h"
+#include "p2p/mailboxes.h"
 
 #include <string.h>
 
@@ -59,11 +59,11 @@ static void remember(const culvert_transfer_t *receive, uint64_t executor)
 static bool is_worth_asking(culvert_peer_t *executor)
 {
     const culvert_errands_asked_t *asked = &executor->context->asked;
-    if (culvert_peer_reach(executor) != CULVERT_OK || executor->lockers_to == NULL) {
+    if (culvert_peer_reach(executor) != CULVERT_OK || executor->mailboxes_to == NULL) {
         return false;
     }
     if (executor->errand_unseen != 0 &&
-        __atomic_load_n(&executor->lockers_to->errand_seen, __ATOMIC_RELAXED) >=
+        __atomic_load_n(&executor->mailboxes_to->errand_seen, __ATOMIC_RELAXED) >=
             executor->errand_unseen) {
         executor->errand_unseen = 0;
     }
@@ -107,34 +107,35 @@ bool culvert_errand_ask(culvert_part_t *part, culvert_part_done_t *done)
     culvert_transfer_t *receive = part->transfer;
     culvert_peer_t *executor = receive->in.executor;
     culvert_context_t *context = executor->context;
-    culvert_locker_t *locker = culvert_lockers_find_free(executor);
+    culvert_mailbox_t *mailbox = culvert_mailboxes_find_free(executor);
     culvert_remote_t target;
     receive->in.executor = NULL;
-    if (locker == NULL ||
+    if (mailbox == NULL ||
         !context->wire->ops->has_room(context->wire, executor->endpoint,
                                       CULVERT_WIRE_MAX_HEADER + sizeof(culvert_remote_t)) ||
         culvert_share_is_premature(executor, &receive->buffer) ||
         culvert_share(executor, &receive->buffer, &target) != CULVERT_REASON_NONE) {
         return false;
     }
-    const culvert_header_t header = {.kind = CULVERT_KIND_ERRAND,
-                                     .errand = {.id = ++context->asked.last_id,
-                                                .bytes = part->range.bytes,
-                                                .send = receive->their_id,
-                                                .sender = culvert_name_rank(receive->peer->name),
-                                                .locker = culvert_lockers_index(executor, locker)},
-                                     .attachment = &target,
-                                     .attachment_bytes = culvert_remote_bytes(&target)};
+    const culvert_header_t header = {
+        .kind = CULVERT_KIND_ERRAND,
+        .errand = {.id = ++context->asked.last_id,
+                   .bytes = part->range.bytes,
+                   .send = receive->their_id,
+                   .sender = culvert_name_rank(receive->peer->name),
+                   .mailbox = culvert_mailboxes_index(executor, mailbox)},
+        .attachment = &target,
+        .attachment_bytes = culvert_remote_bytes(&target)};
     const culvert_remote_t *source = &receive->in.remote;
-    culvert_locker_set(locker, header.errand.id, CULVERT_LOCKER_ASKED);
+    culvert_mailbox_set(mailbox, header.errand.id, CULVERT_MAILBOX_ASKED);
     if (culvert_peer_send(executor, &header, source,
                           executor == receive->peer ? 0 : culvert_remote_bytes(source), false,
                           NULL) != CULVERT_OK) {
         return false;
     }
-    culvert_lockers_hold(executor, locker);
+    culvert_mailboxes_hold(executor, mailbox);
     part->errand.executor = executor;
-    part->errand.locker = locker;
+    part->errand.mailbox = mailbox;
     part->errand.id = header.errand.id;
     culvert_part_then(part, done);
     if (culvert_list_is_empty(&context->asked.parts)) {
@@ -150,25 +151,25 @@ static culvert_status_t outcome_of(const culvert_part_t *part, const culvert_pee
 {
     culvert_peer_t *executor = part->errand.executor;
     /* Acquire: an errand that could not start is marked so before the GPU can write this. */
-    const uint64_t ended = __atomic_load_n(&executor->lockers_to->errand_ended, __ATOMIC_ACQUIRE);
-    const culvert_locker_state_t state = culvert_locker_state(part->errand.locker);
-    if (state == CULVERT_LOCKER_DONE ||
-        (state == CULVERT_LOCKER_RUNNING && ended >= part->errand.id)) {
+    const uint64_t ended = __atomic_load_n(&executor->mailboxes_to->errand_ended, __ATOMIC_ACQUIRE);
+    const culvert_mailbox_state_t state = culvert_mailbox_state(part->errand.mailbox);
+    if (state == CULVERT_MAILBOX_DONE ||
+        (state == CULVERT_MAILBOX_RUNNING && ended >= part->errand.id)) {
         return CULVERT_OK;
     }
     /* It may still be copying, so the buffer cannot be vouched for. */
-    if (state == CULVERT_LOCKER_RUNNING && executor->failed) {
+    if (state == CULVERT_MAILBOX_RUNNING && executor->failed) {
         return culvert_peer_failure(executor);
     }
-    if (state == CULVERT_LOCKER_ASKED &&
+    if (state == CULVERT_MAILBOX_ASKED &&
         (executor == away || executor->failed ||
          culvert_now() > executor->context->asked.deadline) &&
-        culvert_locker_change(part->errand.locker, part->errand.id, CULVERT_LOCKER_ASKED,
-                              CULVERT_LOCKER_FREE)) {
+        culvert_mailbox_change(part->errand.mailbox, part->errand.id, CULVERT_MAILBOX_ASKED,
+                               CULVERT_MAILBOX_FREE)) {
         executor->errand_unseen = part->errand.id;
         return CULVERT_BUSY;
     }
-    return state == CULVERT_LOCKER_FAILED ? CULVERT_BUSY : CULVERT_PENDING;
+    return state == CULVERT_MAILBOX_FAILED ? CULVERT_BUSY : CULVERT_PENDING;
 }
 
 /* Each miss in a row doubles the time in which none is asked. */
@@ -181,7 +182,7 @@ static void note_miss(culvert_errands_asked_t *asked)
     }
 }
 
-/* Only the first is looked at. They end in order, and a locker that is read is slower to write. */
+/* Only the first is looked at. They end in order, and a mailbox that is read is slower to write. */
 CULVERT_APART unsigned culvert_errands_watch(culvert_context_t *context)
 {
     culvert_errands_asked_t *asked = &context->asked;
@@ -201,7 +202,7 @@ CULVERT_APART unsigned culvert_errands_watch(culvert_context_t *context)
         }
         restart_patience(context);
         culvert_list_remove(&part->queue);
-        culvert_lockers_release(part->errand.executor, part->errand.locker);
+        culvert_mailboxes_release(part->errand.executor, part->errand.mailbox);
         part->job.completion.done(&part->job.completion, status);
     }
     return ended;

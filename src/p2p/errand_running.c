@@ -1,6 +1,6 @@
 /* The executor's side of an errand. */
 #include "p2p/errand.h"
-#include "p2p/lockers.h"
+#include "p2p/mailboxes.h"
 
 #include <string.h>
 
@@ -13,7 +13,7 @@ typedef struct {
     culvert_link_t link;
     culvert_peer_t *receiver;
     culvert_gpu_t *gpu;
-    culvert_locker_t *locker;
+    culvert_mailbox_t *mailbox;
     uint64_t id;
     bool for_others;
     culvert_mapping_t *target;
@@ -23,8 +23,8 @@ typedef struct {
 /* This fails if the GPU has told already, and the receiver has gone on. */
 static void tell(const errand_t *errand, culvert_status_t status)
 {
-    culvert_locker_change(errand->locker, errand->id, CULVERT_LOCKER_RUNNING,
-                          status == CULVERT_OK ? CULVERT_LOCKER_DONE : CULVERT_LOCKER_FAILED);
+    culvert_mailbox_change(errand->mailbox, errand->id, CULVERT_MAILBOX_RUNNING,
+                           status == CULVERT_OK ? CULVERT_MAILBOX_DONE : CULVERT_MAILBOX_FAILED);
 }
 
 static void destroy(errand_t *errand)
@@ -126,11 +126,11 @@ CULVERT_APART culvert_status_t culvert_errand_arrived(const culvert_arrival_t *a
     culvert_context_t *context = arrival->peer->context;
     culvert_errands_running_t *running = &context->running;
     const culvert_errand_body_t *body = &arrival->header.errand;
-    culvert_lockers_t *lockers = culvert_lockers_from(arrival->peer);
-    if (lockers == NULL) {
-        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a copy without a locker");
+    culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(arrival->peer);
+    if (mailboxes == NULL) {
+        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a copy without a mailbox");
     }
-    __atomic_store_n(&lockers->errand_seen, body->id, __ATOMIC_RELAXED);
+    __atomic_store_n(&mailboxes->errand_seen, body->id, __ATOMIC_RELAXED);
     errand_t *errand = culvert_spares_take(&running->spares, sizeof *errand);
     if (errand == NULL) {
         return CULVERT_OK;
@@ -138,7 +138,7 @@ CULVERT_APART culvert_status_t culvert_errand_arrived(const culvert_arrival_t *a
     *errand = (errand_t){.job.completion.done = on_ended,
                          .receiver = arrival->peer,
                          .gpu = running->gpu,
-                         .locker = &lockers->all[body->locker],
+                         .mailbox = &mailboxes->all[body->mailbox],
                          .id = body->id,
                          .for_others = body->sender != culvert_name_rank(context->launcher.name)};
     running->for_others += errand->for_others;
@@ -146,8 +146,8 @@ CULVERT_APART culvert_status_t culvert_errand_arrived(const culvert_arrival_t *a
         running->deadline = culvert_now() + ATTENDING_TIME;
     }
     culvert_list_append(&running->attended, &errand->link);
-    if (!culvert_locker_change(errand->locker, body->id, CULVERT_LOCKER_ASKED,
-                               CULVERT_LOCKER_RUNNING)) {
+    if (!culvert_mailbox_change(errand->mailbox, body->id, CULVERT_MAILBOX_ASKED,
+                                CULVERT_MAILBOX_RUNNING)) {
         destroy(errand);
         return CULVERT_OK;
     }
@@ -162,7 +162,7 @@ CULVERT_APART culvert_status_t culvert_errand_arrived(const culvert_arrival_t *a
 static bool has_gpu_tell(const errand_t *errand)
 {
     culvert_peer_t *receiver = errand->receiver;
-    uint64_t *ended = &receiver->lockers_from->errand_ended;
+    uint64_t *ended = &receiver->mailboxes_from->errand_ended;
     if ((receiver->errand_writer == NULL || !culvert_gpu_is_alive(receiver->errand_writer)) &&
         culvert_pin(errand->gpu, ended, sizeof *ended) == CULVERT_OK) {
         receiver->errand_writer = errand->gpu;
@@ -201,7 +201,7 @@ void culvert_errands_close(culvert_context_t *context)
     CULVERT_LIST_EACH(link, &context->peers) {
         const culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
         if (peer->errand_writer != NULL) {
-            culvert_unpin(peer->errand_writer, &peer->lockers_from->errand_ended);
+            culvert_unpin(peer->errand_writer, &peer->mailboxes_from->errand_ended);
         }
     }
 }

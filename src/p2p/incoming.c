@@ -18,7 +18,7 @@ void culvert_incoming_land(culvert_transfer_t *transfer, uint64_t bytes)
     transfer->in.landed += bytes;
     if (transfer->in.landed == transfer->buffer.bytes) {
         culvert_account_message(transfer->request, transfer->peer, &transfer->in.route);
-        if (transfer->in.had_locker && transfer->in.route.path != CULVERT_PATH_IPC) {
+        if (transfer->in.had_mailbox && transfer->in.route.path != CULVERT_PATH_IPC) {
             culvert_tentative_note_unmapped(transfer->peer);
         }
         culvert_transfer_finish(transfer, CULVERT_OK);
@@ -212,7 +212,7 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
     transfer->last_kind = CULVERT_KIND_FINISH;
     memset(&transfer->in, 0, sizeof transfer->in);
     memcpy(&transfer->in.remote, arrival->header.attachment, arrival->header.attachment_bytes);
-    transfer->in.had_locker = body->locker != 0;
+    transfer->in.had_mailbox = body->mailbox != 0;
     transfer->in.executor = culvert_errand_find_executor(transfer, body);
     const bool reaches_bounce =
         peer->same_node || ((body->flags & CULVERT_READY_FABRIC) && !peer->unmappable);

@@ -16,9 +16,9 @@ static bool is_eager(const culvert_arrival_t *arrival)
            arrival->header.message.eager_refusal == CULVERT_REASON_NONE;
 }
 
-static bool has_locker(const culvert_arrival_t *arrival)
+static bool has_mailbox(const culvert_arrival_t *arrival)
 {
-    return arrival->header.kind == CULVERT_KIND_READY && arrival->header.message.locker != 0;
+    return arrival->header.kind == CULVERT_KIND_READY && arrival->header.message.mailbox != 0;
 }
 
 uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
@@ -53,7 +53,7 @@ static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
         culvert_peer_consume(peer, arrival->payload.bytes);
     }
     const void *data = NULL;
-    if (has_locker(arrival) && culvert_tentative_take(arrival, &data) == CULVERT_OK &&
+    if (has_mailbox(arrival) && culvert_tentative_take(arrival, &data) == CULVERT_OK &&
         data != NULL) {
         culvert_tentative_empty(arrival);
     } else if (arrival->header.kind == CULVERT_KIND_READY) {
@@ -98,7 +98,7 @@ static CULVERT_APART culvert_status_t deliver_announced(const culvert_arrival_t 
 {
     const void *data = NULL;
     const culvert_status_t status =
-        has_locker(arrival) ? culvert_tentative_take(arrival, &data) : CULVERT_OK;
+        has_mailbox(arrival) ? culvert_tentative_take(arrival, &data) : CULVERT_OK;
     if (data == NULL) {
         return status != CULVERT_OK ? status : culvert_incoming_start(arrival, request);
     }

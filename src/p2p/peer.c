@@ -65,10 +65,10 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
     free(published);
     peer->takes_offers =
         status == CULVERT_OK && context->wire->ops->carries_offers(context->wire, peer->endpoint);
-    if (status == CULVERT_OK && context->wire->ops->lockers_to != NULL &&
-        (peer->lockers_to = context->wire->ops->lockers_to(context->wire, peer->endpoint)) !=
+    if (status == CULVERT_OK && context->wire->ops->mailboxes_to != NULL &&
+        (peer->mailboxes_to = context->wire->ops->mailboxes_to(context->wire, peer->endpoint)) !=
             NULL) {
-        __atomic_store_n(&peer->lockers_to->sender, context->launcher.name + 1, __ATOMIC_RELAXED);
+        __atomic_store_n(&peer->mailboxes_to->sender, context->launcher.name + 1, __ATOMIC_RELAXED);
     }
     return status;
 }
@@ -210,8 +210,8 @@ CULVERT_APART void culvert_peers_release_ended(culvert_context_t *context)
             culvert_list_is_empty(&peer->transfers) &&
             wire->ops->release_if_ended(wire, peer->endpoint, peer->name)) {
             peer->endpoint = NULL;
-            peer->lockers_to = NULL;
-            peer->lockers_from = NULL;
+            peer->mailboxes_to = NULL;
+            peer->mailboxes_from = NULL;
             culvert_list_remove(link);
         }
     }

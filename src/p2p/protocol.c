@@ -87,9 +87,9 @@ static bool is_valid_ready(const culvert_header_t *header, const culvert_payload
     const bool window = message->flags & CULVERT_READY_WINDOW;
     if (message->eager_refusal >= CULVERT_REASON_COUNT ||
         message->refusal >= CULVERT_REASON_COUNT || message->rdma_refusal >= CULVERT_REASON_COUNT ||
-        message->locker > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
-                               ? CULVERT_LOCKER_COUNT
-                               : 0) ||
+        message->mailbox > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
+                                ? CULVERT_MAILBOX_COUNT
+                                : 0) ||
         (message->refusal == CULVERT_REASON_NONE || window ? !is_remote(header->attachment_bytes)
                                                            : header->attachment_bytes != 0)) {
         return false;
@@ -128,7 +128,7 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
         return is_valid_envelope(&header->message) && is_valid_ready(header, payload);
     }
     if (header->kind == CULVERT_KIND_ERRAND) {
-        return header->errand.locker < CULVERT_LOCKER_COUNT && header->errand.bytes > 0 &&
+        return header->errand.mailbox < CULVERT_MAILBOX_COUNT && header->errand.bytes > 0 &&
                is_remote(header->attachment_bytes) && payload->offer == NULL &&
                (payload->bytes == 0 || is_remote(payload->bytes));
     }

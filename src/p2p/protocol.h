@@ -62,7 +62,7 @@ typedef struct {
     uint8_t rdma_refusal; /* why there is no window */
     uint64_t id;
     uint64_t bytes;
-    uint32_t locker;   /* its index plus 1, or 0 */
+    uint32_t mailbox;  /* its index plus 1, or 0 */
     uint32_t executor; /* the rank that may copy it for the receiver, plus 1, or 0 */
 } culvert_message_body_t;
 
@@ -78,9 +78,9 @@ typedef struct {
 typedef struct {
     uint64_t id;
     uint64_t bytes;
-    uint64_t send;   /* the id of the transfer at its sender */
-    uint32_t sender; /* its rank */
-    uint32_t locker; /* its index */
+    uint64_t send;    /* the id of the transfer at its sender */
+    uint32_t sender;  /* its rank */
+    uint32_t mailbox; /* its index */
 } culvert_errand_body_t;
 
 typedef struct {

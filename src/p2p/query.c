@@ -16,7 +16,7 @@ static void forecast_to(culvert_peer_t *peer, const culvert_buffer_t *buffer,
                         culvert_route_facts_t *facts, culvert_forecast_t *forecast)
 {
     culvert_context_t *context = peer->context;
-    const bool by_ring = buffer->gpu == NULL && peer->lockers_to != NULL;
+    const bool by_ring = buffer->gpu == NULL && peer->mailboxes_to != NULL;
     const bool small = buffer->bytes <= (by_ring ? culvert_ring_eager_limit(context)
                                                  : context->parameters.eager_limit);
     culvert_remote_t remote;

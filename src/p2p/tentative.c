@@ -1,6 +1,6 @@
 #include "p2p/tentative.h"
 
-#include "p2p/lockers.h"
+#include "p2p/mailboxes.h"
 
 /* Nanoseconds. A blocking sender has nothing else to do, and loses all the time that it waits. */
 #define BLOCKING_PATIENCE 4000
@@ -17,7 +17,7 @@ typedef enum {
 
 static bool is_small(const culvert_context_t *context, uint64_t bytes)
 {
-    return bytes <= culvert_min(context->parameters.eager_limit, CULVERT_LOCKER_BYTES);
+    return bytes <= culvert_min(context->parameters.eager_limit, CULVERT_MAILBOX_BYTES);
 }
 
 static void set_deadline(culvert_transfer_t *transfer, uint64_t patience)
@@ -37,11 +37,11 @@ CULVERT_APART bool culvert_tentative_is_better(culvert_peer_t *peer, const culve
     const welcome_t needed = buffer->view.layout != NULL || context->large_device_requests > 0
                                  ? WELCOME_WITH_KERNELS
                                  : WELCOME_ALWAYS;
-    return peer->lockers_to != NULL && send->flags == 0 && send->envelope.tag >= 0 &&
+    return peer->mailboxes_to != NULL && send->flags == 0 && send->envelope.tag >= 0 &&
            is_small(context, buffer->bytes) && culvert_share_is_cheap(peer->context, buffer) &&
            culvert_exports_count_use(&context->exports, buffer) >= context->parameters.eager_uses &&
-           __atomic_load_n(&peer->lockers_to->welcome, __ATOMIC_RELAXED) >= needed &&
-           culvert_lockers_find_free(peer) != NULL;
+           __atomic_load_n(&peer->mailboxes_to->welcome, __ATOMIC_RELAXED) >= needed &&
+           culvert_mailboxes_find_free(peer) != NULL;
 }
 
 void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_t *body)
@@ -51,53 +51,54 @@ void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_
     const culvert_request_t *send = transfer->request;
     const bool small = send->flags == 0 && is_small(context, send->bytes) &&
                        culvert_paths_contain(context->parameters.paths, CULVERT_PATH_EAGER);
-    if (!small || (transfer->locker = culvert_lockers_find_free(peer)) == NULL) {
+    if (!small || (transfer->mailbox = culvert_mailboxes_find_free(peer)) == NULL) {
         return;
     }
-    body->locker = culvert_lockers_index(peer, transfer->locker) + 1;
-    culvert_lockers_hold(peer, transfer->locker);
-    culvert_locker_set(transfer->locker, transfer->entry.key, CULVERT_LOCKER_OPEN);
+    body->mailbox = culvert_mailboxes_index(peer, transfer->mailbox) + 1;
+    culvert_mailboxes_hold(peer, transfer->mailbox);
+    culvert_mailbox_set(transfer->mailbox, transfer->entry.key, CULVERT_MAILBOX_OPEN);
     set_deadline(transfer, send->on_complete == NULL ? BLOCKING_PATIENCE : NON_BLOCKING_PATIENCE);
 }
 
 void culvert_tentative_end(culvert_transfer_t *transfer)
 {
     culvert_list_remove(&transfer->timed);
-    culvert_lockers_release(transfer->peer, transfer->locker);
+    culvert_mailboxes_release(transfer->peer, transfer->mailbox);
 }
 
 CULVERT_APART culvert_status_t culvert_tentative_take(const culvert_arrival_t *arrival,
                                                       const void **data)
 {
     const culvert_message_body_t *body = &arrival->header.message;
-    culvert_lockers_t *lockers = culvert_lockers_from(arrival->peer);
-    culvert_locker_t *locker = lockers != NULL ? &lockers->all[body->locker - 1] : NULL;
+    culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(arrival->peer);
+    culvert_mailbox_t *mailbox = mailboxes != NULL ? &mailboxes->all[body->mailbox - 1] : NULL;
     *data = NULL;
-    if (locker != NULL &&
-        culvert_locker_change(locker, body->id, CULVERT_LOCKER_OPEN, CULVERT_LOCKER_TAKEN)) {
+    if (mailbox != NULL &&
+        culvert_mailbox_change(mailbox, body->id, CULVERT_MAILBOX_OPEN, CULVERT_MAILBOX_TAKEN)) {
         return CULVERT_OK;
     }
-    if (locker == NULL || body->bytes > CULVERT_LOCKER_BYTES ||
-        !culvert_locker_change(locker, body->id, CULVERT_LOCKER_FILLED, CULVERT_LOCKER_FILLED)) {
+    if (mailbox == NULL || body->bytes > CULVERT_MAILBOX_BYTES ||
+        !culvert_mailbox_change(mailbox, body->id, CULVERT_MAILBOX_FILLED,
+                                CULVERT_MAILBOX_FILLED)) {
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "its sender has given it up");
     }
-    *data = lockers->data[body->locker - 1];
+    *data = mailboxes->data[body->mailbox - 1];
     return CULVERT_OK;
 }
 
 void culvert_tentative_empty(const culvert_arrival_t *arrival)
 {
     const culvert_message_body_t *body = &arrival->header.message;
-    culvert_locker_set(&arrival->peer->lockers_from->all[body->locker - 1], body->id,
-                       CULVERT_LOCKER_FREE);
+    culvert_mailbox_set(&arrival->peer->mailboxes_from->all[body->mailbox - 1], body->id,
+                        CULVERT_MAILBOX_FREE);
 }
 
 static void set_welcome(culvert_peer_t *peer, welcome_t welcome)
 {
-    culvert_lockers_t *lockers = culvert_lockers_from(peer);
+    culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(peer);
     /* The sender reads it for every message, so it is written only to change it. */
-    if (lockers != NULL && __atomic_load_n(&lockers->welcome, __ATOMIC_RELAXED) != welcome) {
-        __atomic_store_n(&lockers->welcome, welcome, __ATOMIC_RELAXED);
+    if (mailboxes != NULL && __atomic_load_n(&mailboxes->welcome, __ATOMIC_RELAXED) != welcome) {
+        __atomic_store_n(&mailboxes->welcome, welcome, __ATOMIC_RELAXED);
     }
 }
 
@@ -126,17 +127,17 @@ void culvert_tentative_note_unmapped(culvert_peer_t *peer)
 static bool fill(culvert_transfer_t *transfer)
 {
     culvert_peer_t *peer = transfer->peer;
-    const size_t index = culvert_lockers_index(peer, transfer->locker);
+    const size_t index = culvert_mailboxes_index(peer, transfer->mailbox);
     const culvert_buffer_t room =
-        culvert_host_buffer(peer->lockers_to->data[index], transfer->buffer.bytes);
-    if (culvert_locker_state(transfer->locker) != CULVERT_LOCKER_OPEN ||
+        culvert_host_buffer(peer->mailboxes_to->data[index], transfer->buffer.bytes);
+    if (culvert_mailbox_state(transfer->mailbox) != CULVERT_MAILBOX_OPEN ||
         culvert_engine_copy_now(&peer->context->engine, &room, &transfer->buffer, room.bytes) !=
             CULVERT_OK ||
-        !culvert_locker_change(transfer->locker, transfer->entry.key, CULVERT_LOCKER_OPEN,
-                               CULVERT_LOCKER_FILLED)) {
+        !culvert_mailbox_change(transfer->mailbox, transfer->entry.key, CULVERT_MAILBOX_OPEN,
+                                CULVERT_MAILBOX_FILLED)) {
         return false;
     }
-    culvert_lockers_note_filled(peer, transfer->locker);
+    culvert_mailboxes_note_filled(peer, transfer->mailbox);
     culvert_transfer_finish(transfer, CULVERT_OK);
     return true;
 }

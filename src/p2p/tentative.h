@@ -4,7 +4,7 @@
  *
  * One kernel moves a small device message in half the time of a download and an upload, and many of
  * them in the same time. But a small send must not wait for its receive. So it is announced like a
- * large one, and if it is not matched soon, its data goes into a locker and it completes.
+ * large one, and if it is not matched soon, its data goes into a mailbox and it completes.
  */
 #ifndef CULVERT_P2P_TENTATIVE_H
 #define CULVERT_P2P_TENTATIVE_H
@@ -13,11 +13,11 @@
 
 /* Whether a send that could be eager is better announced. Ask once for a message. */
 bool culvert_tentative_is_better(culvert_peer_t *peer, const culvert_request_t *send);
-/* Gives a device send a locker, if it has use for one, and says so in its READY. */
+/* Gives a device send a mailbox, if it has use for one, and says so in its READY. */
 void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_t *body);
 void culvert_tentative_end(culvert_transfer_t *transfer);
 
-/* For an arrival with a locker. If that was filled, `data` points into it until the second call;
+/* For an arrival with a mailbox. If that was filled, `data` points into it until the second call;
  * otherwise it is NULL, and the data stays in the sender's buffer. */
 culvert_status_t culvert_tentative_take(const culvert_arrival_t *arrival, const void **data);
 void culvert_tentative_empty(const culvert_arrival_t *arrival);

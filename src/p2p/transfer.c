@@ -56,7 +56,7 @@ void culvert_transfer_destroy(culvert_transfer_t *transfer)
     } else {
         free((void *)transfer->in.window.data);
     }
-    if (transfer->locker != NULL) {
+    if (transfer->mailbox != NULL) {
         culvert_tentative_end(transfer);
     }
     if (transfer->registration != NULL) {

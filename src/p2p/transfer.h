@@ -33,8 +33,8 @@ typedef struct culvert_transfer {
     culvert_registration_t *registration; /* of the buffer itself */
     culvert_link_t parts;
     unsigned part_count;
-    culvert_locker_t *locker; /* of a small send */
-    culvert_link_t timed; /* while it waits, until `deadline`, for the peer to act on the locker */
+    culvert_mailbox_t *mailbox; /* of a small send */
+    culvert_link_t timed; /* while it waits, until `deadline`, for the peer to act on the mailbox */
     uint64_t deadline;
     union {
         struct {
@@ -56,7 +56,7 @@ typedef struct culvert_transfer {
             culvert_remote_t remote;
             culvert_payload_t window; /* a copy of the sender's */
             culvert_peer_t *executor; /* to be asked before pulling, or NULL */
-            bool had_locker;
+            bool had_mailbox;
             uint64_t announced; /* bytes of the parts that have arrived */
             uint64_t landed;
             unsigned parts_working;
@@ -88,7 +88,7 @@ typedef struct culvert_part {
     } fetch;
     struct {
         culvert_peer_t *executor;
-        culvert_locker_t *locker;
+        culvert_mailbox_t *mailbox;
         uint64_t id;
     } errand;
 } culvert_part_t;

@@ -21,8 +21,8 @@
 /* What a file has for each sender. */
 typedef struct {
     culvert_ring_t ring;
-    culvert_lockers_t lockers;
-    char padding[LARGEST_PAGE - sizeof(culvert_lockers_t) % LARGEST_PAGE];
+    culvert_mailboxes_t mailboxes;
+    char padding[LARGEST_PAGE - sizeof(culvert_mailboxes_t) % LARGEST_PAGE];
 } slot_t;
 
 _Static_assert(sizeof(slot_t) % LARGEST_PAGE == 0, "a slot can be mapped alone");
@@ -319,32 +319,32 @@ static size_t rings_pending(const culvert_wire_t *wire)
     return rings->waiting_count + rings->inner->ops->pending(rings->inner);
 }
 
-static culvert_lockers_t *lockers_beside(culvert_ring_t *ring)
+static culvert_mailboxes_t *mailboxes_beside(culvert_ring_t *ring)
 {
-    return ring != NULL ? &CULVERT_CONTAINER(ring, slot_t, ring)->lockers : NULL;
+    return ring != NULL ? &CULVERT_CONTAINER(ring, slot_t, ring)->mailboxes : NULL;
 }
 
-static culvert_lockers_t *rings_lockers_to(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+static culvert_mailboxes_t *rings_mailboxes_to(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 {
     (void)wire;
-    return lockers_beside(endpoint_of(endpoint)->writer.end.ring);
+    return mailboxes_beside(endpoint_of(endpoint)->writer.end.ring);
 }
 
 static culvert_ring_end_t *reader_of(rings_t *rings, uint64_t name)
 {
     for (uint64_t i = 0; i < rings_in_use(rings); i++) {
-        const culvert_lockers_t *lockers = lockers_beside(rings->readers[i].ring);
-        if (__atomic_load_n(&lockers->sender, __ATOMIC_RELAXED) == name + 1) {
+        const culvert_mailboxes_t *mailboxes = mailboxes_beside(rings->readers[i].ring);
+        if (__atomic_load_n(&mailboxes->sender, __ATOMIC_RELAXED) == name + 1) {
             return &rings->readers[i];
         }
     }
     return NULL;
 }
 
-static culvert_lockers_t *rings_lockers_from(culvert_wire_t *wire, uint64_t name)
+static culvert_mailboxes_t *rings_mailboxes_from(culvert_wire_t *wire, uint64_t name)
 {
     const culvert_ring_end_t *reader = reader_of(rings_of(wire), name);
-    return reader != NULL ? lockers_beside(reader->ring) : NULL;
+    return reader != NULL ? mailboxes_beside(reader->ring) : NULL;
 }
 
 static void free_endpoint(endpoint_t *endpoint)
@@ -439,8 +439,8 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
                                            .progress = rings_progress,
                                            .pending = rings_pending,
                                            .destroy = rings_destroy,
-                                           .lockers_to = rings_lockers_to,
-                                           .lockers_from = rings_lockers_from};
+                                           .mailboxes_to = rings_mailboxes_to,
+                                           .mailboxes_from = rings_mailboxes_from};
     culvert_wire_t *inner = *wire;
     rings_t *rings = calloc(1, sizeof *rings + ring_count * sizeof rings->readers[0]);
     address_t *address = malloc(sizeof *address + inner->address_bytes);

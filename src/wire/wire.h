@@ -7,7 +7,7 @@
 #define CULVERT_WIRE_WIRE_H
 
 #include "base/completion.h"
-#include "wire/lockers.h"
+#include "wire/mailboxes.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -73,8 +73,8 @@ typedef struct {
     void (*destroy)(culvert_wire_t *wire);
     /* For sends on an endpoint, and for arrivals from a process that has put its name on them. Each
      * returns NULL if there are none, and is NULL in a wire that shares no memory. */
-    culvert_lockers_t *(*lockers_to)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
-    culvert_lockers_t *(*lockers_from)(culvert_wire_t *wire, uint64_t name);
+    culvert_mailboxes_t *(*mailboxes_to)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
+    culvert_mailboxes_t *(*mailboxes_from)(culvert_wire_t *wire, uint64_t name);
 } culvert_wire_ops_t;
 
 struct culvert_wire {

@@ -66,7 +66,7 @@ static void messages_to_self_share_one_launch(void)
     buffer_free(&out);
 }
 
-/* There are more messages than lockers, and the last few are never received. */
+/* There are more messages than mailboxes, and the last few are never received. */
 static void a_mapped_send_needs_no_receiver(void)
 {
     enum {

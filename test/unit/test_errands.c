@@ -1,6 +1,6 @@
 /* How a receiver ends its errands, in states that a real executor cannot be held in. */
 #include "p2p/errand.h"
-#include "p2p/lockers.h"
+#include "p2p/mailboxes.h"
 #include "unit.h"
 
 #define ERRANDS 3
@@ -11,7 +11,7 @@ typedef struct {
 } errand_t;
 
 static culvert_context_t context;
-static culvert_lockers_t lockers;
+static culvert_mailboxes_t mailboxes;
 static culvert_peer_t executor;
 static errand_t errands[ERRANDS];
 
@@ -23,20 +23,20 @@ static void on_ended(culvert_completion_t *completion, culvert_status_t status)
 }
 
 /* Their ids count from 1. The receiver's patience does not end by itself. */
-static void ask(const culvert_locker_state_t states[ERRANDS])
+static void ask(const culvert_mailbox_state_t states[ERRANDS])
 {
     context = (culvert_context_t){.parameters.executor_patience = UINT32_MAX,
                                   .asked.deadline = UINT64_MAX};
-    executor = (culvert_peer_t){.context = &context, .name = 5, .lockers_to = &lockers};
-    lockers.errand_ended = 0;
+    executor = (culvert_peer_t){.context = &context, .name = 5, .mailboxes_to = &mailboxes};
+    mailboxes.errand_ended = 0;
     culvert_list_init(&context.asked.parts);
     for (unsigned i = 0; i < ERRANDS; i++) {
-        culvert_locker_t *locker = culvert_lockers_find_free(&executor);
+        culvert_mailbox_t *mailbox = culvert_mailboxes_find_free(&executor);
         errands[i] = (errand_t){
-            .part = {.job.completion.done = on_ended, .errand = {&executor, locker, i + 1}},
+            .part = {.job.completion.done = on_ended, .errand = {&executor, mailbox, i + 1}},
             .result = CULVERT_PENDING};
-        culvert_lockers_hold(&executor, locker);
-        culvert_locker_set(locker, i + 1, states[i]);
+        culvert_mailboxes_hold(&executor, mailbox);
+        culvert_mailbox_set(mailbox, i + 1, states[i]);
         culvert_list_append(&context.asked.parts, &errands[i].part.queue);
     }
 }
@@ -46,13 +46,13 @@ static void expect(const culvert_status_t results[ERRANDS])
     culvert_errands_watch(&context);
     for (unsigned i = 0; i < ERRANDS; i++) {
         assert_int_equal(errands[i].result, results[i]);
-        assert_int_equal(executor.lockers_held[0] >> i & 1, results[i] == CULVERT_PENDING);
+        assert_int_equal(executor.mailboxes_held[0] >> i & 1, results[i] == CULVERT_PENDING);
     }
 }
 
 #define ASK(a, b, c)                                                                               \
-    ask((const culvert_locker_state_t[]){CULVERT_LOCKER_##a, CULVERT_LOCKER_##b,                   \
-                                         CULVERT_LOCKER_##c})
+    ask((const culvert_mailbox_state_t[]){CULVERT_MAILBOX_##a, CULVERT_MAILBOX_##b,                \
+                                          CULVERT_MAILBOX_##c})
 #define EXPECT(a, b, c) expect((const culvert_status_t[]){CULVERT_##a, CULVERT_##b, CULVERT_##c})
 
 TEST(a_lost_executor_fails_only_the_copy_that_it_had_begun)
@@ -67,7 +67,7 @@ TEST(a_lost_executor_fails_only_the_copy_that_it_had_begun)
 TEST(a_copy_that_the_gpu_has_ended_outlives_its_executor)
 {
     ASK(RUNNING, RUNNING, RUNNING);
-    lockers.errand_ended = 2;
+    mailboxes.errand_ended = 2;
     executor.failed = true;
     EXPECT(OK, OK, ERROR_WIRE);
 }
@@ -75,7 +75,7 @@ TEST(a_copy_that_the_gpu_has_ended_outlives_its_executor)
 TEST(the_word_of_the_gpu_does_not_cover_a_copy_that_failed)
 {
     ASK(FAILED, RUNNING, RUNNING);
-    lockers.errand_ended = 2;
+    mailboxes.errand_ended = 2;
     EXPECT(BUSY, OK, PENDING);
 }
 
@@ -93,8 +93,8 @@ TEST(errands_taken_back_go_together_and_cannot_be_begun_late)
     context.asked.deadline = 0;
     EXPECT(BUSY, BUSY, BUSY);
     for (unsigned i = 0; i < ERRANDS; i++) {
-        assert_false(culvert_locker_change(errands[i].part.errand.locker, i + 1,
-                                           CULVERT_LOCKER_ASKED, CULVERT_LOCKER_RUNNING));
+        assert_false(culvert_mailbox_change(errands[i].part.errand.mailbox, i + 1,
+                                            CULVERT_MAILBOX_ASKED, CULVERT_MAILBOX_RUNNING));
     }
 }
 
