@@ -178,13 +178,13 @@ libculvert_la_SOURCES = \
 	src/topology/nics.h \
 	src/topology/topology.c \
 	src/topology/topology.h \
-	src/wire/gateway.c \
-	src/wire/gateway.h \
 	src/wire/gpudirect.c \
 	src/wire/gpudirect.h \
 	src/wire/mailboxes.h \
 	src/wire/process.c \
 	src/wire/process.h \
+	src/wire/rdma_domain.c \
+	src/wire/rdma_domain.h \
 	src/wire/registrations.c \
 	src/wire/registrations.h \
 	src/wire/ring.c \

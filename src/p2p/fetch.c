@@ -61,11 +61,11 @@ static culvert_status_t start_read(culvert_part_t *part, const culvert_registrat
     const culvert_gpudirect_t *gpudirect = part->transfer->gpudirect;
     culvert_status_t status = culvert_gpu_enter(gpudirect->gpu);
     if (status == CULVERT_OK) {
-        status =
-            culvert_gateway_read(gpudirect->gateway, &part->fetch.opening,
-                                 part->fetch.source + part->range.offset - part->fetch.whole.offset,
-                                 &registration->registered, (uintptr_t)culvert_view_pointer(target),
-                                 part->range.bytes, culvert_part_then(part, on_read));
+        status = culvert_rdma_domain_get(
+            gpudirect->rdma_domain, &part->fetch.rkey,
+            part->fetch.source + part->range.offset - part->fetch.whole.offset,
+            &registration->registered, (uintptr_t)culvert_view_pointer(target), part->range.bytes,
+            culvert_part_then(part, on_read));
         culvert_gpu_leave();
     }
     return status;
@@ -94,7 +94,7 @@ static void advance(culvert_part_t *part)
     }
 }
 
-void culvert_fetch(culvert_part_t *part, const culvert_payload_t *window, const void *remote,
+void culvert_fetch(culvert_part_t *part, const culvert_payload_t *packed_rkey, const void *remote,
                    culvert_part_done_t *done)
 {
     culvert_remote_t place;
@@ -102,9 +102,9 @@ void culvert_fetch(culvert_part_t *part, const culvert_payload_t *window, const 
     part->fetch.whole = part->range;
     part->fetch.source = place.base + place.position;
     part->fetch.done = done;
-    const culvert_status_t status = culvert_gateway_open_window(
-        part->transfer->gpudirect->gateway, part->transfer->peer->name, window->data, window->bytes,
-        part->fetch.source, part->range.bytes, &part->fetch.opening);
+    const culvert_status_t status = culvert_rdma_domain_unpack_rkey(
+        part->transfer->gpudirect->rdma_domain, part->transfer->peer->name, packed_rkey->data,
+        packed_rkey->bytes, part->fetch.source, part->range.bytes, &part->fetch.rkey);
     if (status == CULVERT_OK) {
         advance(part);
     } else {

@@ -118,13 +118,13 @@ static bool read_by_rdma(culvert_transfer_t *transfer)
         transfer->in.route = culvert_route(facts);
     }
     culvert_part_t *part =
-        transfer->in.route.path != CULVERT_PATH_STAGED && transfer->in.window.data != NULL
+        transfer->in.route.path != CULVERT_PATH_STAGED && transfer->in.packed_rkey.data != NULL
             ? culvert_part_create(transfer, whole(transfer))
             : NULL;
     if (part != NULL) {
-        culvert_fetch(part, &transfer->in.window, &transfer->in.remote, on_fetched);
+        culvert_fetch(part, &transfer->in.packed_rkey, &transfer->in.remote, on_fetched);
     } else if (transfer->in.route.path < CULVERT_PATH_RDMA_BOUNCE) {
-        /* There was no memory to keep the window, or for the part. */
+        /* There was no memory to keep the packed rkey, or for the part. */
         facts->rdma_receiver.link_refusal = CULVERT_REASON_RDMA_FAILED;
         transfer->in.route = culvert_route(facts);
     }
@@ -179,15 +179,15 @@ static bool sender_copies(const culvert_transfer_t *transfer, const culvert_mess
 static void note_rdma_offer(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
 {
     const culvert_message_body_t *body = &arrival->header.message;
-    const bool has_gateway = body->flags & CULVERT_READY_RDMA;
-    void *window = body->flags & CULVERT_READY_WINDOW ? malloc(arrival->payload.bytes) : NULL;
-    if (window != NULL) {
-        transfer->in.window =
-            (culvert_payload_t){memcpy(window, arrival->payload.data, arrival->payload.bytes),
+    const bool has_rdma_domain = body->flags & CULVERT_READY_RDMA;
+    void *packed_rkey = body->flags & CULVERT_READY_RKEY ? malloc(arrival->payload.bytes) : NULL;
+    if (packed_rkey != NULL) {
+        transfer->in.packed_rkey =
+            (culvert_payload_t){memcpy(packed_rkey, arrival->payload.data, arrival->payload.bytes),
                                 arrival->payload.bytes, NULL};
     }
     transfer->in.facts.rdma_sender = (culvert_rdma_end_t){
-        .link_refusal = has_gateway
+        .link_refusal = has_rdma_domain
                             ? CULVERT_REASON_NONE
                             : culvert_max(body->rdma_refusal, CULVERT_REASON_NOT_APPLICABLE),
         .refusal = body->rdma_refusal};

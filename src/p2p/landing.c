@@ -161,7 +161,7 @@ culvert_status_t culvert_landing_accept_part(culvert_transfer_t *transfer,
         body->offset > total - body->bytes || transfer->in.route.path == CULVERT_PATH_IPC ||
         (bounced && transfer->buffer.gpu == NULL) ||
         (bounced && body->path == CULVERT_PATH_RDMA_BOUNCE &&
-         (transfer->gpudirect == NULL || transfer->gpudirect->gateway == NULL))) {
+         (transfer->gpudirect == NULL || transfer->gpudirect->rdma_domain == NULL))) {
         culvert_payload_drop(transfer->peer->context, &arrival->payload);
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent data that was not asked for");
     }

@@ -46,7 +46,7 @@ static void describe_for_rdma(culvert_transfer_t *transfer, culvert_header_t *he
             *remote =
                 (culvert_remote_t){.base = (uintptr_t)culvert_view_pointer(transfer->buffer.view)};
         }
-        body->flags |= CULVERT_READY_WINDOW;
+        body->flags |= CULVERT_READY_RKEY;
     }
 }
 
@@ -112,8 +112,8 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
     culvert_payload_t payload = {culvert_view_pointer(buffer->view),
                                  inline_data || offer ? buffer->bytes : 0, NULL};
     if (transfer->registration != NULL) {
-        payload = (culvert_payload_t){transfer->registration->registered.window,
-                                      transfer->registration->registered.window_bytes, NULL};
+        payload = (culvert_payload_t){transfer->registration->registered.packed_rkey,
+                                      transfer->registration->registered.packed_rkey_bytes, NULL};
     }
     const culvert_status_t status = culvert_peer_send(peer, &header, payload.data, payload.bytes,
                                                       offer, culvert_part_then(part, on_announced));
@@ -212,7 +212,7 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
         header->kind == CULVERT_KIND_STREAM && body->path == CULVERT_PATH_RDMA_BOUNCE;
     const bool on_gpu =
         header->kind == CULVERT_KIND_PUSH || body->path == CULVERT_PATH_IPC_BOUNCE || by_rdma;
-    if (by_rdma && (transfer->gpudirect == NULL || transfer->gpudirect->gateway == NULL ||
+    if (by_rdma && (transfer->gpudirect == NULL || transfer->gpudirect->rdma_domain == NULL ||
                     body->bytes < CULVERT_SHORTEST_READ)) {
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for RDMA that was not offered");
     }

@@ -41,7 +41,7 @@ void culvert_part_free(culvert_part_t *part)
         culvert_mappings_release(&context->mappings, part->mapping);
     }
     culvert_part_release_region(part);
-    culvert_gateway_close_window(&part->fetch.opening);
+    culvert_rkey_destroy(&part->fetch.rkey);
     culvert_list_remove(&part->queue);
     part->transfer->part_count--;
     culvert_list_remove(&part->link);

@@ -1,7 +1,7 @@
 #include "p2p/protocol.h"
 
 #include "memory/handle.h"
-#include "wire/gateway.h"
+#include "wire/rdma_domain.h"
 
 #include <string.h>
 
@@ -71,9 +71,10 @@ static bool is_valid_envelope(const culvert_message_body_t *message)
     return message->source >= 0 && message->tag != CULVERT_ANY && message->tag != INT32_MIN;
 }
 
-static bool is_window(const culvert_payload_t *payload)
+static bool is_packed_rkey(const culvert_payload_t *payload)
 {
-    return payload->offer == NULL && payload->bytes > 0 && payload->bytes <= CULVERT_MAX_WINDOW;
+    return payload->offer == NULL && payload->bytes > 0 &&
+           payload->bytes <= CULVERT_MAX_PACKED_RKEY;
 }
 
 static bool is_remote(size_t bytes)
@@ -84,18 +85,19 @@ static bool is_remote(size_t bytes)
 static bool is_valid_ready(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     const culvert_message_body_t *message = &header->message;
-    const bool window = message->flags & CULVERT_READY_WINDOW;
+    const bool packed_rkey = message->flags & CULVERT_READY_RKEY;
     if (message->eager_refusal >= CULVERT_REASON_COUNT ||
         message->refusal >= CULVERT_REASON_COUNT || message->rdma_refusal >= CULVERT_REASON_COUNT ||
         message->mailbox > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
                                 ? CULVERT_MAILBOX_COUNT
                                 : 0) ||
-        (message->refusal == CULVERT_REASON_NONE || window ? !is_remote(header->attachment_bytes)
-                                                           : header->attachment_bytes != 0)) {
+        (message->refusal == CULVERT_REASON_NONE || packed_rkey
+             ? !is_remote(header->attachment_bytes)
+             : header->attachment_bytes != 0)) {
         return false;
     }
-    if (window) {
-        return message->eager_refusal != CULVERT_REASON_NONE && is_window(payload);
+    if (packed_rkey) {
+        return message->eager_refusal != CULVERT_REASON_NONE && is_packed_rkey(payload);
     }
     if (message->eager_refusal == CULVERT_REASON_NONE) {
         return payload->offer == NULL && payload->bytes == message->bytes;
@@ -112,7 +114,7 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
         return false;
     }
     if (header->kind == CULVERT_KIND_BOUNCE && body->path == CULVERT_PATH_RDMA_BOUNCE) {
-        return is_window(payload) && body->bytes >= CULVERT_SHORTEST_READ;
+        return is_packed_rkey(payload) && body->bytes >= CULVERT_SHORTEST_READ;
     }
     return header->kind == CULVERT_KIND_DATA ? payload->bytes == body->bytes
                                              : payload->bytes == 0 && payload->offer == NULL;

@@ -30,7 +30,7 @@ typedef enum {
     /* From a transfer's sender. */
     CULVERT_KIND_PUSHED, /* done, or with a `reason`, not done */
     CULVERT_KIND_DATA,
-    CULVERT_KIND_BOUNCE, /* a part waits in the attached buffer, or behind a window on it */
+    CULVERT_KIND_BOUNCE, /* a part waits in the attached buffer, or behind a packed rkey on it */
     CULVERT_KIND_LOST,
     /* About the connection. */
     CULVERT_KIND_NOTE,
@@ -47,8 +47,8 @@ enum {
     CULVERT_READY_DEVICE = 1,
     CULVERT_READY_WAITING = 2, /* the sender stays in MPI until the message is done */
     CULVERT_READY_FABRIC = 4,  /* its bounce buffer can be mapped from another node */
-    CULVERT_READY_RDMA = 8,    /* its GPU has a gateway */
-    CULVERT_READY_WINDOW = 16  /* the payload is a window on the attached buffer */
+    CULVERT_READY_RDMA = 8,    /* its GPU has an RDMA domain */
+    CULVERT_READY_RKEY = 16    /* the payload is a packed rkey on the attached buffer */
 };
 
 typedef struct {
@@ -59,7 +59,7 @@ typedef struct {
     uint8_t flags;
     uint8_t eager_refusal;
     uint8_t refusal;      /* why the buffer cannot be mapped */
-    uint8_t rdma_refusal; /* why there is no window */
+    uint8_t rdma_refusal; /* why there is no packed rkey */
     uint64_t id;
     uint64_t bytes;
     uint32_t mailbox;  /* its index plus 1, or 0 */

@@ -52,7 +52,7 @@ static void release(culvert_part_t *part)
     }
 }
 
-static void on_window_sent(culvert_part_t *part, culvert_status_t status)
+static void on_packed_rkey_sent(culvert_part_t *part, culvert_status_t status)
 {
     /* A failure marks the peer, which ends the transfer. */
     (void)status;
@@ -64,8 +64,9 @@ static void on_window_sent(culvert_part_t *part, culvert_status_t status)
     }
 }
 
-/* The wire borrows the window, so the part is kept until that has left, even if it is released. */
-static void send_window(culvert_part_t *part)
+/* The wire borrows the packed rkey, so the part is kept until that has left, even if it is
+ * released. */
+static void send_packed_rkey(culvert_part_t *part)
 {
     const culvert_registered_t *registered = &part->registration->registered;
     const culvert_remote_t remote = {.base = part->region.buffer.view.base};
@@ -75,16 +76,17 @@ static void send_window(culvert_part_t *part)
     header.attachment = &remote;
     header.attachment_bytes = sizeof remote;
     part->announced = true;
-    part->waiting = culvert_peer_send(part->transfer->peer, &header, registered->window,
-                                      registered->window_bytes, false,
-                                      culvert_part_then(part, on_window_sent)) != CULVERT_PENDING;
+    part->waiting =
+        culvert_peer_send(part->transfer->peer, &header, registered->packed_rkey,
+                          registered->packed_rkey_bytes, false,
+                          culvert_part_then(part, on_packed_rkey_sent)) != CULVERT_PENDING;
 }
 
 static void on_bounced(culvert_part_t *part, culvert_status_t status)
 {
     culvert_transfer_t *transfer = part->transfer;
     if (status == CULVERT_OK && transfer->out.by_rdma) {
-        send_window(part);
+        send_packed_rkey(part);
         return;
     }
     culvert_remote_t remote;

@@ -54,7 +54,7 @@ void culvert_transfer_destroy(culvert_transfer_t *transfer)
         context->counters.backlog_bytes -= transfer->request == NULL ? transfer->buffer.bytes : 0;
         free(transfer->out.copy);
     } else {
-        free((void *)transfer->in.window.data);
+        free((void *)transfer->in.packed_rkey.data);
     }
     if (transfer->mailbox != NULL) {
         culvert_tentative_end(transfer);

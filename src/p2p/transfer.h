@@ -54,8 +54,8 @@ typedef struct culvert_transfer {
             culvert_route_facts_t facts;
             culvert_route_t route;
             culvert_remote_t remote;
-            culvert_payload_t window; /* a copy of the sender's */
-            culvert_peer_t *executor; /* to be asked before pulling, or NULL */
+            culvert_payload_t packed_rkey; /* a copy of the sender's */
+            culvert_peer_t *executor;      /* to be asked before pulling, or NULL */
             bool had_mailbox;
             uint64_t announced; /* bytes of the parts that have arrived */
             uint64_t landed;
@@ -83,7 +83,7 @@ typedef struct culvert_part {
     struct {
         culvert_range_t whole; /* while `range` is what is being read */
         uint64_t source;
-        culvert_opening_t opening;
+        culvert_rkey_t rkey;
         void (*done)(struct culvert_part *part, culvert_status_t status);
     } fetch;
     struct {
@@ -136,7 +136,7 @@ uint64_t culvert_rdma_cut(uint64_t left, uint64_t most);
 culvert_status_t culvert_part_reserve_registered(culvert_part_t *part, culvert_bounces_t *bounces,
                                                  uint64_t left);
 /* Reads the part's range from the start of a culvert_remote_t. `done` may be called at once. */
-void culvert_fetch(culvert_part_t *part, const culvert_payload_t *window, const void *remote,
+void culvert_fetch(culvert_part_t *part, const culvert_payload_t *packed_rkey, const void *remote,
                    culvert_part_done_t *done);
 void culvert_fetches_feed(culvert_context_t *context);
 

@@ -84,23 +84,24 @@ static culvert_status_t try_method(const trial_t *trial, culvert_path_t method)
                               dmabuf ? CULVERT_PATH_RDMA_PEERMEM : CULVERT_PATH_RDMA_DMABUF)) {
         return MISSING("%s", culvert_reason_text(CULVERT_REASON_SWITCHED_OFF));
     }
-    culvert_gateway_t *gateway = NULL;
+    culvert_rdma_domain_t *rdma_domain = NULL;
     culvert_status_t status = dmabuf ? check_dmabuf(trial) : check_peer_memory(trial);
-    if (status != CULVERT_OK || (status = culvert_gateway_open(gpudirect->ports, trial->port_count,
-                                                               dmabuf, &gateway)) != CULVERT_OK) {
+    if (status != CULVERT_OK ||
+        (status = culvert_rdma_domain_open(gpudirect->ports, trial->port_count, dmabuf,
+                                           &rdma_domain)) != CULVERT_OK) {
         return status;
     }
     culvert_registered_t registered;
-    if (culvert_gateway_register(gateway, trial->memory.address, trial->memory.bytes,
-                                 &registered) != CULVERT_OK) {
-        culvert_gateway_close(gateway);
+    if (culvert_rdma_domain_register(rdma_domain, trial->memory.address, trial->memory.bytes,
+                                     &registered) != CULVERT_OK) {
+        culvert_rdma_domain_close(rdma_domain);
         return CULVERT_FAIL(CULVERT_ERROR_WIRE,
                             "all seems present, but a trial registration on %s failed (%s). See "
                             "dmesg, and the size of BAR1 in nvidia-smi -q",
                             gpudirect->ports, culvert_cause());
     }
-    culvert_gateway_deregister(gateway, &registered);
-    gpudirect->gateway = gateway;
+    culvert_rdma_domain_deregister(rdma_domain, &registered);
+    gpudirect->rdma_domain = rdma_domain;
     gpudirect->method = method;
     return CULVERT_OK;
 }
@@ -114,7 +115,7 @@ static culvert_status_t try_both(trial_t *trial)
     const culvert_status_t status = CULVERT_CUDA(cuMemAlloc, &address, TRIAL_BYTES);
     gpudirect->trial_memory = status == CULVERT_OK ? address : 0;
     trial->memory = (culvert_chunks_t){.address = address, .bytes = TRIAL_BYTES};
-    for (int i = 0; status == CULVERT_OK && gpudirect->gateway == NULL && i < 2; i++) {
+    for (int i = 0; status == CULVERT_OK && gpudirect->rdma_domain == NULL && i < 2; i++) {
         if (try_method(trial, i == 0 ? CULVERT_PATH_RDMA_DMABUF : CULVERT_PATH_RDMA_PEERMEM) !=
             CULVERT_OK) {
             snprintf(gpudirect->causes[i], sizeof gpudirect->causes[i], "%s", culvert_cause());
@@ -154,7 +155,7 @@ culvert_status_t culvert_gpudirect_try(const culvert_buffer_t *memory, const cul
     take_nics(&trial, nics, UINT64_C(1) << nic);
     const culvert_status_t status = try_method(&trial, method);
     if (status == CULVERT_OK) {
-        culvert_gateway_close(gpudirect.gateway);
+        culvert_rdma_domain_close(gpudirect.rdma_domain);
     }
     return status;
 }
@@ -201,7 +202,7 @@ static void decide(const culvert_gpudirects_t *all, culvert_gpudirect_t *gpudire
     if (!tried) {
         snprintf(gpudirect->causes[0], sizeof gpudirect->causes[0], "%s", culvert_cause());
     }
-    if (gpudirect->refusal == CULVERT_REASON_NONE && gpudirect->gateway == NULL) {
+    if (gpudirect->refusal == CULVERT_REASON_NONE && gpudirect->rdma_domain == NULL) {
         gpudirect->refusal = CULVERT_REASON_NO_GPUDIRECT;
     }
     gpudirect->needs_flush =
@@ -217,9 +218,9 @@ static void decide(const culvert_gpudirects_t *all, culvert_gpudirect_t *gpudire
 void culvert_gpudirect_explain(const culvert_gpudirect_t *gpudirect, char *text, size_t capacity)
 {
     const char(*causes)[CULVERT_CAUSE_BYTES] = gpudirect->causes;
-    if (gpudirect->gateway != NULL && gpudirect->method == CULVERT_PATH_RDMA_DMABUF) {
+    if (gpudirect->rdma_domain != NULL && gpudirect->method == CULVERT_PATH_RDMA_DMABUF) {
         snprintf(text, capacity, "GPUDirect RDMA uses %s, by dma-buf", gpudirect->ports);
-    } else if (gpudirect->gateway != NULL) {
+    } else if (gpudirect->rdma_domain != NULL) {
         snprintf(text, capacity, "GPUDirect RDMA uses %s, by peer memory. Not by dma-buf: %s",
                  gpudirect->ports, causes[0]);
     } else if (causes[1][0] == '\0') {
@@ -267,8 +268,8 @@ CULVERT_APART unsigned culvert_gpudirects_progress(culvert_gpudirects_t *all)
     unsigned events = 0;
     CULVERT_LIST_EACH(link, &all->all) {
         culvert_gpudirect_t *gpudirect = CULVERT_CONTAINER(link, culvert_gpudirect_t, link);
-        if (gpudirect->gateway != NULL) {
-            events += culvert_gateway_progress(gpudirect->gateway);
+        if (gpudirect->rdma_domain != NULL) {
+            events += culvert_rdma_domain_progress(gpudirect->rdma_domain);
             culvert_registrations_sweep(gpudirect);
         }
     }
@@ -278,9 +279,10 @@ CULVERT_APART unsigned culvert_gpudirects_progress(culvert_gpudirects_t *all)
 void culvert_gpudirects_abandon(culvert_gpudirects_t *all, uint64_t peer)
 {
     CULVERT_LIST_EACH(link, &all->all) {
-        culvert_gateway_t *gateway = CULVERT_CONTAINER(link, culvert_gpudirect_t, link)->gateway;
-        if (gateway != NULL) {
-            culvert_gateway_abandon(gateway, peer);
+        culvert_rdma_domain_t *rdma_domain =
+            CULVERT_CONTAINER(link, culvert_gpudirect_t, link)->rdma_domain;
+        if (rdma_domain != NULL) {
+            culvert_rdma_domain_abandon(rdma_domain, peer);
         }
     }
 }
@@ -289,9 +291,9 @@ void culvert_gpudirects_close(culvert_gpudirects_t *all)
 {
     for (culvert_link_t *link; (link = culvert_list_pop(&all->all)) != NULL;) {
         culvert_gpudirect_t *gpudirect = CULVERT_CONTAINER(link, culvert_gpudirect_t, link);
-        if (gpudirect->gateway != NULL) {
+        if (gpudirect->rdma_domain != NULL) {
             culvert_registrations_close(gpudirect);
-            culvert_gateway_close(gpudirect->gateway);
+            culvert_rdma_domain_close(gpudirect->rdma_domain);
         }
         if (gpudirect->trial_memory != 0 && culvert_gpu_enter_if_alive(gpudirect->gpu)) {
             culvert_driver.cuMemFree(gpudirect->trial_memory);

@@ -11,7 +11,7 @@
 #include "base/table.h"
 #include "memory/buffer.h"
 #include "topology/topology.h"
-#include "wire/gateway.h"
+#include "wire/rdma_domain.h"
 
 #define CULVERT_CANNOT_OPEN "UCX cannot open %s. Install rdma-core, and a UCX built with verbs"
 
@@ -20,8 +20,8 @@ typedef struct {
     struct culvert_gpudirects *owner;
     const culvert_gpu_t *gpu;
     CUdeviceptr trial_memory;
-    culvert_reason_t refusal; /* why it has no gateway */
-    culvert_gateway_t *gateway;
+    culvert_reason_t refusal; /* why it has no RDMA domain */
+    culvert_rdma_domain_t *rdma_domain;
     culvert_path_t method; /* the path rdma-dmabuf or rdma-peermem */
     char ports[256];
     char causes[2][CULVERT_CAUSE_BYTES]; /* why not dma-buf or peer memory, with the cure */

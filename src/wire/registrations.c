@@ -16,13 +16,13 @@ static void destroy(culvert_registration_t *registration)
 {
     culvert_gpudirect_t *gpudirect = registration->gpudirect;
     gpudirect->entries--;
-    if (registration->registered.window != NULL) {
+    if (registration->registered.packed_rkey != NULL) {
         gpudirect->bytes -= registration->chunks.bytes;
         gpudirect->owner->registered_now--;
     }
     culvert_table_remove(&gpudirect->by_buffer_id, &registration->entry);
     culvert_list_remove(&registration->link);
-    culvert_gateway_deregister(gpudirect->gateway, &registration->registered);
+    culvert_rdma_domain_deregister(gpudirect->rdma_domain, &registration->registered);
     culvert_chunks_free(&registration->chunks);
     free(registration);
 }
@@ -47,8 +47,8 @@ static culvert_status_t try_once(culvert_registration_t *registration)
                                   ? culvert_chunks_try_dmabuf(chunks, gpudirect->gpu)
                                   : CULVERT_OK;
     if (status == CULVERT_OK && (status = culvert_gpu_enter(gpudirect->gpu)) == CULVERT_OK) {
-        status = culvert_gateway_register(gpudirect->gateway, chunks->address, chunks->bytes,
-                                          &registration->registered);
+        status = culvert_rdma_domain_register(gpudirect->rdma_domain, chunks->address,
+                                              chunks->bytes, &registration->registered);
         culvert_gpu_leave();
     }
     return status;
@@ -59,7 +59,7 @@ static bool make_room(culvert_gpudirect_t *gpudirect)
 {
     const uint64_t before = gpudirect->bytes;
     CULVERT_LIST_EACH(link, &gpudirect->idle) {
-        if (registration_of(link)->registered.window != NULL) {
+        if (registration_of(link)->registered.packed_rkey != NULL) {
             destroy(registration_of(link));
         }
     }
@@ -120,7 +120,7 @@ culvert_reason_t culvert_registration_acquire(culvert_gpudirect_t *gpudirect,
     }
     culvert_list_remove(&(*acquired)->link);
     (*acquired)->users++;
-    if ((*acquired)->registered.window == NULL) {
+    if ((*acquired)->registered.packed_rkey == NULL) {
         culvert_registration_release(acquired);
         return CULVERT_REASON_REGISTRATION_FAILED;
     }

@@ -2,7 +2,7 @@
  * The cache of a GPU's registered allocations, under the rules of the mapping cache: an entry is
  * found by the driver's buffer ids on every use, counted while in use, bounded, and dropped when
  * its memory is freed. A failure is kept too, so a buffer that cannot be registered is tried once.
- * The caller holds the context lock, and the GPU has a gateway.
+ * The caller holds the context lock, and the GPU has an RDMA domain.
  */
 #ifndef CULVERT_WIRE_REGISTRATIONS_H
 #define CULVERT_WIRE_REGISTRATIONS_H
@@ -15,7 +15,7 @@ typedef struct {
     culvert_link_t link;
     culvert_gpudirect_t *gpudirect;
     culvert_chunks_t chunks;
-    culvert_registered_t registered; /* with no window if it failed */
+    culvert_registered_t registered; /* with no packed rkey if it failed */
     unsigned users;
 } culvert_registration_t;
 

@@ -1,4 +1,4 @@
-/* What Culvert asks of the installed UCX and tells it, for the wire and for gateways alike. */
+/* What Culvert asks of the installed UCX and tells it, for the wire and for RDMA domains alike. */
 #ifndef CULVERT_WIRE_UCX_SETUP_H
 #define CULVERT_WIRE_UCX_SETUP_H
 

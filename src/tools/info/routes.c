@@ -62,13 +62,13 @@ static void conclude_gpudirect(survey_t *survey, gpu_survey_t *gpu)
         return;
     }
     if (!survey->allows_gpudirect_without_ipc ||
-        (gpudirect->gateway != NULL &&
+        (gpudirect->rdma_domain != NULL &&
          route->refused[gpudirect->method] == CULVERT_REASON_SWITCHED_OFF)) {
         finding_explain(finding, culvert_reason_text(CULVERT_REASON_SWITCHED_OFF),
                         "Allow rdma-dmabuf, rdma-peermem and rdma-bounce there");
     } else if (survey->rdma.works != ANSWER_YES && gpudirect->refusal == CULVERT_REASON_NO_NIC) {
         finding_explain(finding, survey->rdma.cause, survey->rdma.cure);
-    } else if (gpudirect->gateway == NULL && gpudirect->causes[1][0] == '\0') {
+    } else if (gpudirect->rdma_domain == NULL && gpudirect->causes[1][0] == '\0') {
         finding_explain(finding, gpudirect->causes[0], "See what is said of the ports");
     } else {
         finding_explain(finding, "its NICs register its memory in no way that is allowed",
