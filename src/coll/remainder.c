@@ -71,7 +71,7 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
         room = culvert_min(room, agreement->of[member]->room);
         small |= bytes / agreement->members <= agreement->of[member]->eager_limit;
     }
-    /* Each window costs a shared GPU several context switches, but the host likes them small. */
+    /* Each segment costs a shared GPU several context switches, but the host likes them small. */
     room = agreement->any_gpu && !needs_host(obstacle)
                ? room
                : culvert_min(room, parameters->segment_size);

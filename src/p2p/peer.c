@@ -53,7 +53,7 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
         status = CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it runs another version of Culvert");
     } else {
         peer->same_node = card->node == context->launcher.node;
-        peer->window = card->eager_credit;
+        peer->credit_limit = card->eager_credit;
         const bool own_job =
             culvert_name_job(peer->name) == culvert_name_job(context->launcher.name);
         const culvert_locality_t locality = !peer->same_node ? CULVERT_OTHER_NODE

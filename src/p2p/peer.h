@@ -16,10 +16,10 @@ struct culvert_peer {
     culvert_endpoint_t *endpoint;
 
     uint64_t next_sequence;
-    uint64_t window;   /* how far `spent` may lead `credited` */
-    uint64_t spent;    /* the cost of all eager messages sent */
-    uint64_t credited; /* and of those that the peer is known to have consumed */
-    uint64_t sent;     /* headers of all kinds */
+    uint64_t credit_limit; /* how far `spent` may lead `credited` */
+    uint64_t spent;        /* the cost of all eager messages sent */
+    uint64_t credited;     /* and of those that the peer is known to have consumed */
+    uint64_t sent;         /* headers of all kinds */
 
     uint64_t expected_sequence;
     uint64_t accepted; /* the cost of all eager messages that arrived */
@@ -88,7 +88,7 @@ culvert_status_t culvert_peer_failure(const culvert_peer_t *peer);
 
 static inline bool culvert_peer_has_credit(const culvert_peer_t *peer, uint64_t bytes)
 {
-    return peer->spent - peer->credited + culvert_eager_cost(bytes) <= peer->window;
+    return peer->spent - peer->credited + culvert_eager_cost(bytes) <= peer->credit_limit;
 }
 
 culvert_status_t culvert_peer_credited(culvert_peer_t *peer, uint64_t count);

@@ -174,7 +174,7 @@ check_mutant() {
 }
 
 test_the_model_notices_a_missing_credit_check() {
-    check_mutant without_credit 'holds more than the credit window'
+    check_mutant without_credit 'holds more than the credit limit'
 }
 
 test_the_model_notices_a_missing_reorder_buffer() {

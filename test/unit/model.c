@@ -31,7 +31,7 @@ static struct {
     uint64_t held[NETWORK_RANKS][NETWORK_RANKS];
     bool mourns[NETWORK_RANKS][NETWORK_RANKS];
     bool stopped[NETWORK_RANKS];
-    uint64_t window;
+    uint64_t credit_limit;
     culvert_layout_t every_other_byte;
 } model;
 
@@ -91,8 +91,8 @@ static void on_delivery(int label, bool carries_data)
     delivered->holds_credit = carries_data;
     uint64_t *held = &model.held[delivered->peer][delivered->rank];
     *held += carries_data ? culvert_eager_cost(delivered->request.bytes) : 0;
-    if (*held > model.window) {
-        fail_msg("the receiver holds more than the credit window");
+    if (*held > model.credit_limit) {
+        fail_msg("the receiver holds more than the credit limit");
     }
     for (operation_t *send = model.sends; send < model.sends + model.send_count; send++) {
         if (send->rank == delivered->rank && send->peer == delivered->peer && !send->visible) {
@@ -302,7 +302,7 @@ void model_open(uint64_t seed, const culvert_parameters_t *parameters, uint64_t 
     memset(model.held, 0, sizeof model.held);
     memset(model.mourns, 0, sizeof model.mourns);
     memset(model.stopped, 0, sizeof model.stopped);
-    model.window = parameters->eager_credit;
+    model.credit_limit = parameters->eager_credit;
     assert_int_equal(culvert_layout_init(&model.every_other_byte, &one_byte, 1, 2), CULVERT_OK);
     network_open(seed, parameters);
     network.on_delivery = on_delivery;

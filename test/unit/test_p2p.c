@@ -23,7 +23,7 @@ static culvert_context_t *context_of(int rank)
     return &network.nodes[rank].context;
 }
 
-/* The window holds from no small message to a handful. */
+/* The credit limit holds from no small message to a handful. */
 static void begin(int number)
 {
     static const uint64_t starts[] = {0, (1 << 10) - 3, (1 << 16) - 3, (UINT64_C(1) << 32) - 3};
@@ -132,7 +132,7 @@ TEST(random_traffic_matches_the_model)
     }
 }
 
-TEST(a_stalled_receiver_holds_only_its_window)
+TEST(a_stalled_receiver_holds_only_its_credit_limit)
 {
     for (int number = 0; number < SEEDS; number++) {
         begin(number);
@@ -245,7 +245,7 @@ TEST(closing_gives_up_on_a_silent_peer)
 
 #define SEEDED(name) cmocka_unit_test_teardown(name, report_seed)
 UNIT_MAIN(SEEDED(random_traffic_matches_the_model),
-          SEEDED(a_stalled_receiver_holds_only_its_window),
+          SEEDED(a_stalled_receiver_holds_only_its_credit_limit),
           SEEDED(a_small_send_completes_with_no_word_from_its_receiver),
           SEEDED(credit_returns_on_a_one_way_stream),
           SEEDED(a_long_rendezvous_run_between_two_eager_sends), SEEDED(it_closes_in_every_state),

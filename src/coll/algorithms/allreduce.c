@@ -61,14 +61,15 @@ static void by_doubling(const culvert_planner_t *planner)
 {
     const culvert_reduction_t *reduction = planner->reduction;
     const bool leads = planner->team.own == 0;
-    CULVERT_EACH_WINDOW(window, planner) {
+    CULVERT_EACH_SEGMENT(segment, planner)
+    {
         culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL,
                                leads ? culvert_slot(planner, 0) : CULVERT_NOWHERE,
-                               culvert_element_at(reduction, planner->input, window.first),
-                               window.count, leads ? window.count : 0);
+                               culvert_element_at(reduction, planner->input, segment.first),
+                               segment.count, leads ? segment.count : 0);
         if (leads) {
-            lead_doubling(planner, culvert_element_at(reduction, planner->output, window.first),
-                          window.count * reduction->size);
+            lead_doubling(planner, culvert_element_at(reduction, planner->output, segment.first),
+                          segment.count * reduction->size);
         }
     }
 }
@@ -115,9 +116,9 @@ static void lead_ring(culvert_planner_t *planner, culvert_site_t own)
     const int team = planner->team.index;
     const uint64_t chunk = culvert_divide_up(planner->count, planner->placement->teams);
     const uint64_t segments = culvert_max(chunk * reduction->size > WORTH_OVERLAPPING ? 2 : 1,
-                                          culvert_divide_up(chunk, planner->window));
+                                          culvert_divide_up(chunk, planner->segment));
     const uint64_t summing_turns = (planner->placement->teams - 1) * segments;
-    planner->window = culvert_divide_up(chunk, segments);
+    planner->segment = culvert_divide_up(chunk, segments);
     for (uint64_t turn = 0; turn < 2 * summing_turns; turn++) {
         const culvert_elements_t in = segment_of(planner, team - 1, turn, segments);
         const culvert_elements_t out = segment_of(planner, team, turn, segments);
@@ -180,12 +181,13 @@ static void between_groups(const culvert_planner_t *planner)
 {
     const int other = planner->placement->size;
     const bool leads = planner->rank == 0;
-    CULVERT_EACH_WINDOW(window, planner) {
-        const culvert_site_t total = culvert_plan_reduce_to_first(planner, window);
-        const uint64_t bytes = leads ? window.count * planner->reduction->size : 0;
+    CULVERT_EACH_SEGMENT(segment, planner)
+    {
+        const culvert_site_t total = culvert_plan_reduce_to_first(planner, segment);
+        const uint64_t bytes = leads ? segment.count * planner->reduction->size : 0;
         culvert_schedule_receive(
             planner->schedule, other,
-            culvert_element_at(planner->reduction, planner->output, window.first), bytes);
+            culvert_element_at(planner->reduction, planner->output, segment.first), bytes);
         culvert_schedule_send(planner->schedule, other, total, bytes);
         culvert_schedule_wait(planner->schedule);
     }

@@ -51,18 +51,18 @@ void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fol
     culvert_schedule_wait(planner->schedule);
 }
 
-culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t window,
+culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t segment,
                                        int leader, int slot)
 {
     const culvert_site_t input =
-        culvert_element_at(planner->reduction, planner->input, window.first);
+        culvert_element_at(planner->reduction, planner->input, segment.first);
     if (planner->team.size == 1) {
         return input;
     }
     const bool leads = planner->rank == leader;
     const culvert_site_t total = leads ? culvert_slot(planner, slot) : CULVERT_NOWHERE;
-    culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, total, input, window.count,
-                           leads ? window.count : 0);
+    culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, total, input, segment.count,
+                           leads ? segment.count : 0);
     return total;
 }
 
@@ -84,7 +84,7 @@ static bool describe_reduction(culvert_planner_t *planner)
     planner->input = culvert_site_of(call->sends->view);
     planner->output = culvert_site_of(call->receives->view);
     planner->count = bytes / call->reduction.size;
-    planner->window =
+    planner->segment =
         culvert_min(planner->count, culvert_reduction_count_in(&call->reduction,
                                                                planner->parameters->segment_size));
     return true;

@@ -17,12 +17,12 @@ typedef struct {
     culvert_site_t input;
     culvert_site_t output;
     uint64_t count;
-    uint64_t window; /* how many are worked on at once, and fit a slot */
+    uint64_t segment; /* how many are worked on at once, and fit a slot */
 } culvert_planner_t;
 
-#define CULVERT_EACH_WINDOW(name, planner)                                                         \
-    for (culvert_elements_t name = {0, (planner)->window}; name.count > 0;                         \
-         name.first += name.count, name.count = culvert_min((planner)->window,                     \
+#define CULVERT_EACH_SEGMENT(name, planner)                                                        \
+    for (culvert_elements_t name = {0, (planner)->segment}; name.count > 0;                        \
+         name.first += name.count, name.count = culvert_min((planner)->segment,                    \
                                                             (planner)->count - name.first))
 
 /* One of so many parts that are as equal as can be. */
@@ -53,7 +53,7 @@ static inline int culvert_wrap(int64_t value, int count)
 
 static inline culvert_site_t culvert_slot(const culvert_planner_t *planner, int index)
 {
-    return culvert_schedule_slot(planner->schedule, planner->reduction, index, planner->window);
+    return culvert_schedule_slot(planner->schedule, planner->reduction, index, planner->segment);
 }
 
 #define CULVERT_FEW_RANKS 8
@@ -78,20 +78,20 @@ void culvert_plan_meet(const culvert_planner_t *planner);
 void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fold,
                             culvert_site_t output, culvert_site_t input, uint64_t count,
                             uint64_t kept);
-/* Reduces a window of the input within the team, and returns where the leader has the result: in
+/* Reduces a segment of the input within the team, and returns where the leader has the result: in
  * the slot of this index, unless it is alone. */
-culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t window,
+culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t segment,
                                        int leader, int slot);
 void culvert_plan_team_bcast(const culvert_planner_t *planner, int leader, culvert_site_t data,
                              uint64_t bytes);
 /* These two are within the rank's own group. The second uses slots 0 and 1. */
 void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert_site_t data,
                              uint64_t bytes);
-void culvert_plan_reduce_window(const culvert_planner_t *planner, int root, culvert_site_t target,
-                                culvert_elements_t window);
+void culvert_plan_reduce_segment(const culvert_planner_t *planner, int root, culvert_site_t target,
+                                 culvert_elements_t segment);
 /* The same into slot 2 of rank 0. It returns that there, and CULVERT_NOWHERE on the others. */
 culvert_site_t culvert_plan_reduce_to_first(const culvert_planner_t *planner,
-                                            culvert_elements_t window);
+                                            culvert_elements_t segment);
 
 void culvert_plan_exchange(culvert_planner_t *planner);
 void culvert_plan_swap(culvert_planner_t *planner);

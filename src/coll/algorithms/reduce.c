@@ -1,5 +1,5 @@
-/* Reduce: within each team, and then up a binomial tree of leaders, a window at a time. Each team
- * sends its total once, and the windows follow each other up the tree. */
+/* Reduce: within each team, and then up a binomial tree of leaders, a segment at a time. Each team
+ * sends its total once, and the segments follow each other up the tree. */
 #include "coll/algorithms/planner.h"
 
 /* Returns where this leader's total is. The top of the tree makes its last one at `target`, if that
@@ -33,26 +33,27 @@ static culvert_site_t climb(const culvert_planner_t *planner, int root, int top,
     return total;
 }
 
-void culvert_plan_reduce_window(const culvert_planner_t *planner, int root, culvert_site_t target,
-                                culvert_elements_t window)
+void culvert_plan_reduce_segment(const culvert_planner_t *planner, int root, culvert_site_t target,
+                                 culvert_elements_t segment)
 {
     const bool is_root = planner->rank == root;
     if (planner->placement->teams == 1) {
-        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, target,
-                               culvert_element_at(planner->reduction, planner->input, window.first),
-                               window.count, is_root ? window.count : 0);
+        culvert_plan_team_fold(
+            planner, CULVERT_FOLD_TOTAL, target,
+            culvert_element_at(planner->reduction, planner->input, segment.first), segment.count,
+            is_root ? segment.count : 0);
         return;
     }
     planner->schedule->algorithm = CULVERT_ALGORITHM_TREE;
     const int leader = culvert_leader(planner, planner->team.index, root);
-    culvert_site_t total = culvert_plan_team_total(planner, window, leader, 0);
+    culvert_site_t total = culvert_plan_team_total(planner, segment, leader, 0);
     if (planner->rank != leader) {
         return;
     }
     /* Only a tree with the first team at its top keeps the order of the ranks. */
     const int top = planner->reduction->commutative ? culvert_team_of(planner->placement, root) : 0;
     const bool at_top = planner->team.index == top;
-    const uint64_t bytes = window.count * planner->reduction->size;
+    const uint64_t bytes = segment.count * planner->reduction->size;
     total = climb(planner, root, top, is_root && at_top ? target : CULVERT_NOWHERE, total, bytes);
     if (at_top && !is_root) {
         culvert_schedule_send(planner->schedule, root, total, bytes);
@@ -64,24 +65,25 @@ void culvert_plan_reduce_window(const culvert_planner_t *planner, int root, culv
 }
 
 culvert_site_t culvert_plan_reduce_to_first(const culvert_planner_t *planner,
-                                            culvert_elements_t window)
+                                            culvert_elements_t segment)
 {
     const culvert_site_t total = planner->rank == 0 ? culvert_slot(planner, 2) : CULVERT_NOWHERE;
-    culvert_plan_reduce_window(planner, 0, total, window);
+    culvert_plan_reduce_segment(planner, 0, total, segment);
     return total;
 }
 
 static void reduce_for_other_group(const culvert_planner_t *planner)
 {
     const int root = planner->call->root;
-    CULVERT_EACH_WINDOW(window, planner) {
-        const uint64_t bytes = window.count * planner->reduction->size;
+    CULVERT_EACH_SEGMENT(segment, planner)
+    {
+        const uint64_t bytes = segment.count * planner->reduction->size;
         if (root == planner->rank) {
             culvert_schedule_receive(
                 planner->schedule, planner->placement->size,
-                culvert_element_at(planner->reduction, planner->output, window.first), bytes);
+                culvert_element_at(planner->reduction, planner->output, segment.first), bytes);
         } else {
-            const culvert_site_t total = culvert_plan_reduce_to_first(planner, window);
+            const culvert_site_t total = culvert_plan_reduce_to_first(planner, segment);
             culvert_schedule_send(planner->schedule, root, total, planner->rank == 0 ? bytes : 0);
         }
         culvert_schedule_wait(planner->schedule);
@@ -95,10 +97,11 @@ void culvert_plan_reduce(culvert_planner_t *planner)
         return;
     }
     /* One team needs no scratch. */
-    planner->window = planner->placement->teams == 1 ? planner->count : planner->window;
-    CULVERT_EACH_WINDOW(window, planner) {
-        culvert_plan_reduce_window(
+    planner->segment = planner->placement->teams == 1 ? planner->count : planner->segment;
+    CULVERT_EACH_SEGMENT(segment, planner)
+    {
+        culvert_plan_reduce_segment(
             planner, planner->call->root,
-            culvert_element_at(planner->reduction, planner->output, window.first), window);
+            culvert_element_at(planner->reduction, planner->output, segment.first), segment);
     }
 }

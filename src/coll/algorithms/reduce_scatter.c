@@ -18,9 +18,9 @@ static culvert_elements_t shares_of(const scatter_t *scatter, int first_rank, in
                                 scatter->starts[end_rank] - scatter->starts[first_rank]};
 }
 
-/* `holder` has the result for a window at `total`, and gives these ranks their parts of it. */
+/* `holder` has the result for a segment at `total`, and gives these ranks their parts of it. */
 static void hand_out(const scatter_t *scatter, int holder, culvert_site_t total,
-                     culvert_elements_t window, int first_rank, int end_rank)
+                     culvert_elements_t segment, int first_rank, int end_rank)
 {
     const culvert_planner_t *planner = scatter->planner;
     const culvert_reduction_t *reduction = planner->reduction;
@@ -28,9 +28,9 @@ static void hand_out(const scatter_t *scatter, int holder, culvert_site_t total,
     for (int rank = holds ? first_rank : planner->rank;
          rank < (holds ? end_rank : planner->rank + 1); rank++) {
         const culvert_elements_t share = shares_of(scatter, rank, rank + 1);
-        const culvert_elements_t part = culvert_overlap(share, window);
+        const culvert_elements_t part = culvert_overlap(share, segment);
         const culvert_site_t source =
-            culvert_element_at(reduction, total, part.first - window.first);
+            culvert_element_at(reduction, total, part.first - segment.first);
         const culvert_site_t target =
             culvert_element_at(reduction, planner->output, part.first - share.first);
         const uint64_t bytes = part.count * reduction->size;
@@ -51,32 +51,33 @@ static void reduce_then_scatter(const scatter_t *scatter)
     const culvert_planner_t *planner = scatter->planner;
     const int size = planner->placement->size;
     const bool leads = planner->rank == 0;
-    CULVERT_EACH_WINDOW(window, planner) {
-        culvert_site_t total = culvert_plan_reduce_to_first(planner, window);
+    CULVERT_EACH_SEGMENT(segment, planner)
+    {
+        culvert_site_t total = culvert_plan_reduce_to_first(planner, segment);
         if (leads && planner->placement->remote_size > 0) {
-            const uint64_t bytes = window.count * planner->reduction->size;
+            const uint64_t bytes = segment.count * planner->reduction->size;
             culvert_schedule_receive(planner->schedule, size, culvert_slot(planner, 0), bytes);
             culvert_schedule_send(planner->schedule, size, total, bytes);
             culvert_schedule_wait(planner->schedule);
             total = culvert_slot(planner, 0);
         }
-        hand_out(scatter, 0, total, window, 0, size);
+        hand_out(scatter, 0, total, segment, 0, size);
     }
 }
 
-/* A window of the shares of a team's ranks. It may be empty. */
-static culvert_elements_t window_for(const scatter_t *scatter, int team, uint64_t offset)
+/* A segment of the shares of a team's ranks. It may be empty. */
+static culvert_elements_t segment_for(const scatter_t *scatter, int team, uint64_t offset)
 {
     const culvert_placement_t *placement = scatter->planner->placement;
     team = culvert_wrap(team, placement->teams);
     const culvert_elements_t shares = shares_of(scatter, culvert_team_start(placement, team),
                                                 culvert_team_start(placement, team + 1));
     return culvert_overlap(shares,
-                           (culvert_elements_t){shares.first + offset, scatter->planner->window});
+                           (culvert_elements_t){shares.first + offset, scatter->planner->segment});
 }
 
-/* Each team's window starts at the team after it, and every team adds its own total on the way. */
-static void ring_window(const scatter_t *scatter, uint64_t offset)
+/* Each team's segment starts at the team after it, and every team adds its own total on the way. */
+static void ring_segment(const scatter_t *scatter, uint64_t offset)
 {
     const culvert_planner_t *planner = scatter->planner;
     culvert_schedule_t *schedule = planner->schedule;
@@ -86,14 +87,14 @@ static void ring_window(const scatter_t *scatter, uint64_t offset)
     const uint64_t size = planner->reduction->size;
     culvert_site_t total = CULVERT_NOWHERE;
     for (int turn = 1; turn <= teams; turn++) {
-        const culvert_elements_t window = window_for(scatter, team - turn, offset);
-        total = culvert_plan_team_total(planner, window, leader, 0);
+        const culvert_elements_t segment = segment_for(scatter, team - turn, offset);
+        total = culvert_plan_team_total(planner, segment, leader, 0);
         if (planner->rank != leader) {
             continue;
         }
         if (turn > 1) {
             const culvert_site_t theirs = culvert_slot(planner, 1 + turn % 2);
-            culvert_schedule_fold(schedule, theirs, total, theirs, window.count * size);
+            culvert_schedule_fold(schedule, theirs, total, theirs, segment.count * size);
             culvert_schedule_wait(schedule);
             total = theirs;
         }
@@ -101,14 +102,14 @@ static void ring_window(const scatter_t *scatter, uint64_t offset)
             culvert_schedule_receive(schedule,
                                      culvert_leader(planner, culvert_wrap(team - 1, teams), 0),
                                      culvert_slot(planner, 2 - turn % 2),
-                                     window_for(scatter, team - turn - 1, offset).count * size);
+                                     segment_for(scatter, team - turn - 1, offset).count * size);
             culvert_schedule_send(schedule,
                                   culvert_leader(planner, culvert_wrap(team + 1, teams), 0), total,
-                                  window.count * size);
+                                  segment.count * size);
             culvert_schedule_wait(schedule);
         }
     }
-    hand_out(scatter, leader, total, window_for(scatter, team, offset), leader,
+    hand_out(scatter, leader, total, segment_for(scatter, team, offset), leader,
              leader + planner->team.size);
 }
 
@@ -122,10 +123,10 @@ static void round_a_ring(const scatter_t *scatter)
                                                  culvert_team_start(placement, team + 1))
                                            .count);
     }
-    planner->window = culvert_min(planner->window, longest);
+    planner->segment = culvert_min(planner->segment, longest);
     planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
-    for (uint64_t offset = 0; offset < longest; offset += planner->window) {
-        ring_window(scatter, offset);
+    for (uint64_t offset = 0; offset < longest; offset += planner->segment) {
+        ring_segment(scatter, offset);
     }
 }
 
@@ -136,7 +137,7 @@ static void directly(const scatter_t *scatter)
     const culvert_reduction_t *reduction = planner->reduction;
     const int size = planner->placement->size;
     const uint64_t own = shares_of(scatter, planner->rank, planner->rank + 1).count;
-    planner->window = culvert_max(own, 1);
+    planner->segment = culvert_max(own, 1);
     for (int i = 1; i <= size; i++) {
         const int peer = (planner->rank + i) % size;
         const culvert_elements_t share = shares_of(scatter, peer, peer + 1);
@@ -240,7 +241,7 @@ void culvert_plan_reduce_scatter(culvert_planner_t *planner)
         }
         round_a_ring(&scatter);
     } else if (placement->remote_size == 0 && culvert_are_few_and_alone(planner) &&
-               planner->window == planner->count) {
+               planner->segment == planner->count) {
         directly(&scatter);
     } else {
         reduce_then_scatter(&scatter);

@@ -67,31 +67,31 @@ static void scan_team(const culvert_planner_t *planner, culvert_site_t output, c
                            input, count, exclusive && planner->team.own == 0 ? 0 : count);
 }
 
-static void scan_window(const culvert_planner_t *planner, culvert_elements_t window)
+static void scan_segment(const culvert_planner_t *planner, culvert_elements_t segment)
 {
     culvert_schedule_t *schedule = planner->schedule;
     const bool exclusive = planner->call->kind == CULVERT_COLLECTIVE_EXSCAN;
-    const uint64_t bytes = window.count * planner->reduction->size;
+    const uint64_t bytes = segment.count * planner->reduction->size;
     const culvert_site_t input =
-        culvert_element_at(planner->reduction, planner->input, window.first);
+        culvert_element_at(planner->reduction, planner->input, segment.first);
     const culvert_site_t output =
-        culvert_element_at(planner->reduction, planner->output, window.first);
+        culvert_element_at(planner->reduction, planner->output, segment.first);
     const bool last = planner->team.index == planner->placement->teams - 1;
     const culvert_site_t total =
         last ? CULVERT_NOWHERE
-             : culvert_plan_team_total(planner, window, planner->team.start, TOTAL);
+             : culvert_plan_team_total(planner, segment, planner->team.start, TOTAL);
     if (planner->team.own == 0) {
         (schedule->algorithm == CULVERT_ALGORITHM_RING ? along_a_chain : by_doubling)(planner,
                                                                                       total, bytes);
     }
     if (planner->team.own > 0 || planner->team.index == 0) {
-        scan_team(planner, output, input, window.count);
+        scan_team(planner, output, input, segment.count);
         return;
     }
     const culvert_site_t before = culvert_slot(planner, BEFORE);
     if (planner->team.size > 1) {
         culvert_schedule_fold(schedule, culvert_slot(planner, TOTAL), before, input, bytes);
-        scan_team(planner, output, culvert_slot(planner, TOTAL), window.count);
+        scan_team(planner, output, culvert_slot(planner, TOTAL), segment.count);
     } else if (!exclusive) {
         culvert_schedule_fold(schedule, output, before, input, bytes);
     }
@@ -106,12 +106,13 @@ void culvert_plan_scan(culvert_planner_t *planner)
         scan_team(planner, planner->output, planner->input, planner->count);
         return;
     }
-    /* A chain sends the least, but needs about a window for each team to keep them all busy. */
+    /* A chain sends the least, but needs about a segment for each team to keep them all busy. */
     const bool chain = culvert_prefers_ring(planner, planner->count * planner->reduction->size) &&
                        (planner->parameters->algorithm == CULVERT_SHAPE_RING ||
-                        planner->count / planner->window >= (uint64_t)teams / 2);
+                        planner->count / planner->segment >= (uint64_t)teams / 2);
     planner->schedule->algorithm = chain ? CULVERT_ALGORITHM_RING : CULVERT_ALGORITHM_TREE;
-    CULVERT_EACH_WINDOW(window, planner) {
-        scan_window(planner, window);
+    CULVERT_EACH_SEGMENT(segment, planner)
+    {
+        scan_segment(planner, segment);
     }
 }

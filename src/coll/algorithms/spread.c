@@ -7,13 +7,13 @@ typedef struct {
     const culvert_spread_t *spread;
     culvert_elements_t ranges[CULVERT_TEAM_MAX]; /* that each member works on */
     uint64_t origin; /* the element that this member's output starts with */
-    uint64_t window;
+    uint64_t segment;
 } work_t;
 
-static culvert_elements_t window_of(const work_t *work, int worker, uint64_t offset)
+static culvert_elements_t segment_of(const work_t *work, int worker, uint64_t offset)
 {
     const culvert_elements_t range = work->ranges[worker];
-    return culvert_overlap(range, (culvert_elements_t){range.first + offset, work->window});
+    return culvert_overlap(range, (culvert_elements_t){range.first + offset, work->segment});
 }
 
 static bool wants_from(const culvert_spread_t *spread, int member, int worker)
@@ -24,19 +24,19 @@ static bool wants_from(const culvert_spread_t *spread, int member, int worker)
 static culvert_site_t slot_of(const work_t *work, int member)
 {
     return culvert_schedule_slot(work->schedule, work->spread->reduction,
-                                 member - (member > work->spread->team->own), work->window);
+                                 member - (member > work->spread->team->own), work->segment);
 }
 
-static culvert_site_t own_input(const work_t *work, culvert_elements_t window)
+static culvert_site_t own_input(const work_t *work, culvert_elements_t segment)
 {
-    return culvert_element_at(work->spread->reduction, work->spread->input, window.first);
+    return culvert_element_at(work->spread->reduction, work->spread->input, segment.first);
 }
 
-static culvert_site_t own_output(const work_t *work, culvert_elements_t window)
+static culvert_site_t own_output(const work_t *work, culvert_elements_t segment)
 {
     const culvert_spread_t *spread = work->spread;
     return spread->kept[spread->team->own] > 0
-               ? culvert_element_at(spread->reduction, spread->output, window.first - work->origin)
+               ? culvert_element_at(spread->reduction, spread->output, segment.first - work->origin)
                : CULVERT_NOWHERE;
 }
 
@@ -53,7 +53,7 @@ static int holder_for(const culvert_spread_t *spread, int member)
     return team->own < team->size - 1 ? team->size - 1 : team->size - 2;
 }
 
-static void combine(const work_t *work, culvert_elements_t window)
+static void combine(const work_t *work, culvert_elements_t segment)
 {
     const culvert_spread_t *spread = work->spread;
     const culvert_team_t *team = spread->team;
@@ -65,11 +65,11 @@ static void combine(const work_t *work, culvert_elements_t window)
     }
     const culvert_fold_t fold =
         spread->fold == CULVERT_FOLD_SCATTER ? CULVERT_FOLD_TOTAL : spread->fold;
-    const uint64_t bytes = window.count * spread->reduction->size;
+    const uint64_t bytes = segment.count * spread->reduction->size;
     for (int member = 0; member < team->size; member++) {
         if (member == team->own) {
-            culvert_schedule_operand(work->schedule, fold, own_output(work, window),
-                                     own_input(work, window), bytes);
+            culvert_schedule_operand(work->schedule, fold, own_output(work, segment),
+                                     own_input(work, segment), bytes);
         } else {
             const culvert_site_t slot = slot_of(work, member);
             culvert_schedule_operand(
@@ -80,16 +80,16 @@ static void combine(const work_t *work, culvert_elements_t window)
     culvert_schedule_wait(work->schedule);
 }
 
-static void spread_window(const work_t *work, uint64_t offset)
+static void spread_segment(const work_t *work, uint64_t offset)
 {
     const culvert_spread_t *spread = work->spread;
     const culvert_team_t *team = spread->team;
     const uint64_t size = spread->reduction->size;
-    const culvert_elements_t own = window_of(work, team->own, offset);
+    const culvert_elements_t own = segment_of(work, team->own, offset);
     for (int i = 1; i < team->size; i++) {
         const int member = (team->own + i) % team->size;
         const int peer = culvert_team_rank(team, member);
-        const culvert_elements_t theirs = window_of(work, member, offset);
+        const culvert_elements_t theirs = segment_of(work, member, offset);
         if (own.count > 0) {
             culvert_schedule_receive(work->schedule, peer, slot_of(work, member), own.count * size);
         }
@@ -102,7 +102,7 @@ static void spread_window(const work_t *work, uint64_t offset)
     for (int i = 1; i < team->size; i++) {
         const int member = (team->own + i) % team->size;
         const int peer = culvert_team_rank(team, member);
-        const culvert_elements_t theirs = window_of(work, member, offset);
+        const culvert_elements_t theirs = segment_of(work, member, offset);
         if (wants_from(spread, team->own, member)) {
             culvert_schedule_receive(work->schedule, peer, own_output(work, theirs),
                                      theirs.count * size);
@@ -151,8 +151,8 @@ void culvert_plan_spread(culvert_schedule_t *schedule, const culvert_spread_t *s
         }
         longest = culvert_max(longest, range->count);
     }
-    work.window = culvert_min(most, longest);
-    for (uint64_t offset = 0; offset < longest; offset += work.window) {
-        spread_window(&work, offset);
+    work.segment = culvert_min(most, longest);
+    for (uint64_t offset = 0; offset < longest; offset += work.segment) {
+        spread_segment(&work, offset);
     }
 }
