@@ -84,18 +84,18 @@ libculvert_la_SOURCES = \
 	src/cuda/sync_memops.h \
 	src/engine/copy.c \
 	src/engine/copy_now.c \
+	src/engine/device.h \
 	src/engine/driver_copy.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/image.S \
-	src/engine/lane.c \
-	src/engine/lane.h \
 	src/engine/launch.c \
 	src/engine/queue.c \
 	src/engine/queue.h \
 	src/engine/run_tables.c \
 	src/engine/run_tables.h \
-	src/engine/station.h \
+	src/engine/stream.c \
+	src/engine/stream.h \
 	src/memory/bounce.c \
 	src/memory/bounce.h \
 	src/memory/buffer.c \

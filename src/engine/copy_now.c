@@ -1,5 +1,5 @@
 /* Blocking copies. Small ones set the latency of eager messages, so they take short cuts. */
-#include "engine/station.h"
+#include "engine/device.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,24 +8,24 @@
 #define WATCH_TIME 7000 /* nanoseconds; a download takes about 5,000 */
 #define UNWRITTEN 0xd7
 
-static culvert_lane_t *lane_of(culvert_station_t *station)
+static culvert_stream_t *stream_of(culvert_engine_device_t *device)
 {
-    return &station->lanes[CULVERT_LANE_NOW];
+    return &device->streams[CULVERT_STREAM_NOW];
 }
 
-static culvert_place_t scratch_of(const culvert_station_t *station)
+static culvert_place_t scratch_of(const culvert_engine_device_t *device)
 {
-    return (culvert_place_t){culvert_view_of(station->scratch),
-                             station->pinned ? CULVERT_SPACE_PINNED : CULVERT_SPACE_PAGEABLE};
+    return (culvert_place_t){culvert_view_of(device->scratch),
+                             device->pinned ? CULVERT_SPACE_PINNED : CULVERT_SPACE_PAGEABLE};
 }
 
-static culvert_status_t copy_and_wait(culvert_station_t *station, culvert_place_t target,
+static culvert_status_t copy_and_wait(culvert_engine_device_t *device, culvert_place_t target,
                                       culvert_place_t source, uint64_t bytes)
 {
     uint64_t ticket = 0;
     const culvert_status_t status =
-        culvert_station_copy(station, lane_of(station), target, source, bytes, &ticket);
-    return status != CULVERT_OK ? status : culvert_lane_wait(lane_of(station), ticket);
+        culvert_engine_device_copy(device, stream_of(device), target, source, bytes, &ticket);
+    return status != CULVERT_OK ? status : culvert_stream_wait(stream_of(device), ticket);
 }
 
 static bool is_overwritten(const uint8_t *data, uint64_t bytes)
@@ -40,31 +40,32 @@ static bool is_overwritten(const uint8_t *data, uint64_t bytes)
 
 /* The data arrives some microseconds before the driver says so. Once no byte holds the marker, all
  * have arrived; if the data itself holds it, the driver has the last word. */
-static culvert_status_t download_watching(culvert_station_t *station, culvert_place_t source,
+static culvert_status_t download_watching(culvert_engine_device_t *device, culvert_place_t source,
                                           uint64_t bytes)
 {
-    memset(station->scratch, UNWRITTEN, bytes);
+    memset(device->scratch, UNWRITTEN, bytes);
     const uint64_t deadline = culvert_now() + WATCH_TIME;
     uint64_t ticket = 0;
-    culvert_status_t status = culvert_station_copy(station, lane_of(station), scratch_of(station),
-                                                   source, bytes, &ticket);
+    culvert_status_t status = culvert_engine_device_copy(
+        device, stream_of(device), scratch_of(device), source, bytes, &ticket);
     if (status != CULVERT_OK) {
         return status;
     }
-    while (!is_overwritten((const uint8_t *)station->scratch, bytes)) {
+    while (!is_overwritten((const uint8_t *)device->scratch, bytes)) {
         if (culvert_now() > deadline &&
-            (status = culvert_lane_query(lane_of(station))) != CULVERT_PENDING) {
+            (status = culvert_stream_query(stream_of(device))) != CULVERT_PENDING) {
             return status;
         }
     }
     return CULVERT_OK;
 }
 
-static culvert_status_t download(culvert_station_t *station, culvert_place_t source, uint64_t bytes)
+static culvert_status_t download(culvert_engine_device_t *device, culvert_place_t source,
+                                 uint64_t bytes)
 {
     return bytes <= WATCHED_BYTES && source.view.layout == NULL
-               ? download_watching(station, source, bytes)
-               : copy_and_wait(station, scratch_of(station), source, bytes);
+               ? download_watching(device, source, bytes)
+               : copy_and_wait(device, scratch_of(device), source, bytes);
 }
 
 /* The driver refuses them for pool and managed memory, which compute-sanitizer would report. */
@@ -74,35 +75,35 @@ static bool takes_stream_writes(culvert_memory_kind_t kind)
            kind == CULVERT_MEMORY_VIRTUAL;
 }
 
-static culvert_status_t upload(culvert_station_t *station, const culvert_buffer_t *target,
+static culvert_status_t upload(culvert_engine_device_t *device, const culvert_buffer_t *target,
                                uint64_t offset, uint64_t bytes)
 {
     const culvert_place_t place = culvert_place_in(target, offset);
     const uintptr_t address = (uintptr_t)culvert_view_pointer(place.view);
     /* A few aligned words go in the command stream itself. */
     const uint64_t ticket =
-        bytes <= CULVERT_LANE_MOST_WRITTEN && (address | bytes) % sizeof(uint32_t) == 0 &&
+        bytes <= CULVERT_STREAM_MOST_WRITTEN && (address | bytes) % sizeof(uint32_t) == 0 &&
                 place.view.layout == NULL && takes_stream_writes(target->kind) &&
-                station->engine->parameters->copy_engine_uploads
-            ? culvert_lane_write(lane_of(station), address, station->scratch, bytes)
+                device->engine->parameters->copy_engine_uploads
+            ? culvert_stream_write(stream_of(device), address, device->scratch, bytes)
             : 0;
-    return ticket != 0 ? culvert_lane_wait(lane_of(station), ticket)
-                       : copy_and_wait(station, place, scratch_of(station), bytes);
+    return ticket != 0 ? culvert_stream_wait(stream_of(device), ticket)
+                       : copy_and_wait(device, place, scratch_of(device), bytes);
 }
 
 /* Exactly one of the two is in host memory. */
-static culvert_status_t copy_through_scratch(culvert_station_t *station,
+static culvert_status_t copy_through_scratch(culvert_engine_device_t *device,
                                              const culvert_buffer_t *target,
                                              const culvert_buffer_t *source, uint64_t bytes)
 {
-    const culvert_view_t scratch = culvert_view_of(station->scratch);
+    const culvert_view_t scratch = culvert_view_of(device->scratch);
     culvert_status_t status = CULVERT_OK;
     for (uint64_t done = 0; status == CULVERT_OK && done < bytes; done += CULVERT_SCRATCH_BYTES) {
         const uint64_t length = culvert_min(bytes - done, CULVERT_SCRATCH_BYTES);
         if (source->gpu == NULL) {
             culvert_view_copy(scratch, culvert_view_at(source->view, done), length);
-            status = upload(station, target, done, length);
-        } else if ((status = download(station, culvert_place_in(source, done), length)) ==
+            status = upload(device, target, done, length);
+        } else if ((status = download(device, culvert_place_in(source, done), length)) ==
                    CULVERT_OK) {
             culvert_view_copy(culvert_view_at(target->view, done), scratch, length);
         }
@@ -114,20 +115,20 @@ static culvert_status_t copy_through_scratch(culvert_station_t *station,
 static culvert_status_t copy_on_gpu(culvert_engine_t *engine, const culvert_buffer_t *target,
                                     const culvert_buffer_t *source, uint64_t bytes)
 {
-    culvert_station_t *station = NULL;
-    culvert_status_t status =
-        culvert_station_enter(engine, target->gpu != NULL ? target->gpu : source->gpu, &station);
+    culvert_engine_device_t *device = NULL;
+    culvert_status_t status = culvert_engine_device_enter(
+        engine, target->gpu != NULL ? target->gpu : source->gpu, &device);
     if (status != CULVERT_OK) {
         return status;
     }
     const bool contiguous = target->view.layout == NULL && source->view.layout == NULL;
     if ((target->gpu == NULL || source->gpu == NULL) &&
         (!contiguous || bytes <= CULVERT_SCRATCH_BYTES)) {
-        status = copy_through_scratch(station, target, source, bytes);
+        status = copy_through_scratch(device, target, source, bytes);
     } else {
         culvert_place_t from = culvert_place_in(source, 0);
-        from.space = source->gpu == station->gpu ? from.space : CULVERT_SPACE_PAGEABLE;
-        status = copy_and_wait(station, culvert_place_in(target, 0), from, bytes);
+        from.space = source->gpu == device->gpu ? from.space : CULVERT_SPACE_PAGEABLE;
+        status = copy_and_wait(device, culvert_place_in(target, 0), from, bytes);
     }
     culvert_gpu_leave();
     return status;
@@ -136,19 +137,19 @@ static culvert_status_t copy_on_gpu(culvert_engine_t *engine, const culvert_buff
 culvert_status_t culvert_engine_probe(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                       uintptr_t address, void *data, uint64_t bytes, bool writes)
 {
-    culvert_station_t *station = NULL;
-    culvert_status_t status = culvert_station_enter(engine, gpu, &station);
+    culvert_engine_device_t *device = NULL;
+    culvert_status_t status = culvert_engine_device_enter(engine, gpu, &device);
     if (status != CULVERT_OK) {
         return status;
     }
     /* Kernels reach pinned memory, and are chosen between two places on the device. */
     const culvert_place_t device = {{.base = address}, CULVERT_SPACE_DEVICE};
-    const culvert_place_t scratch = {culvert_view_of(station->scratch),
-                                     station->pinned ? CULVERT_SPACE_DEVICE
-                                                     : CULVERT_SPACE_PAGEABLE};
-    memcpy(station->scratch, data, writes ? bytes : 0);
-    status = copy_and_wait(station, writes ? device : scratch, writes ? scratch : device, bytes);
-    memcpy(data, station->scratch, bytes);
+    const culvert_place_t scratch = {culvert_view_of(device->scratch),
+                                     device->pinned ? CULVERT_SPACE_DEVICE
+                                                    : CULVERT_SPACE_PAGEABLE};
+    memcpy(device->scratch, data, writes ? bytes : 0);
+    status = copy_and_wait(device, writes ? device : scratch, writes ? scratch : device, bytes);
+    memcpy(data, device->scratch, bytes);
     culvert_gpu_leave();
     return status;
 }

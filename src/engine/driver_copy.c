@@ -1,5 +1,5 @@
 /* Copies by the driver's own calls, for when no kernel can be used. */
-#include "engine/station.h"
+#include "engine/device.h"
 
 #include "base/util.h"
 
@@ -30,20 +30,20 @@ static uint64_t within_one_range(uintptr_t address, uint64_t bytes)
                : bytes;
 }
 
-static culvert_status_t copy_block(const culvert_lane_t *lane, uintptr_t target, uintptr_t source,
-                                   uint64_t bytes, bool may_be_partly_pinned)
+static culvert_status_t copy_block(const culvert_stream_t *stream, uintptr_t target,
+                                   uintptr_t source, uint64_t bytes, bool may_be_partly_pinned)
 {
     culvert_status_t status = CULVERT_OK;
     for (uint64_t done = 0, length = bytes; status == CULVERT_OK && done < bytes; done += length) {
         if (may_be_partly_pinned) {
             length = within_one_range(target + done, within_one_range(source + done, bytes - done));
         }
-        status = CULVERT_CUDA(cuMemcpyAsync, target + done, source + done, length, lane->stream);
+        status = CULVERT_CUDA(cuMemcpyAsync, target + done, source + done, length, stream->handle);
     }
     return status;
 }
 
-static culvert_status_t copy_rows(const culvert_lane_t *lane, const rows_t *rows, bool pageable)
+static culvert_status_t copy_rows(const culvert_stream_t *stream, const rows_t *rows, bool pageable)
 {
     const CUDA_MEMCPY2D all = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
                                .srcDevice = rows->source,
@@ -55,12 +55,12 @@ static culvert_status_t copy_rows(const culvert_lane_t *lane, const rows_t *rows
                                .Height = rows->count};
     /* It fails if the rows are in several allocations. */
     if (rows->count > 1 && !pageable &&
-        CULVERT_CUDA(cuMemcpy2DAsync, &all, lane->stream) == CULVERT_OK) {
+        CULVERT_CUDA(cuMemcpy2DAsync, &all, stream->handle) == CULVERT_OK) {
         return CULVERT_OK;
     }
     culvert_status_t status = CULVERT_OK;
     for (uint64_t row = 0; status == CULVERT_OK && row < rows->count; row++) {
-        status = copy_block(lane, rows->target + row * rows->target_pitch,
+        status = copy_block(stream, rows->target + row * rows->target_pitch,
                             rows->source + row * rows->source_pitch, rows->width, pageable);
     }
     return status;
@@ -87,7 +87,7 @@ static bool add_row(rows_t *rows, const culvert_pairing_t *block)
     return continues;
 }
 
-culvert_status_t culvert_copy_by_driver(const culvert_lane_t *lane, culvert_place_t target,
+culvert_status_t culvert_copy_by_driver(const culvert_stream_t *stream, culvert_place_t target,
                                         culvert_place_t source, uint64_t bytes)
 {
     const bool pageable =
@@ -99,10 +99,10 @@ culvert_status_t culvert_copy_by_driver(const culvert_lane_t *lane, culvert_plac
         do {
             culvert_pairing_advance(&pairing);
         } while (add_row(&rows, &pairing));
-        const culvert_status_t status = copy_rows(lane, &rows, pageable);
+        const culvert_status_t status = copy_rows(stream, &rows, pageable);
         if (status != CULVERT_OK) {
             /* Earlier blocks may be in flight. If this fails too, they are not. */
-            culvert_driver.cuStreamSynchronize(lane->stream);
+            culvert_driver.cuStreamSynchronize(stream->handle);
             return status;
         }
     }

@@ -15,7 +15,7 @@
 typedef struct {
     const culvert_parameters_t *parameters;
     const culvert_log_t *log;
-    culvert_link_t stations;
+    culvert_link_t devices;
     unsigned jobs;
     bool told_of_unfit_build;
     unsigned long long launches; /* of kernels, so far */

@@ -1,7 +1,7 @@
 /* Loads the embedded kernels into a context, and launches them. */
 #include "cuda/host_function.h"
 #include "cuda/idle.h"
-#include "engine/station.h"
+#include "engine/device.h"
 
 #include <stdlib.h>
 
@@ -42,9 +42,9 @@ void culvert_kernels_close(culvert_kernels_t *kernels)
     *kernels = (culvert_kernels_t){.retry_time = kernels->retry_time};
 }
 
-static culvert_status_t load(culvert_station_t *station)
+static culvert_status_t load(culvert_engine_device_t *device)
 {
-    culvert_kernels_t *kernels = &station->kernels;
+    culvert_kernels_t *kernels = &device->kernels;
     CUmodule module = NULL;
     culvert_status_t status = CULVERT_CUDA(cuModuleLoadData, &module, culvert_kernels_image);
     if (status == CULVERT_OK) {
@@ -88,10 +88,10 @@ static culvert_status_t check_build(const culvert_gpu_t *gpu)
     return culvert_driver_check_version();
 }
 
-static void explain_failed_load(const culvert_station_t *station)
+static void explain_failed_load(const culvert_engine_device_t *device)
 {
-    culvert_engine_t *engine = station->engine;
-    const bool is_news = check_build(station->gpu) != CULVERT_OK && !engine->told_of_unfit_build &&
+    culvert_engine_t *engine = device->engine;
+    const bool is_news = check_build(device->gpu) != CULVERT_OK && !engine->told_of_unfit_build &&
                          engine->log->speaks_for_node;
     engine->told_of_unfit_build |= is_news;
     culvert_log(engine->log, is_news ? CULVERT_LOG_ALWAYS : CULVERT_LOG_FALLBACKS,
@@ -99,9 +99,9 @@ static void explain_failed_load(const culvert_station_t *station)
                 culvert_cause());
 }
 
-static culvert_status_t prepare(culvert_station_t *station)
+static culvert_status_t prepare(culvert_engine_device_t *device)
 {
-    culvert_kernels_t *kernels = &station->kernels;
+    culvert_kernels_t *kernels = &device->kernels;
     if (kernels->module != NULL) {
         return CULVERT_OK;
     }
@@ -112,20 +112,20 @@ static culvert_status_t prepare(culvert_station_t *station)
         return CULVERT_FAIL(CULVERT_ERROR_CUDA,
                             "the kernels cannot be loaded during a host function");
     }
-    const culvert_status_t status = load(station);
+    const culvert_status_t status = load(device);
     if (status == CULVERT_OK) {
-        culvert_gpu_prepare_await(station->gpu);
+        culvert_gpu_prepare_await(device->gpu);
     } else {
-        explain_failed_load(station);
+        explain_failed_load(device);
         kernels->retry_time = culvert_now() + RETRY_INTERVAL;
         culvert_kernels_close(kernels);
     }
     return status;
 }
 
-bool culvert_kernels_are_at_hand(culvert_station_t *station)
+bool culvert_kernels_are_at_hand(culvert_engine_device_t *device)
 {
-    culvert_kernels_t *kernels = &station->kernels;
+    culvert_kernels_t *kernels = &device->kernels;
     if (kernels->module != NULL) {
         return true;
     }
@@ -136,21 +136,22 @@ bool culvert_kernels_are_at_hand(culvert_station_t *station)
     kernels->next_idle_check = now + IDLE_CHECK_INTERVAL;
     /* Loaded now, since the GPU may be busy again by the time of the launch. */
     bool loaded = false;
-    if (culvert_gpu_is_idle(station->gpu) && culvert_gpu_enter(station->gpu) == CULVERT_OK) {
-        loaded = prepare(station) == CULVERT_OK;
+    if (culvert_gpu_is_idle(device->gpu) && culvert_gpu_enter(device->gpu) == CULVERT_OK) {
+        loaded = prepare(device) == CULVERT_OK;
         culvert_gpu_leave();
     }
     return loaded;
 }
 
 /* One block for each tile measured fastest. */
-static culvert_status_t launch(const culvert_station_t *station, const culvert_lane_t *lane,
-                               CUfunction function, void *arguments, uint64_t tiles)
+static culvert_status_t launch(const culvert_engine_device_t *device,
+                               const culvert_stream_t *stream, CUfunction function, void *arguments,
+                               uint64_t tiles)
 {
     void *parameters[] = {arguments};
-    station->engine->launches++;
+    device->engine->launches++;
     return CULVERT_CUDA(cuLaunchKernel, function, (unsigned)culvert_min(tiles, MAX_BLOCKS), 1, 1,
-                        CULVERT_BLOCK_THREADS, 1, 1, 0, lane->stream, parameters, NULL);
+                        CULVERT_BLOCK_THREADS, 1, 1, 0, stream->handle, parameters, NULL);
 }
 
 /* Of a contiguous copy. */
@@ -178,13 +179,13 @@ static uint64_t alignment_bits(culvert_view_t view)
                                : view.base + view.position;
 }
 
-static culvert_status_t scatter(culvert_station_t *station, culvert_lane_t *lane,
+static culvert_status_t scatter(culvert_engine_device_t *device, culvert_stream_t *stream,
                                 culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
     const culvert_layout_t *const layouts[] = {target.layout, source.layout};
     uint64_t tables[2];
-    const culvert_status_t status = culvert_run_tables_find(&station->run_tables, station->lanes,
-                                                            CULVERT_LANE_COUNT, layouts, tables);
+    const culvert_status_t status = culvert_run_tables_find(&device->run_tables, device->streams,
+                                                            CULVERT_STREAM_COUNT, layouts, tables);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -194,23 +195,23 @@ static culvert_status_t scatter(culvert_station_t *station, culvert_lane_t *lane
                                              .source = kernel_layout(source, tables[1]),
                                              .bytes = bytes,
                                              .width = bits & -bits};
-    return launch(station, lane, station->kernels.scatter, &arguments,
+    return launch(device, stream, device->kernels.scatter, &arguments,
                   culvert_divide_up(bytes, CULVERT_BLOCK_THREADS * arguments.width));
 }
 
-culvert_status_t culvert_kernels_copy(culvert_station_t *station, culvert_lane_t *lane,
+culvert_status_t culvert_kernels_copy(culvert_engine_device_t *device, culvert_stream_t *stream,
                                       culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
-    const culvert_status_t status = prepare(station);
+    const culvert_status_t status = prepare(device);
     if (status != CULVERT_OK) {
         return status;
     }
     if (target.layout != NULL || source.layout != NULL) {
-        return scatter(station, lane, target, source, bytes);
+        return scatter(device, stream, target, source, bytes);
     }
     culvert_copy_t arguments = {(uintptr_t)culvert_view_pointer(target),
                                 (uintptr_t)culvert_view_pointer(source), bytes};
-    return launch(station, lane, station->kernels.copy, &arguments,
+    return launch(device, stream, device->kernels.copy, &arguments,
                   tiles_of(arguments.target, bytes));
 }
 
@@ -220,10 +221,11 @@ static bool shares_its_read(const culvert_copy_t *copy, const culvert_copy_t *ea
            (copy->target - earlier->target) % CULVERT_VECTOR_BYTES == 0;
 }
 
-culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_lane_t *lane,
-                                            const culvert_copy_t *copies, size_t count)
+culvert_status_t culvert_kernels_copy_batch(culvert_engine_device_t *device,
+                                            culvert_stream_t *stream, const culvert_copy_t *copies,
+                                            size_t count)
 {
-    const culvert_status_t status = prepare(station);
+    const culvert_status_t status = prepare(device);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -240,13 +242,14 @@ culvert_status_t culvert_kernels_copy_batch(culvert_station_t *station, culvert_
         }
         arguments.entry[i].end_block = blocks;
     }
-    return launch(station, lane, station->kernels.batch, &arguments, blocks);
+    return launch(device, stream, device->kernels.batch, &arguments, blocks);
 }
 
-culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_lane_t *lane,
+culvert_status_t culvert_kernels_copy_grids(culvert_engine_device_t *device,
+                                            culvert_stream_t *stream,
                                             const culvert_queued_t *copies, size_t count)
 {
-    const culvert_status_t status = prepare(station);
+    const culvert_status_t status = prepare(device);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -263,7 +266,7 @@ culvert_status_t culvert_kernels_copy_grids(culvert_station_t *station, culvert_
         }
         arguments.entry[i].end_block = blocks;
     }
-    return launch(station, lane, station->kernels.grids, &arguments, blocks);
+    return launch(device, stream, device->kernels.grids, &arguments, blocks);
 }
 
 static bool is_plain_total(const culvert_reduce_arguments_t *reduction)
@@ -274,8 +277,8 @@ static bool is_plain_total(const culvert_reduce_arguments_t *reduction)
             reduction->op == CULVERT_OP_MAX);
 }
 
-static culvert_status_t launch_total(const culvert_station_t *station, const culvert_lane_t *lane,
-                                     CUfunction function,
+static culvert_status_t launch_total(const culvert_engine_device_t *device,
+                                     const culvert_stream_t *stream, CUfunction function,
                                      const culvert_reduce_arguments_t *reduction)
 {
     const uint64_t head = culvert_min(-reduction->anchor % CACHE_LINE, reduction->bytes);
@@ -295,15 +298,15 @@ static culvert_status_t launch_total(const culvert_station_t *station, const cul
     /* A single output fits the cache if the inputs leave it room. */
     arguments.bulk = arguments.outputs < arguments.inputs ||
                      reduction->bytes * (arguments.inputs + arguments.outputs) > BULK_BYTES;
-    return launch(station, lane, function, &arguments,
+    return launch(device, stream, function, &arguments,
                   1 + culvert_divide_up(arguments.lead + arguments.vectors, CULVERT_BLOCK_THREADS));
 }
 
-culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane_t *lane,
+culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert_stream_t *stream,
                                         culvert_element_t element,
                                         culvert_reduce_arguments_t *arguments)
 {
-    const culvert_status_t status = prepare(station);
+    const culvert_status_t status = prepare(device);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -324,6 +327,6 @@ culvert_status_t culvert_kernels_reduce(culvert_station_t *station, culvert_lane
     }
     arguments->congruent = differences % CULVERT_VECTOR_BYTES == 0;
     return totals[element] != NULL && is_plain_total(arguments)
-               ? launch_total(station, lane, station->kernels.total[element], arguments)
-               : launch(station, lane, station->kernels.reduce[element], arguments, blocks);
+               ? launch_total(device, stream, device->kernels.total[element], arguments)
+               : launch(device, stream, device->kernels.reduce[element], arguments, blocks);
 }

@@ -1,4 +1,4 @@
-#include "engine/station.h"
+#include "engine/device.h"
 
 /* A larger copy takes long enough to hide the next launch, and should not wait to be started. */
 #define LARGEST_COPY (UINT64_C(4) << 20)
@@ -45,7 +45,7 @@ static culvert_status_t place_of(const culvert_grid_t *grid, culvert_place_t *pl
     return grid->length != 0 ? culvert_layout_init(layout, run, 1, grid->extent) : CULVERT_OK;
 }
 
-static culvert_status_t start_alone(culvert_station_t *station, culvert_lane_t *lane,
+static culvert_status_t start_alone(culvert_engine_device_t *device, culvert_stream_t *stream,
                                     const culvert_queued_t *copy, uint64_t *ticket)
 {
     culvert_place_t target;
@@ -58,17 +58,17 @@ static culvert_status_t start_alone(culvert_station_t *station, culvert_lane_t *
     }
     return status != CULVERT_OK
                ? status
-               : culvert_station_copy(station, lane, target, source, copy->bytes, ticket);
+               : culvert_engine_device_copy(device, stream, target, source, copy->bytes, ticket);
 }
 
-static culvert_status_t start_together(culvert_station_t *station, culvert_lane_t *lane,
+static culvert_status_t start_together(culvert_engine_device_t *device, culvert_stream_t *stream,
                                        uint64_t *ticket)
 {
-    const culvert_queue_t *queue = &station->queue;
+    const culvert_queue_t *queue = &device->queue;
     if (queue->strided) {
         const culvert_status_t status =
-            culvert_kernels_copy_grids(station, lane, queue->copies, queue->count);
-        *ticket = status == CULVERT_OK ? culvert_lane_ticket(lane) : 0;
+            culvert_kernels_copy_grids(device, stream, queue->copies, queue->count);
+        *ticket = status == CULVERT_OK ? culvert_stream_ticket(stream) : 0;
         return status;
     }
     culvert_copy_t copies[CULVERT_BATCH_MAX_COPIES];
@@ -76,28 +76,29 @@ static culvert_status_t start_together(culvert_station_t *station, culvert_lane_
         const culvert_queued_t *copy = &queue->copies[i];
         copies[i] = (culvert_copy_t){copy->target.first, copy->source.first, copy->bytes};
     }
-    return culvert_station_copy_batch(station, lane, copies, queue->count, ticket);
+    return culvert_engine_device_copy_batch(device, stream, copies, queue->count, ticket);
 }
 
-static void launch(culvert_station_t *station)
+static void launch(culvert_engine_device_t *device)
 {
-    culvert_queue_t *queue = &station->queue;
-    culvert_lane_t *lane = &station->lanes[CULVERT_LANE_DEVICE];
-    const culvert_status_t entered = culvert_gpu_enter(station->gpu);
+    culvert_queue_t *queue = &device->queue;
+    culvert_stream_t *stream = &device->streams[CULVERT_STREAM_DEVICE];
+    const culvert_status_t entered = culvert_gpu_enter(device->gpu);
     uint64_t ticket = 0;
     /* The kernel for one contiguous copy has far smaller arguments, and so starts sooner. */
     bool together = entered == CULVERT_OK && (queue->count > 1 || queue->strided);
-    if (together && start_together(station, lane, &ticket) != CULVERT_OK) {
-        culvert_station_log_failed_kernel(station);
+    if (together && start_together(device, stream, &ticket) != CULVERT_OK) {
+        culvert_engine_device_log_failed_kernel(device);
         together = false;
     }
     for (const culvert_queued_t *copy = queue->copies; copy < queue->copies + queue->count;
          copy++) {
-        culvert_status_t status =
-            together || entered != CULVERT_OK ? entered : start_alone(station, lane, copy, &ticket);
+        culvert_status_t status = together || entered != CULVERT_OK
+                                      ? entered
+                                      : start_alone(device, stream, copy, &ticket);
         if (status != CULVERT_OK ||
-            (status = culvert_lane_track(lane, copy->job, ticket)) != CULVERT_OK) {
-            culvert_lane_fail(lane, copy->job, status);
+            (status = culvert_stream_track(stream, copy->job, ticket)) != CULVERT_OK) {
+            culvert_stream_fail(stream, copy->job, status);
         }
     }
     if (entered == CULVERT_OK) {
@@ -108,10 +109,10 @@ static void launch(culvert_station_t *station)
     queue->strided = false;
 }
 
-bool culvert_queue_add(culvert_station_t *station, culvert_place_t target, culvert_place_t source,
-                       uint64_t bytes, culvert_job_t *job)
+bool culvert_queue_add(culvert_engine_device_t *device, culvert_place_t target,
+                       culvert_place_t source, uint64_t bytes, culvert_job_t *job)
 {
-    culvert_queue_t *queue = &station->queue;
+    culvert_queue_t *queue = &device->queue;
     culvert_queued_t copy = {.bytes = (uint32_t)bytes, .job = job};
     if (bytes == 0 || bytes > LARGEST_COPY || !describe(target, bytes, &copy.target) ||
         !describe(source, bytes, &copy.source)) {
@@ -120,16 +121,16 @@ bool culvert_queue_add(culvert_station_t *station, culvert_place_t target, culve
     const bool strided = culvert_queued_is_strided(&copy);
     if (queue->count >=
         (queue->strided || strided ? CULVERT_GRID_MAX_COPIES : CULVERT_BATCH_MAX_COPIES)) {
-        launch(station);
+        launch(device);
     }
     queue->copies[queue->count++] = copy;
     queue->strided |= strided;
     return true;
 }
 
-void culvert_queue_progress(culvert_station_t *station, bool more_expected)
+void culvert_queue_progress(culvert_engine_device_t *device, bool more_expected)
 {
-    culvert_queue_t *queue = &station->queue;
+    culvert_queue_t *queue = &device->queue;
     if (queue->count == 0) {
         return;
     }
@@ -137,6 +138,6 @@ void culvert_queue_progress(culvert_station_t *station, bool more_expected)
         queue->count_seen = queue->count;
         queue->unchanged_since = culvert_now();
     } else if (!more_expected || culvert_now() - queue->unchanged_since > LINGER_TIME) {
-        launch(station);
+        launch(device);
     }
 }

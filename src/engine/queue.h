@@ -7,7 +7,7 @@
 
 #include "engine/engine.h"
 
-struct culvert_station;
+struct culvert_engine_device;
 
 typedef struct {
     culvert_grid_t target;
@@ -30,11 +30,11 @@ static inline bool culvert_queued_is_strided(const culvert_queued_t *copy)
     return copy->target.length != 0 || copy->source.length != 0;
 }
 
-/* False for a copy that needs a launch of its own. Any other ends on the device lane, even if it
+/* False for a copy that needs a launch of its own. Any other ends on the device stream, even if it
  * cannot be started. */
-bool culvert_queue_add(struct culvert_station *station, culvert_place_t target,
+bool culvert_queue_add(struct culvert_engine_device *device, culvert_place_t target,
                        culvert_place_t source, uint64_t bytes, culvert_job_t *job);
 /* Launches what is queued, unless more is expected and has kept coming. */
-void culvert_queue_progress(struct culvert_station *station, bool more_expected);
+void culvert_queue_progress(struct culvert_engine_device *device, bool more_expected);
 
 #endif

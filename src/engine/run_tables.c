@@ -44,11 +44,11 @@ static uint64_t bytes_missing(const culvert_run_tables_t *tables, const culvert_
     return bytes > 0 && culvert_table_first(&tables->by_serial, layout->serial) == NULL ? bytes : 0;
 }
 
-static culvert_status_t make_room(culvert_run_tables_t *tables, const culvert_lane_t *lanes,
-                                  int lane_count, uint64_t bytes)
+static culvert_status_t make_room(culvert_run_tables_t *tables, const culvert_stream_t *streams,
+                                  int stream_count, uint64_t bytes)
 {
-    for (int i = 0; i < lane_count; i++) {
-        const culvert_status_t status = culvert_lane_wait(&lanes[i], 0);
+    for (int i = 0; i < stream_count; i++) {
+        const culvert_status_t status = culvert_stream_wait(&streams[i], 0);
         if (status != CULVERT_OK) {
             return status;
         }
@@ -68,7 +68,7 @@ static culvert_status_t make_room(culvert_run_tables_t *tables, const culvert_la
     return bytes <= tables->capacity ? CULVERT_OK : status;
 }
 
-static culvert_status_t upload(culvert_run_tables_t *tables, const culvert_lane_t *lane,
+static culvert_status_t upload(culvert_run_tables_t *tables, const culvert_stream_t *stream,
                                const culvert_layout_t *layout)
 {
     run_table_t *table = malloc(sizeof *table);
@@ -77,8 +77,8 @@ static culvert_status_t upload(culvert_run_tables_t *tables, const culvert_lane_
     }
     table->address = tables->arenas[tables->arena_count - 1] + tables->used;
     culvert_status_t status = CULVERT_CUDA(cuMemcpyAsync, table->address, (uintptr_t)layout->runs,
-                                           table_bytes(layout), lane->stream);
-    if (status != CULVERT_OK || (status = culvert_lane_wait(lane, 0)) != CULVERT_OK) {
+                                           table_bytes(layout), stream->handle);
+    if (status != CULVERT_OK || (status = culvert_stream_wait(stream, 0)) != CULVERT_OK) {
         free(table);
         return status;
     }
@@ -88,20 +88,21 @@ static culvert_status_t upload(culvert_run_tables_t *tables, const culvert_lane_
     return CULVERT_OK;
 }
 
-culvert_status_t culvert_run_tables_find(culvert_run_tables_t *tables, const culvert_lane_t *lanes,
-                                         int lane_count, const culvert_layout_t *const layouts[2],
+culvert_status_t culvert_run_tables_find(culvert_run_tables_t *tables,
+                                         const culvert_stream_t *streams, int stream_count,
+                                         const culvert_layout_t *const layouts[2],
                                          uint64_t addresses[2])
 {
     culvert_status_t status = CULVERT_OK;
     if (bytes_missing(tables, layouts[0]) + bytes_missing(tables, layouts[1]) >
         tables->capacity - tables->used) {
-        status =
-            make_room(tables, lanes, lane_count, table_bytes(layouts[0]) + table_bytes(layouts[1]));
+        status = make_room(tables, streams, stream_count,
+                           table_bytes(layouts[0]) + table_bytes(layouts[1]));
     }
     for (int i = 0; i < 2; i++) {
         addresses[i] = 0;
         if (status == CULVERT_OK && bytes_missing(tables, layouts[i]) > 0) {
-            status = upload(tables, &lanes[0], layouts[i]);
+            status = upload(tables, &streams[0], layouts[i]);
         }
         if (status == CULVERT_OK && table_bytes(layouts[i]) > 0) {
             const culvert_entry_t *entry =

@@ -6,7 +6,7 @@
 #define CULVERT_ENGINE_RUN_TABLES_H
 
 #include "base/table.h"
-#include "engine/lane.h"
+#include "engine/stream.h"
 
 #define CULVERT_RUN_TABLE_ARENAS 32
 
@@ -22,10 +22,11 @@ typedef struct {
 void culvert_run_tables_init(culvert_run_tables_t *tables);
 void culvert_run_tables_close(culvert_run_tables_t *tables, bool context_is_current);
 
-/* The device addresses for the two layouts of one launch; 0 for one that needs no table. `lanes`
+/* The device addresses for the two layouts of one launch; 0 for one that needs no table. `streams`
  * are all that may be reading older tables, and the first carries the upload. */
-culvert_status_t culvert_run_tables_find(culvert_run_tables_t *tables, const culvert_lane_t *lanes,
-                                         int lane_count, const culvert_layout_t *const layouts[2],
+culvert_status_t culvert_run_tables_find(culvert_run_tables_t *tables,
+                                         const culvert_stream_t *streams, int stream_count,
+                                         const culvert_layout_t *const layouts[2],
                                          uint64_t addresses[2]);
 
 #endif
