@@ -115,12 +115,12 @@ libculvert_la_SOURCES = \
 	src/memory/import.h \
 	src/memory/mappings.c \
 	src/memory/mappings.h \
-	src/memory/pieces.c \
-	src/memory/pieces.h \
 	src/memory/pinned.c \
 	src/memory/pinned.h \
 	src/memory/pool_import.c \
 	src/memory/pool_import.h \
+	src/memory/staging_pool.c \
+	src/memory/staging_pool.h \
 	src/memory/trial.c \
 	src/memory/trial.h \
 	src/p2p/account.c \

@@ -51,8 +51,8 @@ static culvert_status_t adopt(culvert_context_t *context, const culvert_paramete
     }
     /* A pinned piece does not know its own size. */
     if (parameters->pipeline_size != context->parameters.pipeline_size) {
-        culvert_pieces_close(&context->pieces);
-        if (context->pieces.pinned_bytes > 0) {
+        culvert_staging_pool_close(&context->staging_pool);
+        if (context->staging_pool.pinned_bytes > 0) {
             return CULVERT_BUSY;
         }
     }

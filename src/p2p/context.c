@@ -132,8 +132,8 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
     context->gpudirects = (culvert_gpudirects_t){
         .parameters = &context->parameters, .log = &context->log, .topology = &context->topology};
     culvert_list_init(&context->gpudirects.all);
-    culvert_pieces_init(&context->pieces, &context->parameters,
-                        launcher->other_nodes ? &context->topology : NULL);
+    culvert_staging_pool_init(&context->staging_pool, &context->parameters,
+                              launcher->other_nodes ? &context->topology : NULL);
     culvert_engine_init(&context->engine, &context->parameters, &context->log);
     return CULVERT_OK;
 }
@@ -170,7 +170,7 @@ void culvert_context_close(culvert_context_t *context)
     culvert_bounces_close(&context->departures);
     culvert_bounces_close(&context->landings);
     culvert_topology_close(&context->topology);
-    culvert_pieces_close(&context->pieces);
+    culvert_staging_pool_close(&context->staging_pool);
     culvert_gpus_close(&context->gpus);
     culvert_proxy_stop();
     pthread_mutex_destroy(&context->lock);

@@ -11,7 +11,7 @@
 #include "memory/bounce.h"
 #include "memory/exports.h"
 #include "memory/mappings.h"
-#include "memory/pieces.h"
+#include "memory/staging_pool.h"
 #include "route/tally.h"
 #include "wire/registrations.h"
 #include "wire/wire.h"
@@ -116,7 +116,7 @@ typedef struct {
     culvert_bounces_t landings;
     culvert_topology_t topology;
     culvert_gpudirects_t gpudirects;
-    culvert_pieces_t pieces;
+    culvert_staging_pool_t staging_pool;
     culvert_engine_t engine;
     culvert_counters_t counters;
     culvert_tally_t tally;

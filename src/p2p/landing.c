@@ -46,11 +46,11 @@ static bool take(culvert_part_t *part)
     culvert_context_t *context = transfer->peer->context;
     culvert_status_t status = CULVERT_OK;
     if (!culvert_buffer_is_plain_host(&transfer->buffer)) {
-        status =
-            transfer->in.parts_working >= context->parameters.pipeline_depth
-                ? CULVERT_BUSY
-                : culvert_pieces_acquire(&context->pieces, transfer->buffer.gpu, part->range.bytes,
-                                         transfer->in.parts_working == 0, &part->piece);
+        status = transfer->in.parts_working >= context->parameters.pipeline_depth
+                     ? CULVERT_BUSY
+                     : culvert_staging_pool_acquire(&context->staging_pool, transfer->buffer.gpu,
+                                                    part->range.bytes,
+                                                    transfer->in.parts_working == 0, &part->piece);
     }
     if (status == CULVERT_BUSY) {
         return false;

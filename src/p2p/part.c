@@ -35,7 +35,7 @@ void culvert_part_free(culvert_part_t *part)
         context->wire->ops->decline(context->wire, part->offer);
     }
     if (part->piece != NULL) {
-        culvert_pieces_release(&context->pieces, part->piece);
+        culvert_staging_pool_release(&context->staging_pool, part->piece);
     }
     if (part->mapping != NULL) {
         culvert_mappings_release(&context->mappings, part->mapping);

@@ -196,8 +196,9 @@ static culvert_status_t stage_part(culvert_part_t *part)
     const uint64_t bytes = culvert_min(next_range(transfer)->bytes, transfer->out.piece_bytes);
     culvert_status_t status = CULVERT_OK;
     if (!culvert_buffer_is_plain_host(&transfer->buffer)) {
-        status = culvert_pieces_acquire(&transfer->peer->context->pieces, transfer->buffer.gpu,
-                                        bytes, transfer->part_count == 1, &part->piece);
+        status = culvert_staging_pool_acquire(&transfer->peer->context->staging_pool,
+                                              transfer->buffer.gpu, bytes,
+                                              transfer->part_count == 1, &part->piece);
     }
     if (status == CULVERT_OK) {
         claim(part, bytes);

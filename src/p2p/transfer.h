@@ -75,7 +75,7 @@ typedef struct culvert_part {
     bool released;  /* by that receiver, perhaps with a refusal */
     culvert_reason_t refusal;
     culvert_offer_t *offer;
-    culvert_piece_t *piece;
+    culvert_staging_buffer_t *piece;
     culvert_mapping_t *mapping;
     culvert_region_t region;
     culvert_registration_t *registration; /* of the region */
