@@ -5,6 +5,7 @@ libculvert_la_LIBADD = $(UCX_LIBS) $(HWLOC_LIBS) -ldl
 libculvert_la_SOURCES = \
 	src/base/completion.h \
 	src/base/form.h \
+	src/base/free_list.h \
 	src/base/json.c \
 	src/base/json.h \
 	src/base/layout.c \
@@ -19,7 +20,6 @@ libculvert_la_SOURCES = \
 	src/base/quantity.c \
 	src/base/quantity.h \
 	src/base/run.h \
-	src/base/spares.h \
 	src/base/status.c \
 	src/base/status.h \
 	src/base/table.c \

@@ -159,8 +159,8 @@ void culvert_context_close(culvert_context_t *context)
     context->wire = NULL;
     culvert_peers_close(context);
     culvert_table_clear(&context->transfers);
-    culvert_spares_free(&context->spare_transfers);
-    culvert_spares_free(&context->spare_parts);
+    culvert_free_list_clear(&context->spare_transfers);
+    culvert_free_list_clear(&context->spare_parts);
     culvert_notes_close(context);
     culvert_account_close(context);
     culvert_mappings_close(&context->mappings);

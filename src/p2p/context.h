@@ -5,7 +5,7 @@
 #ifndef CULVERT_P2P_CONTEXT_H
 #define CULVERT_P2P_CONTEXT_H
 
-#include "base/spares.h"
+#include "base/free_list.h"
 #include "base/trace.h"
 #include "engine/engine.h"
 #include "memory/bounce.h"
@@ -68,7 +68,7 @@ typedef struct {
     culvert_link_t unattended;
     uint64_t deadline;
     unsigned for_others; /* of all those, the ones whose message is not its own */
-    culvert_spares_t spares;
+    culvert_free_list_t spares;
 } culvert_errands_running_t;
 
 typedef struct {
@@ -90,8 +90,8 @@ typedef struct {
     culvert_link_t channels;
     culvert_table_t transfers;
     uint64_t last_transfer_id;
-    culvert_spares_t spare_transfers;
-    culvert_spares_t spare_parts;
+    culvert_free_list_t spare_transfers;
+    culvert_free_list_t spare_parts;
     culvert_link_t starved; /* sends that wait for room in a bounce buffer */
     culvert_link_t fetches; /* and parts that wait for room to land */
     uint64_t last_bounce_release;

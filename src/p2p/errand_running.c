@@ -38,7 +38,7 @@ static void destroy(errand_t *errand)
     }
     context->running.for_others -= errand->for_others;
     culvert_list_remove(&errand->link);
-    culvert_spares_give(&context->running.spares, errand);
+    culvert_free_list_put(&context->running.spares, errand);
 }
 
 static void on_ended(culvert_completion_t *completion, culvert_status_t status)
@@ -131,7 +131,7 @@ CULVERT_APART culvert_status_t culvert_errand_arrived(const culvert_arrival_t *a
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a copy without a mailbox");
     }
     __atomic_store_n(&mailboxes->errand_seen, body->id, __ATOMIC_RELAXED);
-    errand_t *errand = culvert_spares_take(&running->spares, sizeof *errand);
+    errand_t *errand = culvert_free_list_get(&running->spares, sizeof *errand);
     if (errand == NULL) {
         return CULVERT_OK;
     }
@@ -197,7 +197,7 @@ void culvert_errands_close(culvert_context_t *context)
     CULVERT_LIST_EACH(link, &context->running.unattended) {
         destroy(CULVERT_CONTAINER(link, errand_t, link));
     }
-    culvert_spares_free(&context->running.spares);
+    culvert_free_list_clear(&context->running.spares);
     CULVERT_LIST_EACH(link, &context->peers) {
         const culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
         if (peer->errand_writer != NULL) {

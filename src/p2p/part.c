@@ -6,7 +6,8 @@
 
 culvert_part_t *culvert_part_create(culvert_transfer_t *transfer, culvert_range_t range)
 {
-    culvert_part_t *part = culvert_spares_take(&transfer->peer->context->spare_parts, sizeof *part);
+    culvert_part_t *part =
+        culvert_free_list_get(&transfer->peer->context->spare_parts, sizeof *part);
     if (part == NULL) {
         culvert_record_cause("out of host memory for a part of a message");
         return NULL;
@@ -45,7 +46,7 @@ void culvert_part_free(culvert_part_t *part)
     culvert_list_remove(&part->queue);
     part->transfer->part_count--;
     culvert_list_remove(&part->link);
-    culvert_spares_give(&context->spare_parts, part);
+    culvert_free_list_put(&context->spare_parts, part);
 }
 
 static void on_done(culvert_completion_t *completion, culvert_status_t status)

@@ -8,7 +8,7 @@
 culvert_transfer_t *culvert_transfer_create(culvert_peer_t *peer, culvert_request_t *request)
 {
     culvert_transfer_t *transfer =
-        culvert_spares_take(&peer->context->spare_transfers, sizeof *transfer);
+        culvert_free_list_get(&peer->context->spare_transfers, sizeof *transfer);
     if (transfer == NULL) {
         culvert_record_cause("out of host memory for a transfer");
         return NULL;
@@ -64,7 +64,7 @@ void culvert_transfer_destroy(culvert_transfer_t *transfer)
     }
     culvert_table_remove(&context->transfers, &transfer->entry);
     culvert_list_remove(&transfer->link);
-    culvert_spares_give(&context->spare_transfers, transfer);
+    culvert_free_list_put(&context->spare_transfers, transfer);
 }
 
 void culvert_transfer_settle(culvert_transfer_t *transfer)
