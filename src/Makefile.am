@@ -46,14 +46,14 @@ libculvert_la_SOURCES = \
 	src/coll/collective.h \
 	src/coll/executor.c \
 	src/coll/executor.h \
+	src/coll/expose.c \
+	src/coll/expose.h \
 	src/coll/fold.c \
 	src/coll/fold.h \
 	src/coll/group.c \
 	src/coll/group.h \
 	src/coll/meeting.c \
 	src/coll/meeting.h \
-	src/coll/offer.c \
-	src/coll/offer.h \
 	src/coll/operation.c \
 	src/coll/operation.h \
 	src/coll/placement.c \

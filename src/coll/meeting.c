@@ -135,7 +135,7 @@ culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner
     culvert_statement_t *own =
         memset(statement_of(meeting, team->own), 0, meeting->statement_bytes);
     culvert_context_lock(runner->task->context);
-    culvert_offer_round(runner, own, &meeting->offered);
+    culvert_expose_round(runner, own, &meeting->exposed);
     speak(meeting, own, bytes_to_send(own, meeting->statement_bytes));
     culvert_context_unlock(runner->task->context);
 }
@@ -176,10 +176,10 @@ static void agree(culvert_meeting_t *meeting)
     if (culvert_members_contain(agreement->executors, own)) {
         meeting->stage = CULVERT_MEETING_LAUNCH;
         meeting->verdicts[own].refusal = culvert_executor_start(
-            &meeting->executor, runner->task, runner->team, meeting->offered.gpu, agreement,
+            &meeting->executor, runner->task, runner->team, meeting->exposed.gpu, agreement,
             runner->schedule->steps[runner->round].fold);
     }
-    culvert_offer_to_executors(runner, agreement, &meeting->offered);
+    culvert_expose_to_executors(runner, agreement, &meeting->exposed);
 }
 
 static void give_verdict(culvert_meeting_t *meeting, culvert_status_t status)

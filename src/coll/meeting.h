@@ -7,7 +7,7 @@
 #define CULVERT_COLL_MEETING_H
 
 #include "coll/executor.h"
-#include "coll/offer.h"
+#include "coll/expose.h"
 
 typedef struct {
     uint8_t refusal; /* why the executor's share is untouched */
@@ -26,7 +26,7 @@ typedef struct {
     uint64_t awaited; /* a bit for each member */
     bool executed;    /* some of this rank's data */
     culvert_outbox_t outbox;
-    culvert_offered_t offered;
+    culvert_exposed_t exposed;
     culvert_agreement_t agreement;
     culvert_verdict_t verdicts[CULVERT_TEAM_MAX];
     culvert_executor_t executor;

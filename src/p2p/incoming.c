@@ -227,7 +227,7 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
     if (!peer->same_node) {
         note_rdma_offer(transfer, arrival);
     }
-    choose_path(transfer, arrival->payload.offer != NULL ? &arrival->payload : NULL);
+    choose_path(transfer, arrival->payload.rndv != NULL ? &arrival->payload : NULL);
     culvert_transfer_settle(transfer);
     return CULVERT_OK;
 }

@@ -62,8 +62,8 @@ static bool take(culvert_part_t *part)
             part->piece != NULL
                 ? part->piece->data
                 : culvert_view_pointer(culvert_view_at(transfer->buffer.view, part->range.offset));
-        culvert_offer_t *offer = part->offer;
-        part->offer = NULL;
+        culvert_rndv_payload_t *offer = part->rndv;
+        part->rndv = NULL;
         status = empty_piece(part, context->wire->ops->take(context->wire, offer, target,
                                                             part->range.bytes,
                                                             culvert_part_then(part, on_taken)));
@@ -78,7 +78,7 @@ static void take_waiting(culvert_transfer_t *transfer)
 {
     CULVERT_LIST_EACH(link, &transfer->parts) {
         culvert_part_t *part = CULVERT_CONTAINER(link, culvert_part_t, link);
-        if (transfer->finished || (part->offer != NULL && !take(part))) {
+        if (transfer->finished || (part->rndv != NULL && !take(part))) {
             return;
         }
     }
@@ -88,7 +88,7 @@ void culvert_landing_accept_data(culvert_transfer_t *transfer, uint64_t offset,
                                  const culvert_payload_t *payload)
 {
     culvert_context_t *context = transfer->peer->context;
-    if (payload->offer == NULL) {
+    if (payload->rndv == NULL) {
         culvert_buffer_t target = transfer->buffer;
         target.view = culvert_view_at(target.view, offset);
         const culvert_buffer_t source = culvert_host_buffer(payload->data, payload->bytes);
@@ -107,7 +107,7 @@ void culvert_landing_accept_data(culvert_transfer_t *transfer, uint64_t offset,
         culvert_transfer_finish(transfer, CULVERT_ERROR_NO_MEMORY);
         return;
     }
-    part->offer = payload->offer;
+    part->rndv = payload->rndv;
     part->waiting = true;
     take_waiting(transfer);
 }

@@ -124,7 +124,7 @@ static void deliver(const culvert_arrival_t *arrival, culvert_request_t *request
 
 static uint64_t bytes_held(const culvert_arrival_t *arrival)
 {
-    return arrival->payload.offer == NULL && arrival->peer != NULL ? arrival->payload.bytes : 0;
+    return arrival->payload.rndv == NULL && arrival->peer != NULL ? arrival->payload.bytes : 0;
 }
 
 static culvert_message_t *keep(const culvert_arrival_t *arrival)

@@ -107,7 +107,7 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
      * has no credit makes none. */
     const bool inline_data = eager_refusal == CULVERT_REASON_NONE;
     const bool offer = eager_refusal == CULVERT_REASON_NOT_APPLICABLE &&
-                       culvert_buffer_is_plain_host(buffer) && peer->takes_offers;
+                       culvert_buffer_is_plain_host(buffer) && peer->supports_rndv;
     peer->spent += inline_data ? culvert_eager_cost(buffer->bytes) : 0;
     culvert_payload_t payload = {culvert_view_pointer(buffer->view),
                                  inline_data || offer ? buffer->bytes : 0, NULL};

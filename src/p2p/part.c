@@ -32,8 +32,8 @@ void culvert_part_release_region(culvert_part_t *part)
 void culvert_part_free(culvert_part_t *part)
 {
     culvert_context_t *context = part->transfer->peer->context;
-    if (part->offer != NULL) {
-        context->wire->ops->decline(context->wire, part->offer);
+    if (part->rndv != NULL) {
+        context->wire->ops->decline(context->wire, part->rndv);
     }
     if (part->piece != NULL) {
         culvert_staging_pool_release(&context->staging_pool, part->piece);

@@ -63,8 +63,8 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
             context->wire->ops->connect(context->wire, card + 1, locality, peer, &peer->endpoint);
     }
     free(published);
-    peer->takes_offers =
-        status == CULVERT_OK && context->wire->ops->carries_offers(context->wire, peer->endpoint);
+    peer->supports_rndv =
+        status == CULVERT_OK && context->wire->ops->supports_rndv(context->wire, peer->endpoint);
     if (status == CULVERT_OK && context->wire->ops->mailboxes_to != NULL &&
         (peer->mailboxes_to = context->wire->ops->mailboxes_to(context->wire, peer->endpoint)) !=
             NULL) {
@@ -92,7 +92,7 @@ culvert_status_t culvert_peer_reach(culvert_peer_t *peer)
 }
 
 culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t *header,
-                                   const void *payload, size_t payload_bytes, bool as_offer,
+                                   const void *payload, size_t payload_bytes, bool by_rndv,
                                    culvert_completion_t *completion)
 {
     culvert_status_t status = culvert_peer_reach(peer);
@@ -103,7 +103,7 @@ culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t 
     char encoded[CULVERT_WIRE_MAX_HEADER];
     const culvert_packet_t packet = {
         encoded, culvert_header_encode(header, context->launcher.name, peer->name, encoded),
-        payload, payload_bytes, as_offer};
+        payload, payload_bytes, by_rndv};
     peer->sent++;
     context->counters.control_messages += header->kind > CULVERT_KIND_READY;
     status = context->wire->ops->send(context->wire, peer->endpoint, &packet, completion);

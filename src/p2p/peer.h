@@ -31,7 +31,7 @@ struct culvert_peer {
     bool mourned; /* all that depended on it has been ended */
     bool closing;
     bool same_node;
-    bool takes_offers;
+    bool supports_rndv;
     bool warned_of_rdma;
     bool unmappable; /* its fabric handles do not work here */
     uint64_t our_close;
@@ -77,7 +77,7 @@ static inline culvert_peer_t *culvert_peer_find(culvert_context_t *context, uint
 culvert_status_t culvert_peer_reach(culvert_peer_t *peer);
 /* As the wire's send. A failure marks the peer. `completion` may be NULL. */
 culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t *header,
-                                   const void *payload, size_t payload_bytes, bool as_offer,
+                                   const void *payload, size_t payload_bytes, bool by_rndv,
                                    culvert_completion_t *completion);
 /* Sends a header alone, and does not wait. */
 void culvert_peer_tell(culvert_peer_t *peer, const culvert_header_t *header);
@@ -108,8 +108,8 @@ void culvert_peers_close(culvert_context_t *context);
 static inline void culvert_payload_drop(culvert_context_t *context,
                                         const culvert_payload_t *payload)
 {
-    if (payload->offer != NULL) {
-        context->wire->ops->decline(context->wire, payload->offer);
+    if (payload->rndv != NULL) {
+        context->wire->ops->decline(context->wire, payload->rndv);
     }
 }
 

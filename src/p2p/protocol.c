@@ -73,8 +73,7 @@ static bool is_valid_envelope(const culvert_message_body_t *message)
 
 static bool is_packed_rkey(const culvert_payload_t *payload)
 {
-    return payload->offer == NULL && payload->bytes > 0 &&
-           payload->bytes <= CULVERT_MAX_PACKED_RKEY;
+    return payload->rndv == NULL && payload->bytes > 0 && payload->bytes <= CULVERT_MAX_PACKED_RKEY;
 }
 
 static bool is_remote(size_t bytes)
@@ -100,9 +99,9 @@ static bool is_valid_ready(const culvert_header_t *header, const culvert_payload
         return message->eager_refusal != CULVERT_REASON_NONE && is_packed_rkey(payload);
     }
     if (message->eager_refusal == CULVERT_REASON_NONE) {
-        return payload->offer == NULL && payload->bytes == message->bytes;
+        return payload->rndv == NULL && payload->bytes == message->bytes;
     }
-    return payload->bytes == (payload->offer != NULL ? message->bytes : 0);
+    return payload->bytes == (payload->rndv != NULL ? message->bytes : 0);
 }
 
 static bool is_valid_transfer(const culvert_header_t *header, const culvert_payload_t *payload)
@@ -117,27 +116,27 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
         return is_packed_rkey(payload) && body->bytes >= CULVERT_SHORTEST_READ;
     }
     return header->kind == CULVERT_KIND_DATA ? payload->bytes == body->bytes
-                                             : payload->bytes == 0 && payload->offer == NULL;
+                                             : payload->bytes == 0 && payload->rndv == NULL;
 }
 
 static bool is_valid(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     if (header->kind == CULVERT_KIND_EAGER) {
         return is_valid_envelope(&header->message) && header->attachment_bytes == 0 &&
-               payload->offer == NULL;
+               payload->rndv == NULL;
     }
     if (header->kind == CULVERT_KIND_READY) {
         return is_valid_envelope(&header->message) && is_valid_ready(header, payload);
     }
     if (header->kind == CULVERT_KIND_ERRAND) {
         return header->errand.mailbox < CULVERT_MAILBOX_COUNT && header->errand.bytes > 0 &&
-               is_remote(header->attachment_bytes) && payload->offer == NULL &&
+               is_remote(header->attachment_bytes) && payload->rndv == NULL &&
                (payload->bytes == 0 || is_remote(payload->bytes));
     }
     if (header->kind < CULVERT_KIND_NOTE) {
         return is_valid_transfer(header, payload);
     }
-    return header->attachment_bytes == 0 && payload->offer == NULL &&
+    return header->attachment_bytes == 0 && payload->rndv == NULL &&
            payload->bytes <= (header->kind == CULVERT_KIND_NOTE ? CULVERT_MAX_NOTE : 0);
 }
 

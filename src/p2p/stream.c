@@ -179,7 +179,7 @@ static culvert_status_t send_piece(culvert_part_t *part)
     culvert_header_t header = culvert_transfer_header(transfer, CULVERT_KIND_DATA, part->range);
     header.transfer.reason = transfer->out.bounce_refusal;
     return culvert_peer_send(transfer->peer, &header, data, part->range.bytes,
-                             part->range.bytes > INLINE_PART_BYTES && transfer->peer->takes_offers,
+                             part->range.bytes > INLINE_PART_BYTES && transfer->peer->supports_rndv,
                              culvert_part_then(part, on_piece_sent));
 }
 

@@ -148,7 +148,7 @@ void culvert_transfers_discard(culvert_peer_t *peer)
         culvert_transfer_t *transfer = CULVERT_CONTAINER(link, culvert_transfer_t, link);
         CULVERT_LIST_EACH(each, &transfer->parts) {
             culvert_part_t *part = CULVERT_CONTAINER(each, culvert_part_t, link);
-            part->offer = NULL;
+            part->rndv = NULL;
             culvert_part_free(part);
         }
         culvert_transfer_destroy(transfer);

@@ -74,7 +74,7 @@ typedef struct culvert_part {
     bool announced; /* a bounced part, to its receiver */
     bool released;  /* by that receiver, perhaps with a refusal */
     culvert_reason_t refusal;
-    culvert_offer_t *offer;
+    culvert_rndv_payload_t *rndv;
     culvert_staging_buffer_t *piece;
     culvert_mapping_t *mapping;
     culvert_region_t region;

@@ -181,10 +181,10 @@ static void rings_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
     inner->ops->disconnect(inner, endpoint_of(endpoint)->inner);
 }
 
-static bool rings_carries_offers(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+static bool rings_supports_rndv(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 {
     culvert_wire_t *inner = rings_of(wire)->inner;
-    return inner->ops->carries_offers(inner, endpoint_of(endpoint)->inner);
+    return inner->ops->supports_rndv(inner, endpoint_of(endpoint)->inner);
 }
 
 static bool suits_ring(const endpoint_t *endpoint, size_t bytes)
@@ -227,7 +227,7 @@ static CULVERT_HOT culvert_status_t rings_send(culvert_wire_t *wire, culvert_end
     endpoint_t *endpoint = endpoint_of(opaque);
     const size_t bytes = packet->header_bytes + packet->payload_bytes;
     rings->batch = 1;
-    if (packet->as_offer || !suits_ring(endpoint, bytes)) {
+    if (packet->by_rndv || !suits_ring(endpoint, bytes)) {
         return rings->inner->ops->send(rings->inner, endpoint->inner, packet, completion);
     }
     if (!rings_has_room(wire, opaque, bytes)) {
@@ -237,14 +237,14 @@ static CULVERT_HOT culvert_status_t rings_send(culvert_wire_t *wire, culvert_end
     return CULVERT_OK;
 }
 
-static culvert_status_t rings_take(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
-                                   size_t bytes, culvert_completion_t *completion)
+static culvert_status_t rings_take(culvert_wire_t *wire, culvert_rndv_payload_t *offer,
+                                   void *target, size_t bytes, culvert_completion_t *completion)
 {
     culvert_wire_t *inner = rings_of(wire)->inner;
     return inner->ops->take(inner, offer, target, bytes, completion);
 }
 
-static void rings_decline(culvert_wire_t *wire, culvert_offer_t *offer)
+static void rings_decline(culvert_wire_t *wire, culvert_rndv_payload_t *offer)
 {
     culvert_wire_t *inner = rings_of(wire)->inner;
     inner->ops->decline(inner, offer);
@@ -431,7 +431,7 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
                                            .connect = rings_connect,
                                            .disconnect = rings_disconnect,
                                            .release_if_ended = rings_release_if_ended,
-                                           .carries_offers = rings_carries_offers,
+                                           .supports_rndv = rings_supports_rndv,
                                            .send = rings_send,
                                            .has_room = rings_has_room,
                                            .take = rings_take,

@@ -163,7 +163,7 @@ static void ucx_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 
 /* Within a node UCX takes an offer by cross-memory attach, and has no other way if that is refused.
  */
-static bool ucx_carries_offers(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+static bool ucx_supports_rndv(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 {
     return !endpoint->same_node ||
            culvert_process_can_attach(&ucx_of(wire)->process, &endpoint->process);
@@ -240,7 +240,7 @@ static culvert_status_t ucx_send(culvert_wire_t *base, culvert_endpoint_t *endpo
     ucp_request_param_t parameters;
     parameters.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                               UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    parameters.flags = packet->as_offer ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER;
+    parameters.flags = packet->by_rndv ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER;
     parameters.cb.send = on_sent;
     parameters.user_data = operation;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
@@ -258,7 +258,7 @@ static bool ucx_has_room(culvert_wire_t *wire, culvert_endpoint_t *endpoint, siz
     return false;
 }
 
-static void ucx_decline(culvert_wire_t *base, culvert_offer_t *offer)
+static void ucx_decline(culvert_wire_t *base, culvert_rndv_payload_t *offer)
 {
     ucx_wire_t *wire = ucx_of(base);
     if (offer == wire->arriving_offer) {
@@ -268,7 +268,7 @@ static void ucx_decline(culvert_wire_t *base, culvert_offer_t *offer)
     }
 }
 
-static culvert_status_t ucx_take(culvert_wire_t *base, culvert_offer_t *offer, void *target,
+static culvert_status_t ucx_take(culvert_wire_t *base, culvert_rndv_payload_t *offer, void *target,
                                  size_t bytes, culvert_completion_t *completion)
 {
     ucx_wire_t *wire = ucx_of(base);
@@ -433,7 +433,7 @@ culvert_status_t culvert_ucx_create(size_t job_size, size_t node_size, const cul
                                            .connect = ucx_connect,
                                            .disconnect = ucx_disconnect,
                                            .release_if_ended = ucx_release_if_ended,
-                                           .carries_offers = ucx_carries_offers,
+                                           .supports_rndv = ucx_supports_rndv,
                                            .send = ucx_send,
                                            .has_room = ucx_has_room,
                                            .take = ucx_take,

@@ -17,7 +17,7 @@
 typedef struct culvert_wire culvert_wire_t;
 typedef struct culvert_endpoint culvert_endpoint_t;
 /* A payload that is still in the sender's memory. Its receiver takes or declines it, once. */
-typedef struct culvert_offer culvert_offer_t;
+typedef struct culvert_rndv_payload culvert_rndv_payload_t;
 
 typedef enum {
     CULVERT_SAME_NODE_AND_JOB,
@@ -28,7 +28,7 @@ typedef enum {
 typedef struct {
     const void *data; /* NULL if it is offered; in an arrival, valid until the handler returns */
     size_t bytes;
-    culvert_offer_t *offer;
+    culvert_rndv_payload_t *rndv;
 } culvert_payload_t;
 
 typedef struct {
@@ -44,7 +44,7 @@ typedef struct {
     size_t header_bytes;
     const void *payload; /* borrowed until the send ends */
     size_t payload_bytes;
-    bool as_offer; /* the send ends when the receiver has taken or declined it */
+    bool by_rndv; /* the send ends when the receiver has taken or declined it */
 } culvert_packet_t;
 
 /* `send` and `take` return CULVERT_PENDING if, and only if, the completion will be called. */
@@ -58,15 +58,15 @@ typedef struct {
     /* If the process with this name is known to have ended, frees the endpoint and all else that is
      * kept for it, and returns true. Nothing may be pending. NULL in a wire that cannot tell. */
     bool (*release_if_ended)(culvert_wire_t *wire, culvert_endpoint_t *endpoint, uint64_t name);
-    /* Whether packets may be sent `as_offer`. It may make a trial. */
-    bool (*carries_offers)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
+    /* Whether packets may be sent `by_rndv`. It may make a trial. */
+    bool (*supports_rndv)(culvert_wire_t *wire, culvert_endpoint_t *endpoint);
     culvert_status_t (*send)(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
                              const culvert_packet_t *packet, culvert_completion_t *completion);
     /* True if a send of this many bytes, header included, would not be pending. */
     bool (*has_room)(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes);
-    culvert_status_t (*take)(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
+    culvert_status_t (*take)(culvert_wire_t *wire, culvert_rndv_payload_t *offer, void *target,
                              size_t bytes, culvert_completion_t *completion);
-    void (*decline)(culvert_wire_t *wire, culvert_offer_t *offer);
+    void (*decline)(culvert_wire_t *wire, culvert_rndv_payload_t *offer);
     unsigned (*progress)(culvert_wire_t *wire);
     /* How many sends and takes have not ended. */
     size_t (*pending)(const culvert_wire_t *wire);

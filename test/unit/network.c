@@ -25,7 +25,7 @@ typedef struct {
     const void *borrowed;
     void *copy;
     size_t bytes;
-    bool as_offer;
+    bool by_rndv;
     bool broken; /* its sender has been told that it failed */
     culvert_completion_t *sent;
     void *target;
@@ -81,7 +81,7 @@ static void complete_later(int rank, culvert_completion_t *completion, culvert_s
 
 static void depart(event_t *event)
 {
-    if (!event->as_offer && event->bytes > 0) {
+    if (!event->by_rndv && event->bytes > 0) {
         event->copy = malloc(event->bytes);
         assert_non_null(event->copy);
         memcpy(event->copy, event->borrowed, event->bytes);
@@ -107,7 +107,7 @@ static void break_offers(culvert_link_t *list, int from, int to)
 {
     CULVERT_LIST_EACH(link, list) {
         event_t *event = event_of(link);
-        if (event->as_offer && !event->broken && event->kind != COMPLETE && event->from == from &&
+        if (event->by_rndv && !event->broken && event->kind != COMPLETE && event->from == from &&
             event->to == to) {
             event->broken = true;
             complete_later(from, event->sent, CULVERT_ERROR_WIRE);
@@ -132,20 +132,20 @@ static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endp
                                          .header_bytes = packet->header_bytes,
                                          .borrowed = packet->payload,
                                          .bytes = packet->payload_bytes,
-                                         .as_offer = packet->as_offer,
+                                         .by_rndv = packet->by_rndv,
                                          .sent = completion});
     memcpy(event->header, packet->header, packet->header_bytes);
     network.in_flight++;
     const bool waits =
-        !packet->as_offer && !node_of(wire)->promised_room && below(&network.seed, 3) == 0;
+        !packet->by_rndv && !node_of(wire)->promised_room && below(&network.seed, 3) == 0;
     node_of(wire)->promised_room = false;
     if (waits) {
         schedule(event->from, event, DEPART);
     } else {
         depart(event);
     }
-    node_of(wire)->pending += waits || packet->as_offer;
-    return waits || packet->as_offer ? CULVERT_PENDING : CULVERT_OK;
+    node_of(wire)->pending += waits || packet->by_rndv;
+    return waits || packet->by_rndv ? CULVERT_PENDING : CULVERT_OK;
 }
 
 static bool wire_has_room(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes)
@@ -164,7 +164,7 @@ static size_t wire_pending(const culvert_wire_t *wire)
     return node_of(wire)->pending;
 }
 
-static void wire_decline(culvert_wire_t *wire, culvert_offer_t *offer)
+static void wire_decline(culvert_wire_t *wire, culvert_rndv_payload_t *offer)
 {
     event_t *event = (event_t *)(void *)offer;
     assert_int_equal(event->to, rank_of(wire));
@@ -174,7 +174,7 @@ static void wire_decline(culvert_wire_t *wire, culvert_offer_t *offer)
     free_event(event);
 }
 
-static culvert_status_t wire_take(culvert_wire_t *wire, culvert_offer_t *offer, void *target,
+static culvert_status_t wire_take(culvert_wire_t *wire, culvert_rndv_payload_t *offer, void *target,
                                   size_t bytes, culvert_completion_t *completion)
 {
     event_t *event = (event_t *)(void *)offer;
@@ -198,17 +198,17 @@ static void finish(culvert_wire_t *wire, culvert_completion_t *completion, culve
 static void arrive(culvert_wire_t *wire, event_t *event)
 {
     const event_t packet = *event;
-    const culvert_payload_t payload = {event->copy, event->bytes,
-                                       event->as_offer ? (culvert_offer_t *)(void *)event : NULL};
+    const culvert_payload_t payload = {
+        event->copy, event->bytes, event->by_rndv ? (culvert_rndv_payload_t *)(void *)event : NULL};
     network.in_flight--;
     culvert_list_remove(&event->link);
     culvert_list_append(&offers, &event->link);
     if (packet.label >= 0) {
-        network.on_delivery(packet.label, !packet.as_offer && packet.bytes > 0);
+        network.on_delivery(packet.label, !packet.by_rndv && packet.bytes > 0);
     }
     node_of(wire)->handlers.arrived(node_of(wire)->handlers.owner, packet.header,
                                     packet.header_bytes, &payload);
-    if (!packet.as_offer) {
+    if (!packet.by_rndv) {
         free_event(event);
     }
 }
@@ -233,7 +233,7 @@ static void handle(culvert_wire_t *wire, event_t *event)
         if (!lost) {
             memcpy(was.target, was.borrowed, was.bytes);
         }
-        wire_decline(wire, (culvert_offer_t *)(void *)event);
+        wire_decline(wire, (culvert_rndv_payload_t *)(void *)event);
         finish(wire, was.taken, lost ? CULVERT_ERROR_WIRE : CULVERT_OK);
         break;
     case COMPLETE:
@@ -284,7 +284,7 @@ static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
 }
 
 /* One connection in eight cannot, as where cross-memory attach is refused. */
-static bool wire_carries_offers(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+static bool wire_supports_rndv(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 {
     (void)wire, (void)endpoint;
     return below(&network.seed, 8) != 0;
@@ -297,7 +297,7 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
     static const culvert_wire_ops_t ops = {.listen = wire_listen,
                                            .connect = wire_connect,
                                            .disconnect = wire_disconnect,
-                                           .carries_offers = wire_carries_offers,
+                                           .supports_rndv = wire_supports_rndv,
                                            .send = wire_send,
                                            .has_room = wire_has_room,
                                            .take = wire_take,

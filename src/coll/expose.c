@@ -1,4 +1,4 @@
-#include "coll/offer.h"
+#include "coll/expose.h"
 
 #include <string.h>
 
@@ -34,8 +34,8 @@ static culvert_reason_t export_side(const culvert_task_t *task, const culvert_bu
 }
 
 /* Returns why no kernel can use the side. If it is invalid, a message will report that. */
-static culvert_reason_t offer_side(const culvert_task_t *task, culvert_statement_t *statement,
-                                   int side, culvert_offered_t *offered)
+static culvert_reason_t expose_side(const culvert_task_t *task, culvert_statement_t *statement,
+                                    int side, culvert_exposed_t *exposed)
 {
     const culvert_view_t view = {.base = statement->side[side].address};
     const uint64_t bytes = statement->side[side].bytes;
@@ -49,7 +49,7 @@ static culvert_reason_t offer_side(const culvert_task_t *task, culvert_statement
     if (buffer.gpu == NULL) {
         return CULVERT_REASON_HOST_END;
     }
-    if (offered->gpu != NULL && offered->gpu != buffer.gpu) {
+    if (exposed->gpu != NULL && exposed->gpu != buffer.gpu) {
         return CULVERT_REASON_TWO_GPUS;
     }
     const culvert_reason_t refusal = export_side(task, &buffer, &statement->side[side].handle);
@@ -59,13 +59,13 @@ static culvert_reason_t offer_side(const culvert_task_t *task, culvert_statement
         return CULVERT_REASON_SEVERAL_ALLOCATIONS;
     }
     statement->refusal[side] = refusal;
-    offered->sides[side] = buffer;
-    offered->gpu = buffer.gpu;
+    exposed->sides[side] = buffer;
+    exposed->gpu = buffer.gpu;
     return CULVERT_REASON_NONE;
 }
 
-static culvert_reason_t offer_operands(const culvert_runner_t *runner, const culvert_step_t *step,
-                                       culvert_statement_t *statement, culvert_offered_t *offered)
+static culvert_reason_t expose_operands(const culvert_runner_t *runner, const culvert_step_t *step,
+                                        culvert_statement_t *statement, culvert_exposed_t *exposed)
 {
     const culvert_reduction_t *reduction = &runner->task->call->reduction;
     const uint64_t counts[CULVERT_SIDES] = {statement->count, statement->kept};
@@ -75,7 +75,7 @@ static culvert_reason_t offer_operands(const culvert_runner_t *runner, const cul
          side++) {
         statement->side[side].address = address_of(runner, sites[side]);
         statement->side[side].bytes = culvert_reduction_reach(reduction, counts[side]).high;
-        veto = offer_side(runner->task, statement, side, offered);
+        veto = expose_side(runner->task, statement, side, exposed);
         if (veto == CULVERT_REASON_NONE &&
             statement->side[side].address % culvert_element_alignment(reduction->element) != 0) {
             veto = CULVERT_REASON_MISALIGNED;
@@ -84,9 +84,9 @@ static culvert_reason_t offer_operands(const culvert_runner_t *runner, const cul
     return veto;
 }
 
-/* Offers the contiguous blocks of one direction, as parts of one buffer. */
-static void offer_blocks(const culvert_runner_t *runner, int side, culvert_statement_t *statement,
-                         culvert_offered_t *offered)
+/* Exposes the contiguous blocks of one direction, as parts of one buffer. */
+static void expose_blocks(const culvert_runner_t *runner, int side, culvert_statement_t *statement,
+                          culvert_exposed_t *exposed)
 {
     const culvert_action_t other =
         side == CULVERT_SOURCES ? CULVERT_STEP_RECEIVE : CULVERT_STEP_SEND;
@@ -105,7 +105,7 @@ static void offer_blocks(const culvert_runner_t *runner, int side, culvert_state
     }
     statement->side[side].address = low;
     statement->side[side].bytes = high > low ? high - low : 0;
-    const bool usable = offer_side(runner->task, statement, side, offered) == CULVERT_REASON_NONE;
+    const bool usable = expose_side(runner->task, statement, side, exposed) == CULVERT_REASON_NONE;
     for (int member = 0; member < runner->team->size; member++) {
         culvert_extent_t *block = &statement->blocks[member][side];
         *block = usable && block->bytes > 0 ? (culvert_extent_t){block->offset - low, block->bytes}
@@ -130,14 +130,14 @@ static bool has_too_many_small_pages(const culvert_runner_t *runner,
     return CULVERT_SIDES * each * shares > limit;
 }
 
-void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *statement,
-                         culvert_offered_t *offered)
+void culvert_expose_round(const culvert_runner_t *runner, culvert_statement_t *statement,
+                          culvert_exposed_t *exposed)
 {
     const culvert_task_t *task = runner->task;
     const culvert_step_t *step = &runner->schedule->steps[runner->round];
-    offered->gpu = NULL;
-    offered->sides[CULVERT_SOURCES].bytes = 0;
-    offered->sides[CULVERT_TARGETS].bytes = 0;
+    exposed->gpu = NULL;
+    exposed->sides[CULVERT_SOURCES].bytes = 0;
+    exposed->sides[CULVERT_TARGETS].bytes = 0;
     statement->eager_limit = (uint32_t)task->context->parameters.eager_limit;
     statement->room = culvert_scratch_limit(task->context) -
                       (runner->scratch.on_device ? runner->schedule->scratch_bytes : 0);
@@ -146,15 +146,15 @@ void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *st
         statement->kept = step->target_bytes / task->call->reduction.size;
     }
     if (task->status == CULVERT_OK && task->on_device && step->action == CULVERT_STEP_TEAM_FOLD) {
-        statement->veto = offer_operands(runner, step, statement, offered);
+        statement->veto = expose_operands(runner, step, statement, exposed);
     } else if (task->status == CULVERT_OK && task->on_device) {
         /* Targets come first, since a copy is made by their GPU. */
-        offer_blocks(runner, CULVERT_TARGETS, statement, offered);
-        offer_blocks(runner, CULVERT_SOURCES, statement, offered);
+        expose_blocks(runner, CULVERT_TARGETS, statement, exposed);
+        expose_blocks(runner, CULVERT_SOURCES, statement, exposed);
     }
-    if (offered->gpu != NULL) {
-        statement->gpu = offered->gpu->uuid;
-        statement->pulls = has_too_many_small_pages(runner, statement, offered->gpu);
+    if (exposed->gpu != NULL) {
+        statement->gpu = exposed->gpu->uuid;
+        statement->pulls = has_too_many_small_pages(runner, statement, exposed->gpu);
     } else if (statement->veto == CULVERT_REASON_NONE) {
         statement->veto = CULVERT_REASON_HOST_END;
     }
@@ -163,18 +163,18 @@ void culvert_offer_round(const culvert_runner_t *runner, culvert_statement_t *st
     }
 }
 
-void culvert_offer_to_executors(const culvert_runner_t *runner,
-                                const culvert_agreement_t *agreement,
-                                const culvert_offered_t *offered)
+void culvert_expose_to_executors(const culvert_runner_t *runner,
+                                 const culvert_agreement_t *agreement,
+                                 const culvert_exposed_t *exposed)
 {
     const culvert_team_t *team = runner->team;
     const culvert_group_t *group = runner->task->group;
     const uint64_t others = agreement->executors & ~(UINT64_C(1) << team->own);
     for (int side = 0; others != 0 && side < CULVERT_SIDES; side++) {
         culvert_export_t *export = NULL;
-        if (offered->sides[side].bytes == 0 ||
+        if (exposed->sides[side].bytes == 0 ||
             agreement->of[team->own]->refusal[side] != CULVERT_REASON_NONE ||
-            culvert_exports_find(&group->context->exports, &offered->sides[side], &export) !=
+            culvert_exports_find(&group->context->exports, &exposed->sides[side], &export) !=
                 CULVERT_OK) {
             continue;
         }
