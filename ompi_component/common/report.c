@@ -13,15 +13,16 @@
 static unsigned what_is_wanted(const culvert_context_t *context)
 {
     const uint64_t first = (uint64_t)culvert_name_job(context->launcher.name) << 32;
-    void *card = NULL;
+    void *peer_address = NULL;
     size_t bytes = 0;
-    const culvert_status_t status = first == context->launcher.name
-                                        ? culvert_context_card(context, &card, &bytes)
-                                        : context->launcher.look_up(first, &card, &bytes);
-    const unsigned wanted = status == CULVERT_OK && bytes >= sizeof(culvert_card_t)
-                                ? ((culvert_card_t *)card)->report
+    const culvert_status_t status =
+        first == context->launcher.name
+            ? culvert_context_peer_address(context, &peer_address, &bytes)
+            : context->launcher.look_up(first, &peer_address, &bytes);
+    const unsigned wanted = status == CULVERT_OK && bytes >= sizeof(culvert_peer_address_t)
+                                ? ((culvert_peer_address_t *)peer_address)->report
                                 : 0;
-    free(card);
+    free(peer_address);
     return wanted;
 }
 

@@ -13,7 +13,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#define CARD_KEY "culvert.card"
+#define PEER_ADDRESS_KEY "culvert.card"
 #define POLLS_PER_TURN 32
 #define BACKLOG_PATIENCE (100 * CULVERT_MILLISECOND)
 
@@ -81,47 +81,50 @@ culvert_status_t culvert_ompi_classify(culvert_view_t view, uint64_t bytes,
     return status;
 }
 
-static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
+static culvert_status_t look_up(uint64_t name, void **peer_address, size_t *bytes)
 {
     opal_process_name_t process = {culvert_name_job(name), culvert_name_rank(name)};
     int result = OPAL_ERROR;
     uint8_t *data = NULL;
     int32_t length = 0;
-    OPAL_MODEX_RECV_STRING(result, CARD_KEY, &process, &data, &length);
+    OPAL_MODEX_RECV_STRING(result, PEER_ADDRESS_KEY, &process, &data, &length);
     if (result != OPAL_SUCCESS) {
         return CULVERT_FAIL(CULVERT_ERROR_WIRE,
                             "it published no address. Every process needs --mca pml culvert");
     }
-    *card = data;
+    *peer_address = data;
     *bytes = (size_t)length;
     return CULVERT_OK;
 }
 
 culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node)
 {
-    void *card = NULL;
+    void *peer_address = NULL;
     size_t bytes = 0;
     *node = culvert_ompi_context.launcher.node;
-    const culvert_status_t status =
-        name != culvert_ompi_context.launcher.name ? look_up(name, &card, &bytes) : CULVERT_OK;
-    if (bytes >= sizeof(culvert_card_t)) {
-        *node = ((const culvert_card_t *)card)->node;
+    const culvert_status_t status = name != culvert_ompi_context.launcher.name
+                                        ? look_up(name, &peer_address, &bytes)
+                                        : CULVERT_OK;
+    if (bytes >= sizeof(culvert_peer_address_t)) {
+        *node = ((const culvert_peer_address_t *)peer_address)->node;
     }
-    free(card);
+    free(peer_address);
     return status;
 }
 
 static culvert_status_t publish(void)
 {
-    void *card = NULL;
+    void *peer_address = NULL;
     size_t bytes = 0;
-    const culvert_status_t status = culvert_context_card(&culvert_ompi_context, &card, &bytes);
+    const culvert_status_t status =
+        culvert_context_peer_address(&culvert_ompi_context, &peer_address, &bytes);
     if (status != CULVERT_OK) {
         return status;
     }
     int result = OPAL_ERROR;
-    OPAL_MODEX_SEND_STRING(result, CULVERT_PMIX_GLOBAL, CARD_KEY, card, (int32_t)bytes);
-    free(card);
+    OPAL_MODEX_SEND_STRING(result, CULVERT_PMIX_GLOBAL, PEER_ADDRESS_KEY, peer_address,
+                           (int32_t)bytes);
+    free(peer_address);
     return result == OPAL_SUCCESS
                ? CULVERT_OK
                : CULVERT_FAIL(CULVERT_ERROR_WIRE, "PMIx refused its address (error %d)", result);

@@ -176,21 +176,23 @@ void culvert_context_close(culvert_context_t *context)
     pthread_mutex_destroy(&context->lock);
 }
 
-culvert_status_t culvert_context_card(const culvert_context_t *context, void **card, size_t *bytes)
+culvert_status_t culvert_context_peer_address(const culvert_context_t *context, void **peer_address,
+                                              size_t *bytes)
 {
-    const culvert_card_t own = {
+    const culvert_peer_address_t own = {
         .version = CULVERT_PROTOCOL_VERSION,
         .report = (uint32_t)context->parameters.report |
                   (context->parameters.report_file != 0 ? CULVERT_REPORT_WANTED : 0),
         .node = context->launcher.node,
         .eager_credit = context->parameters.eager_credit};
     *bytes = sizeof own + context->wire->address_bytes;
-    *card = malloc(*bytes);
-    if (*card == NULL) {
+    *peer_address = malloc(*bytes);
+    if (*peer_address == NULL) {
         return CULVERT_OUT_OF_MEMORY("this process's address");
     }
-    memcpy(*card, &own, sizeof own);
-    memcpy((char *)*card + sizeof own, context->wire->address, context->wire->address_bytes);
+    memcpy(*peer_address, &own, sizeof own);
+    memcpy((char *)*peer_address + sizeof own, context->wire->address,
+           context->wire->address_bytes);
     return CULVERT_OK;
 }
 

@@ -24,7 +24,7 @@ typedef struct {
     uint32_t report;
     uint64_t node;
     uint64_t eager_credit;
-} culvert_card_t;
+} culvert_peer_address_t;
 
 /* What the process's launcher tells it, and does for it. */
 typedef struct {
@@ -35,8 +35,8 @@ typedef struct {
     bool first_on_node;
     bool threaded;
     bool other_nodes; /* some of the job is on them */
-    /* Another process's card, which the caller frees. */
-    culvert_status_t (*look_up)(uint64_t name, void **card, size_t *bytes);
+    /* Another process's peer address, which the caller frees. */
+    culvert_status_t (*look_up)(uint64_t name, void **peer_address, size_t *bytes);
     /* Called while waiting. It makes progress, ours included, and yields if it should. */
     void (*idle)(void);
 } culvert_launcher_t;
@@ -133,8 +133,9 @@ culvert_status_t culvert_context_open(culvert_context_t *context,
                                       const culvert_launcher_t *launcher, culvert_wire_t *wire);
 /* After connections.h's exchange, once no peer will send any more. */
 void culvert_context_close(culvert_context_t *context);
-/* This process's card, which the caller frees. */
-culvert_status_t culvert_context_card(const culvert_context_t *context, void **card, size_t *bytes);
+/* This process's peer address, which the caller frees. */
+culvert_status_t culvert_context_peer_address(const culvert_context_t *context, void **peer_address,
+                                              size_t *bytes);
 
 /* Returns how much happened. If another thread holds the lock, that is nothing. */
 unsigned culvert_context_progress(culvert_context_t *context);

@@ -48,19 +48,19 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
     if (status != CULVERT_OK) {
         return status;
     }
-    const culvert_card_t *card = published;
-    if (bytes <= sizeof *card || card->version != CULVERT_PROTOCOL_VERSION) {
+    const culvert_peer_address_t *peer_address = published;
+    if (bytes <= sizeof *peer_address || peer_address->version != CULVERT_PROTOCOL_VERSION) {
         status = CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it runs another version of Culvert");
     } else {
-        peer->same_node = card->node == context->launcher.node;
-        peer->credit_limit = card->eager_credit;
+        peer->same_node = peer_address->node == context->launcher.node;
+        peer->credit_limit = peer_address->eager_credit;
         const bool own_job =
             culvert_name_job(peer->name) == culvert_name_job(context->launcher.name);
         const culvert_locality_t locality = !peer->same_node ? CULVERT_OTHER_NODE
                                             : own_job        ? CULVERT_SAME_NODE_AND_JOB
                                                              : CULVERT_SAME_NODE;
-        status =
-            context->wire->ops->connect(context->wire, card + 1, locality, peer, &peer->endpoint);
+        status = context->wire->ops->connect(context->wire, peer_address + 1, locality, peer,
+                                             &peer->endpoint);
     }
     free(published);
     peer->supports_rndv =

@@ -277,10 +277,11 @@ static void wire_destroy(culvert_wire_t *wire)
     (void)wire;
 }
 
-static culvert_status_t look_up(uint64_t name, void **card, size_t *bytes)
+static culvert_status_t look_up(uint64_t name, void **peer_address, size_t *bytes)
 {
-    return name < NETWORK_RANKS ? culvert_context_card(&network.nodes[name].context, card, bytes)
-                                : CULVERT_FAIL(CULVERT_ERROR_WIRE, "there is no such process");
+    return name < NETWORK_RANKS
+               ? culvert_context_peer_address(&network.nodes[name].context, peer_address, bytes)
+               : CULVERT_FAIL(CULVERT_ERROR_WIRE, "there is no such process");
 }
 
 /* One connection in eight cannot, as where cross-memory attach is refused. */
@@ -350,7 +351,7 @@ void network_kill(int rank, bool noticed)
 
 void network_close(void)
 {
-    /* Closing a context may look up another's card, so all stop sending first. */
+    /* Closing a context may look up another's peer address, so all stop sending first. */
     for (int rank = 0; rank < NETWORK_RANKS; rank++) {
         CULVERT_LIST_EACH(link, &network.nodes[rank].context.peers) {
             CULVERT_CONTAINER(link, culvert_peer_t, link)->failed = true;
