@@ -48,10 +48,10 @@ libculvert_la_SOURCES = \
 	src/coll/executor.h \
 	src/coll/expose.c \
 	src/coll/expose.h \
-	src/coll/fold.c \
-	src/coll/fold.h \
 	src/coll/group.c \
 	src/coll/group.h \
+	src/coll/local_reduce.c \
+	src/coll/local_reduce.h \
 	src/coll/meeting.c \
 	src/coll/meeting.h \
 	src/coll/operation.c \

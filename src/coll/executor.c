@@ -67,7 +67,7 @@ static uint64_t locate_elements(execution_t *execution, int member, int side,
     return address;
 }
 
-static culvert_reason_t reduce(execution_t *execution, culvert_fold_t fold)
+static culvert_reason_t reduce(execution_t *execution, culvert_reduce_kind_t reduce_kind)
 {
     const culvert_agreement_t *agreement = execution->agreement;
     const culvert_reduction_t *reduction = &execution->task->call->reduction;
@@ -77,11 +77,11 @@ static culvert_reason_t reduce(execution_t *execution, culvert_fold_t fold)
     }
     culvert_reduce_arguments_t arguments = {.bytes = slice.count * reduction->extent,
                                             .op = reduction->op,
-                                            .fold = fold,
+                                            .reduce_kind = reduce_kind,
                                             .operands = (uint32_t)agreement->members};
     culvert_elements_t output = {0};
     for (int member = 0; member < agreement->members; member++) {
-        output.first += fold == CULVERT_FOLD_SCATTER ? output.count : 0;
+        output.first += reduce_kind == CULVERT_REDUCE_SCATTER ? output.count : 0;
         output.count = agreement->of[member]->kept;
         const culvert_elements_t part = culvert_overlap(slice, output);
         const uint64_t end =
@@ -144,7 +144,8 @@ static culvert_reason_t copy(execution_t *execution)
 
 culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_task_t *task,
                                         const culvert_team_t *team, culvert_gpu_t *gpu,
-                                        const culvert_agreement_t *agreement, culvert_fold_t fold)
+                                        const culvert_agreement_t *agreement,
+                                        culvert_reduce_kind_t reduce_kind)
 {
     /* The last job's are given back afterwards, so that none of them is closed and opened again. */
     culvert_mapping_t *earlier[CULVERT_COUNT_OF(executor->mappings)];
@@ -155,7 +156,8 @@ culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_ta
 
     execution_t execution = {
         .executor = executor, .task = task, .team = team, .gpu = gpu, .agreement = agreement};
-    const culvert_reason_t refusal = agreement->folds ? reduce(&execution, fold) : copy(&execution);
+    const culvert_reason_t refusal =
+        agreement->reduces ? reduce(&execution, reduce_kind) : copy(&execution);
     if (refusal != CULVERT_REASON_NONE) {
         executor->launch.status = CULVERT_OK;
         culvert_log(&task->context->log, CULVERT_LOG_FALLBACKS,

@@ -18,7 +18,8 @@ typedef struct {
  * back the mappings of its last job. */
 culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_task_t *task,
                                         const culvert_team_t *team, culvert_gpu_t *gpu,
-                                        const culvert_agreement_t *agreement, culvert_fold_t fold);
+                                        const culvert_agreement_t *agreement,
+                                        culvert_reduce_kind_t reduce_kind);
 void culvert_executor_release(culvert_executor_t *executor, culvert_context_t *context);
 
 #endif

@@ -141,11 +141,11 @@ void culvert_expose_round(const culvert_runner_t *runner, culvert_statement_t *s
     statement->eager_limit = (uint32_t)task->context->parameters.eager_limit;
     statement->room = culvert_scratch_limit(task->context) -
                       (runner->scratch.on_device ? runner->schedule->scratch_bytes : 0);
-    if (step->action == CULVERT_STEP_TEAM_FOLD) {
+    if (step->action == CULVERT_STEP_TEAM_REDUCE) {
         statement->count = step->bytes / task->call->reduction.size;
         statement->kept = step->target_bytes / task->call->reduction.size;
     }
-    if (task->status == CULVERT_OK && task->on_device && step->action == CULVERT_STEP_TEAM_FOLD) {
+    if (task->status == CULVERT_OK && task->on_device && step->action == CULVERT_STEP_TEAM_REDUCE) {
         statement->veto = expose_operands(runner, step, statement, exposed);
     } else if (task->status == CULVERT_OK && task->on_device) {
         /* Targets come first, since a copy is made by their GPU. */

@@ -122,13 +122,13 @@ culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner
     const culvert_team_t *team = runner->team;
     culvert_agreement_t *agreement = &meeting->agreement;
     agreement->members = team->size;
-    agreement->folds = runner->schedule->steps[runner->round].action == CULVERT_STEP_TEAM_FOLD;
+    agreement->reduces = runner->schedule->steps[runner->round].action == CULVERT_STEP_TEAM_REDUCE;
     meeting->runner = runner;
     meeting->serial = serial;
     meeting->stage = CULVERT_MEETING_STATEMENTS;
     meeting->awaited = (UINT64_MAX >> (64 - team->size)) & ~(UINT64_C(1) << team->own);
     meeting->executed = false;
-    meeting->statement_bytes = statement_bytes(agreement->folds ? 0 : team->size);
+    meeting->statement_bytes = statement_bytes(agreement->reduces ? 0 : team->size);
     for (int member = 0; member < team->size; member++) {
         agreement->of[member] = statement_of(meeting, member);
     }
@@ -144,11 +144,11 @@ culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner
 static bool counts_agree(const culvert_meeting_t *meeting)
 {
     const culvert_agreement_t *agreement = &meeting->agreement;
-    const bool scatters =
-        meeting->runner->schedule->steps[meeting->runner->round].fold == CULVERT_FOLD_SCATTER;
+    const bool scatters = meeting->runner->schedule->steps[meeting->runner->round].reduce_kind ==
+                          CULVERT_REDUCE_SCATTER;
     const uint64_t count = agreement->of[0]->count;
     uint64_t left = count;
-    for (int member = 0; agreement->folds && member < agreement->members; member++) {
+    for (int member = 0; agreement->reduces && member < agreement->members; member++) {
         const uint64_t kept = agreement->of[member]->kept;
         if (agreement->of[member]->count != count ||
             (scatters ? kept > left : kept != 0 && kept != count)) {
@@ -177,7 +177,7 @@ static void agree(culvert_meeting_t *meeting)
         meeting->stage = CULVERT_MEETING_LAUNCH;
         meeting->verdicts[own].refusal = culvert_executor_start(
             &meeting->executor, runner->task, runner->team, meeting->exposed.gpu, agreement,
-            runner->schedule->steps[runner->round].fold);
+            runner->schedule->steps[runner->round].reduce_kind);
     }
     culvert_expose_to_executors(runner, agreement, &meeting->exposed);
 }

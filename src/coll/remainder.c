@@ -82,7 +82,7 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
         schedule,
         &(culvert_spread_t){.team = runner->team,
                             .reduction = &task->call->reduction,
-                            .fold = step.fold,
+                            .reduce_kind = step.reduce_kind,
                             .input = step.source,
                             .output = step.target,
                             .kept = kept,
@@ -98,7 +98,7 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
 void culvert_meeting_remainder(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
 {
     const culvert_agreement_t *agreement = &meeting->agreement;
-    if (!agreement->folds) {
+    if (!agreement->reduces) {
         remaining_blocks(meeting, schedule);
         return;
     }

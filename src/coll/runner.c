@@ -1,6 +1,6 @@
 #include "coll/runner.h"
 
-#include "coll/fold.h"
+#include "coll/local_reduce.h"
 
 #include <stdlib.h>
 
@@ -126,7 +126,7 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
 }
 
 /* Returns how many steps it took. */
-static size_t fold(culvert_runner_t *runner, const culvert_step_t *steps, size_t most)
+static size_t reduce(culvert_runner_t *runner, const culvert_step_t *steps, size_t most)
 {
     culvert_operand_t operands[CULVERT_TEAM_MAX];
     size_t count = 0;
@@ -136,8 +136,8 @@ static size_t fold(culvert_runner_t *runner, const culvert_step_t *steps, size_t
                                 culvert_scratch_resolve(&runner->scratch, steps[count].target)};
     }
     const culvert_status_t status =
-        culvert_fold(runner->task, steps->fold, operands, (int)count, steps->bytes,
-                     culvert_runner_host_reason(runner), &runner->launch);
+        culvert_local_reduce(runner->task, steps->reduce_kind, operands, (int)count, steps->bytes,
+                             culvert_runner_host_reason(runner), &runner->launch);
     if (status != CULVERT_OK && status != CULVERT_PENDING) {
         culvert_task_fail(runner->task, status);
     }
@@ -164,7 +164,7 @@ static bool start_round(culvert_runner_t *runner)
         } else if (step->action == CULVERT_STEP_COPY && runner->task->status == CULVERT_OK) {
             copy(runner, step);
         } else if (step->action == CULVERT_STEP_OPERAND && runner->task->status == CULVERT_OK) {
-            i += fold(runner, step, runner->next - i) - 1;
+            i += reduce(runner, step, runner->next - i) - 1;
         }
     }
     return meets;

@@ -82,21 +82,21 @@ void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
     }
 }
 
-void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_fold_t fold,
+void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t target, culvert_site_t source, uint64_t bytes)
 {
     culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_OPERAND,
-                                                     .fold = fold,
+                                                     .reduce_kind = reduce_kind,
                                                      .bytes = bytes,
                                                      .source = source,
                                                      .target = target});
 }
 
-void culvert_schedule_fold(culvert_schedule_t *schedule, culvert_site_t target, culvert_site_t left,
-                           culvert_site_t right, uint64_t bytes)
+void culvert_schedule_reduce(culvert_schedule_t *schedule, culvert_site_t target,
+                             culvert_site_t left, culvert_site_t right, uint64_t bytes)
 {
-    culvert_schedule_operand(schedule, CULVERT_FOLD_TOTAL, CULVERT_NOWHERE, left, bytes);
-    culvert_schedule_operand(schedule, CULVERT_FOLD_TOTAL, target, right, bytes);
+    culvert_schedule_operand(schedule, CULVERT_REDUCE_TOTAL, CULVERT_NOWHERE, left, bytes);
+    culvert_schedule_operand(schedule, CULVERT_REDUCE_TOTAL, target, right, bytes);
 }
 
 void culvert_schedule_wait(culvert_schedule_t *schedule)

@@ -31,18 +31,19 @@ typedef enum {
     CULVERT_STEP_OPERAND,
     /* These two start a round, which every member of the team has too. After MEET, a member has at
      * most one send to each member, and one receive; a copy counts as both, with itself. Executors
-     * may do those. TEAM_FOLD is a whole round: one reduction, with an operand from each member. */
+     * may do those. TEAM_REDUCE is a whole round: one reduction, with an operand from each member.
+     */
     CULVERT_STEP_MEET,
-    CULVERT_STEP_TEAM_FOLD
+    CULVERT_STEP_TEAM_REDUCE
 } culvert_action_t;
 
 typedef struct {
     uint8_t action;
-    uint8_t fold;
+    uint8_t reduce_kind;
     bool ends_round;
     int peer;
     uint64_t bytes;        /* packed; never 0, but in MEET */
-    uint64_t target_bytes; /* in TEAM_FOLD */
+    uint64_t target_bytes; /* in TEAM_REDUCE */
     culvert_site_t source;
     culvert_site_t target;
 } culvert_step_t;
@@ -82,11 +83,11 @@ void culvert_schedule_receive(culvert_schedule_t *schedule, int peer, culvert_si
 /* Left out too if the two are the same. */
 void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
                            culvert_site_t source, uint64_t bytes);
-void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_fold_t fold,
+void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t target, culvert_site_t source, uint64_t bytes);
 /* target = left op right. On the host it is quickest if the target is `right`. */
-void culvert_schedule_fold(culvert_schedule_t *schedule, culvert_site_t target, culvert_site_t left,
-                           culvert_site_t right, uint64_t bytes);
+void culvert_schedule_reduce(culvert_schedule_t *schedule, culvert_site_t target,
+                             culvert_site_t left, culvert_site_t right, uint64_t bytes);
 /* Ends the round. */
 void culvert_schedule_wait(culvert_schedule_t *schedule);
 

@@ -34,7 +34,7 @@ static void choose_executor(culvert_agreement_t *agreement, int first)
     agreement->executors |= UINT64_C(1) << executor;
     for (; sharing != 0; sharing &= sharing - 1) {
         const int member = __builtin_ctzll(sharing);
-        const bool pulls = !agreement->folds && of[member]->pulls &&
+        const bool pulls = !agreement->reduces && of[member]->pulls &&
                            refusal_of(of[executor]) == CULVERT_REASON_NONE;
         agreement->executor_of[member] = (int8_t)(pulls ? member : executor);
         agreement->executors |= (uint64_t)pulls << member;
@@ -65,7 +65,8 @@ void culvert_agree(culvert_agreement_t *agreement)
                 culvert_max(agreement->obstacle, refusal_of(agreement->of[member]));
         }
     }
-    if (agreement->went_ahead || (agreement->folds && agreement->obstacle != CULVERT_REASON_NONE)) {
+    if (agreement->went_ahead ||
+        (agreement->reduces && agreement->obstacle != CULVERT_REASON_NONE)) {
         agreement->executors = 0;
     }
 }

@@ -45,7 +45,7 @@ typedef struct {
 typedef struct {
     const culvert_statement_t *of[CULVERT_TEAM_MAX];
     int members;
-    bool folds;
+    bool reduces;
     /* What follows from them. */
     bool went_ahead;
     bool any_gpu;              /* can work on some member's buffers */

@@ -271,7 +271,7 @@ culvert_status_t culvert_kernels_copy_grids(culvert_engine_device_t *device,
 
 static bool is_plain_total(const culvert_reduce_arguments_t *reduction)
 {
-    return reduction->fold == CULVERT_FOLD_TOTAL && reduction->congruent &&
+    return reduction->reduce_kind == CULVERT_REDUCE_TOTAL && reduction->congruent &&
            reduction->anchor != 0 && reduction->operands <= CULVERT_TOTAL_MAX_OPERANDS &&
            (reduction->op == CULVERT_OP_SUM || reduction->op == CULVERT_OP_MIN ||
             reduction->op == CULVERT_OP_MAX);
@@ -310,7 +310,7 @@ culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert
     if (status != CULVERT_OK) {
         return status;
     }
-    const bool scatters = arguments->fold == CULVERT_FOLD_SCATTER;
+    const bool scatters = arguments->reduce_kind == CULVERT_REDUCE_SCATTER;
     uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_TILE_BYTES);
     uint64_t differences = 0;
     for (uint32_t i = 0; i < arguments->operands; i++) {

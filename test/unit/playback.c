@@ -64,7 +64,7 @@ static void check_round(const reel_t *reel)
     for (const culvert_step_t *a = first; a < end; a++) {
         const char *written = address_of(reel, a->target);
         assert_true(a == first || a->action < CULVERT_STEP_MEET);
-        assert_true(a->action != CULVERT_STEP_TEAM_FOLD || a->ends_round);
+        assert_true(a->action != CULVERT_STEP_TEAM_REDUCE || a->ends_round);
         for (const culvert_step_t *b = first; a->action < CULVERT_STEP_MEET && b < end; b++) {
             const char *read = address_of(reel, b->source);
             const bool in_place =
@@ -77,8 +77,9 @@ static void check_round(const reel_t *reel)
 }
 
 /* `kept` is the bytes of each output. */
-static void fold(const culvert_reduction_t *reduction, culvert_fold_t mode, char *const *inputs,
-                 char *const *outputs, const uint64_t *kept, int count, uint64_t bytes)
+static void reduce_kind(const culvert_reduction_t *reduction, culvert_reduce_kind_t mode,
+                        char *const *inputs, char *const *outputs, const uint64_t *kept, int count,
+                        uint64_t bytes)
 {
     char *totals = malloc(count * bytes + 1);
     for (int i = 0; i < count; i++) {
@@ -89,10 +90,10 @@ static void fold(const culvert_reduction_t *reduction, culvert_fold_t mode, char
         }
     }
     for (uint64_t i = 0, offset = 0; i < (uint64_t)count;
-         offset += mode == CULVERT_FOLD_SCATTER ? kept[i] : 0, i++) {
-        const uint64_t last = mode == CULVERT_FOLD_SCAN     ? i
-                              : mode == CULVERT_FOLD_EXSCAN ? i - 1
-                                                            : (uint64_t)count - 1;
+         offset += mode == CULVERT_REDUCE_SCATTER ? kept[i] : 0, i++) {
+        const uint64_t last = mode == CULVERT_REDUCE_SCAN     ? i
+                              : mode == CULVERT_REDUCE_EXSCAN ? i - 1
+                                                              : (uint64_t)count - 1;
         if (outputs[i] != NULL) {
             memcpy(outputs[i], totals + last * bytes + offset, kept[i]);
         }
@@ -121,8 +122,8 @@ static void do_local_steps(const stage_t *stage, int rank, const reel_t *reel)
         reel->done[i] = step->action > CULVERT_STEP_RECEIVE && step->action < CULVERT_STEP_MEET;
     }
     if (operand != NULL) {
-        fold(&stage->players[rank].reduction, operand->fold, inputs, outputs, kept, count,
-             operand->bytes);
+        reduce_kind(&stage->players[rank].reduction, operand->reduce_kind, inputs, outputs, kept,
+                    count, operand->bytes);
     }
 }
 
@@ -163,7 +164,7 @@ static void spread(stage_t *stage, const culvert_team_t team, const culvert_step
         culvert_spread_t work = {
             .team = &each->team,
             .reduction = &stage->players[rank].reduction,
-            .fold = step->fold,
+            .reduce_kind = step->reduce_kind,
             .input = culvert_site_of(culvert_view_of(address_of(&each->main, step->source))),
             .output = culvert_site_of(culvert_view_of(address_of(&each->main, step->target))),
             .kept = kept,
@@ -207,10 +208,10 @@ static bool try_meeting(stage_t *stage, const culvert_team_t *team)
         const reel_t *reel = &stage->ranks[culvert_team_rank(team, member)].main;
         reel->done[reel->round] = true;
     }
-    if (steps[0]->action == CULVERT_STEP_TEAM_FOLD && stage->executors) {
-        fold(&stage->players->reduction, steps[0]->fold, inputs, outputs, kept, team->size,
-             steps[0]->bytes);
-    } else if (steps[0]->action == CULVERT_STEP_TEAM_FOLD) {
+    if (steps[0]->action == CULVERT_STEP_TEAM_REDUCE && stage->executors) {
+        reduce_kind(&stage->players->reduction, steps[0]->reduce_kind, inputs, outputs, kept,
+                    team->size, steps[0]->bytes);
+    } else if (steps[0]->action == CULVERT_STEP_TEAM_REDUCE) {
         spread(stage, *team, steps, kept);
     }
     return true;

@@ -4,7 +4,7 @@
 
 static culvert_agreement_t agreement_of(culvert_statement_t *const *statements, int members)
 {
-    culvert_agreement_t agreement = {.members = members, .folds = true};
+    culvert_agreement_t agreement = {.members = members, .reduces = true};
     for (int member = 0; member < members; member++) {
         agreement.of[member] = statements[member];
     }

@@ -12,7 +12,7 @@ typedef struct {
     bool interleaved; /* the ranks are dealt out to nodes at random */
     bool ordered;     /* the operation does not commute */
     bool in_place;
-    bool executors; /* otherwise teams fold by messages */
+    bool executors; /* otherwise teams reduce_kind by messages */
     int shape;
     uint64_t count; /* in each block */
     uint64_t segment;

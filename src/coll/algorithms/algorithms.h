@@ -16,11 +16,11 @@ culvert_status_t culvert_plan_collective(culvert_schedule_t *schedule,
                                          const culvert_placement_t *placement, int rank,
                                          const culvert_parameters_t *parameters);
 
-/* A TEAM_FOLD that no executor did, or a range of one. */
+/* A TEAM_REDUCE that no executor did, or a range of one. */
 typedef struct {
     const culvert_team_t *team;
     const culvert_reduction_t *reduction;
-    culvert_fold_t fold;
+    culvert_reduce_kind_t reduce_kind;
     culvert_site_t input;
     culvert_site_t output;
     const uint64_t *kept; /* the elements of each member's output */

@@ -25,8 +25,9 @@ static culvert_site_t double_up(const culvert_planner_t *planner, int power, uin
         culvert_schedule_send(schedule, partner, culvert_slot(planner, slot), bytes);
         culvert_schedule_wait(schedule);
         slot = other < own ? slot : 1 - slot;
-        culvert_schedule_fold(schedule, culvert_slot(planner, slot),
-                              culvert_slot(planner, 1 - slot), culvert_slot(planner, slot), bytes);
+        culvert_schedule_reduce(schedule, culvert_slot(planner, slot),
+                                culvert_slot(planner, 1 - slot), culvert_slot(planner, slot),
+                                bytes);
         culvert_schedule_wait(schedule);
     }
     return culvert_slot(planner, slot);
@@ -49,7 +50,7 @@ static void lead_doubling(const culvert_planner_t *planner, culvert_site_t outpu
     if (paired) {
         culvert_schedule_receive(schedule, partner, culvert_slot(planner, 1), bytes);
         culvert_schedule_wait(schedule);
-        culvert_schedule_fold(schedule, total, culvert_slot(planner, 1), total, bytes);
+        culvert_schedule_reduce(schedule, total, culvert_slot(planner, 1), total, bytes);
         culvert_schedule_wait(schedule);
     }
     total = double_up(planner, power, bytes);
@@ -63,10 +64,10 @@ static void by_doubling(const culvert_planner_t *planner)
     const bool leads = planner->team.own == 0;
     CULVERT_EACH_SEGMENT(segment, planner)
     {
-        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL,
-                               leads ? culvert_slot(planner, 0) : CULVERT_NOWHERE,
-                               culvert_element_at(reduction, planner->input, segment.first),
-                               segment.count, leads ? segment.count : 0);
+        culvert_plan_team_reduce(planner, CULVERT_REDUCE_TOTAL,
+                                 leads ? culvert_slot(planner, 0) : CULVERT_NOWHERE,
+                                 culvert_element_at(reduction, planner->input, segment.first),
+                                 segment.count, leads ? segment.count : 0);
         if (leads) {
             lead_doubling(planner, culvert_element_at(reduction, planner->output, segment.first),
                           segment.count * reduction->size);
@@ -103,8 +104,8 @@ static void add_segment(const culvert_planner_t *planner, culvert_site_t own, ui
     const culvert_site_t ours = culvert_element_at(reduction, own, part.first);
     /* The operation commutes, so whichever is in the output may be on the right. */
     const bool in_place = theirs.area == CULVERT_AREA_SCRATCH;
-    culvert_schedule_fold(planner->schedule, in_place ? ours : theirs, in_place ? theirs : ours,
-                          in_place ? ours : theirs, part.count * reduction->size);
+    culvert_schedule_reduce(planner->schedule, in_place ? ours : theirs, in_place ? theirs : ours,
+                            in_place ? ours : theirs, part.count * reduction->size);
 }
 
 /* Each chunk goes round once to be summed, and once more to be handed out. If it has several
@@ -146,8 +147,8 @@ static void round_a_ring(culvert_planner_t *planner)
 {
     const bool leads = planner->team.own == 0;
     if (planner->team.size > 1) {
-        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, planner->output, planner->input,
-                               planner->count, leads ? planner->count : 0);
+        culvert_plan_team_reduce(planner, CULVERT_REDUCE_TOTAL, planner->output, planner->input,
+                                 planner->count, leads ? planner->count : 0);
     }
     if (leads) {
         lead_ring(planner, planner->team.size > 1 ? planner->output : planner->input);
@@ -168,7 +169,7 @@ static void directly(const culvert_planner_t *planner)
     culvert_plan_spread(planner->schedule,
                         &(culvert_spread_t){.team = &all,
                                             .reduction = planner->reduction,
-                                            .fold = CULVERT_FOLD_TOTAL,
+                                            .reduce_kind = CULVERT_REDUCE_TOTAL,
                                             .input = planner->input,
                                             .output = planner->output,
                                             .kept = kept,
@@ -202,8 +203,8 @@ void culvert_plan_allreduce(culvert_planner_t *planner)
         return;
     }
     if (planner->placement->teams == 1) {
-        culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, planner->output, planner->input,
-                               planner->count, planner->count);
+        culvert_plan_team_reduce(planner, CULVERT_REDUCE_TOTAL, planner->output, planner->input,
+                                 planner->count, planner->count);
         return;
     }
     if (culvert_are_few_and_alone(planner) &&

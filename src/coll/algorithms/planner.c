@@ -31,9 +31,9 @@ void culvert_plan_meet(const culvert_planner_t *planner)
     }
 }
 
-void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fold,
-                            culvert_site_t output, culvert_site_t input, uint64_t count,
-                            uint64_t kept)
+void culvert_plan_team_reduce(const culvert_planner_t *planner, culvert_reduce_kind_t reduce_kind,
+                              culvert_site_t output, culvert_site_t input, uint64_t count,
+                              uint64_t kept)
 {
     const uint64_t size = planner->reduction->size;
     culvert_schedule_wait(planner->schedule);
@@ -41,8 +41,8 @@ void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fol
         culvert_schedule_copy(planner->schedule, output, input, kept * size);
     } else {
         culvert_schedule_add(planner->schedule,
-                             &(culvert_step_t){.action = CULVERT_STEP_TEAM_FOLD,
-                                               .fold = fold,
+                             &(culvert_step_t){.action = CULVERT_STEP_TEAM_REDUCE,
+                                               .reduce_kind = reduce_kind,
                                                .bytes = count * size,
                                                .target_bytes = kept * size,
                                                .source = input,
@@ -61,15 +61,15 @@ culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert
     }
     const bool leads = planner->rank == leader;
     const culvert_site_t total = leads ? culvert_slot(planner, slot) : CULVERT_NOWHERE;
-    culvert_plan_team_fold(planner, CULVERT_FOLD_TOTAL, total, input, segment.count,
-                           leads ? segment.count : 0);
+    culvert_plan_team_reduce(planner, CULVERT_REDUCE_TOTAL, total, input, segment.count,
+                             leads ? segment.count : 0);
     return total;
 }
 
 static void plan_reduce_local(culvert_planner_t *planner)
 {
-    culvert_schedule_fold(planner->schedule, planner->output, planner->input, planner->output,
-                          planner->count * planner->reduction->size);
+    culvert_schedule_reduce(planner->schedule, planner->output, planner->input, planner->output,
+                            planner->count * planner->reduction->size);
 }
 
 /* False if there is nothing to reduce. */

@@ -75,9 +75,9 @@ void culvert_flatten(culvert_planner_t *planner, culvert_placement_t *flat);
 /* Starts a round whose blocks within the team may be moved by executors. */
 void culvert_plan_meet(const culvert_planner_t *planner);
 /* A whole round. This member's output, if it has one, is of `kept` elements. */
-void culvert_plan_team_fold(const culvert_planner_t *planner, culvert_fold_t fold,
-                            culvert_site_t output, culvert_site_t input, uint64_t count,
-                            uint64_t kept);
+void culvert_plan_team_reduce(const culvert_planner_t *planner, culvert_reduce_kind_t reduce_kind,
+                              culvert_site_t output, culvert_site_t input, uint64_t count,
+                              uint64_t kept);
 /* Reduces a segment of the input within the team, and returns where the leader has the result: in
  * the slot of this index, unless it is alone. */
 culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t segment,

@@ -24,7 +24,7 @@ static culvert_site_t climb(const culvert_planner_t *planner, int root, int top,
             const bool last = bit >= teams - bit && target.area != CULVERT_AREA_NONE;
             culvert_schedule_receive(schedule, child, theirs, bytes);
             culvert_schedule_wait(schedule);
-            culvert_schedule_fold(schedule, last ? target : theirs, total, theirs, bytes);
+            culvert_schedule_reduce(schedule, last ? target : theirs, total, theirs, bytes);
             culvert_schedule_wait(schedule);
             total = theirs;
             slot = 1 - slot;
@@ -38,8 +38,8 @@ void culvert_plan_reduce_segment(const culvert_planner_t *planner, int root, cul
 {
     const bool is_root = planner->rank == root;
     if (planner->placement->teams == 1) {
-        culvert_plan_team_fold(
-            planner, CULVERT_FOLD_TOTAL, target,
+        culvert_plan_team_reduce(
+            planner, CULVERT_REDUCE_TOTAL, target,
             culvert_element_at(planner->reduction, planner->input, segment.first), segment.count,
             is_root ? segment.count : 0);
         return;

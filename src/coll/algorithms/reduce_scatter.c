@@ -94,7 +94,7 @@ static void ring_segment(const scatter_t *scatter, uint64_t offset)
         }
         if (turn > 1) {
             const culvert_site_t theirs = culvert_slot(planner, 1 + turn % 2);
-            culvert_schedule_fold(schedule, theirs, total, theirs, segment.count * size);
+            culvert_schedule_reduce(schedule, theirs, total, theirs, segment.count * size);
             culvert_schedule_wait(schedule);
             total = theirs;
         }
@@ -153,7 +153,7 @@ static void directly(const scatter_t *scatter)
     }
     culvert_schedule_wait(planner->schedule);
     for (int peer = 0; peer < size; peer++) {
-        culvert_schedule_operand(planner->schedule, CULVERT_FOLD_TOTAL,
+        culvert_schedule_operand(planner->schedule, CULVERT_REDUCE_TOTAL,
                                  peer == size - 1 ? planner->output : CULVERT_NOWHERE,
                                  culvert_slot(planner, peer), own * reduction->size);
     }
@@ -185,9 +185,9 @@ static void reduce_range(const scatter_t *scatter, culvert_elements_t range, boo
     const bool indirect = overlaps && planner->call->in_place && share.first > 0 && own.count > 0;
     const culvert_site_t result =
         indirect ? culvert_schedule_slot(planner->schedule, reduction, 0, own.count) : target;
-    culvert_plan_team_fold(planner, CULVERT_FOLD_SCATTER, result,
-                           culvert_element_at(reduction, planner->input, range.first), range.count,
-                           own.count);
+    culvert_plan_team_reduce(planner, CULVERT_REDUCE_SCATTER, result,
+                             culvert_element_at(reduction, planner->input, range.first),
+                             range.count, own.count);
     culvert_schedule_copy(planner->schedule, target, result, own.count * reduction->size);
 }
 

@@ -22,8 +22,8 @@ static void along_a_chain(const culvert_planner_t *planner, culvert_site_t total
         culvert_schedule_receive(schedule, leader_of(planner, team - 1),
                                  culvert_slot(planner, BEFORE), bytes);
         culvert_schedule_wait(schedule);
-        culvert_schedule_fold(schedule, culvert_slot(planner, TOTAL), culvert_slot(planner, BEFORE),
-                              total, last ? 0 : bytes);
+        culvert_schedule_reduce(schedule, culvert_slot(planner, TOTAL),
+                                culvert_slot(planner, BEFORE), total, last ? 0 : bytes);
         culvert_schedule_wait(schedule);
         total = culvert_slot(planner, TOTAL);
     }
@@ -47,11 +47,11 @@ static void by_doubling(const culvert_planner_t *planner, culvert_site_t total, 
         }
         culvert_schedule_wait(schedule);
         if (distance <= team && distance > 1) {
-            culvert_schedule_fold(schedule, before, theirs, before, bytes);
+            culvert_schedule_reduce(schedule, before, theirs, before, bytes);
             culvert_schedule_wait(schedule);
         }
         if (distance <= team && distance <= after / 2) {
-            culvert_schedule_fold(schedule, culvert_slot(planner, TOTAL), theirs, total, bytes);
+            culvert_schedule_reduce(schedule, culvert_slot(planner, TOTAL), theirs, total, bytes);
             culvert_schedule_wait(schedule);
             total = culvert_slot(planner, TOTAL);
         }
@@ -63,8 +63,8 @@ static void scan_team(const culvert_planner_t *planner, culvert_site_t output, c
                       uint64_t count)
 {
     const bool exclusive = planner->call->kind == CULVERT_COLLECTIVE_EXSCAN;
-    culvert_plan_team_fold(planner, exclusive ? CULVERT_FOLD_EXSCAN : CULVERT_FOLD_SCAN, output,
-                           input, count, exclusive && planner->team.own == 0 ? 0 : count);
+    culvert_plan_team_reduce(planner, exclusive ? CULVERT_REDUCE_EXSCAN : CULVERT_REDUCE_SCAN,
+                             output, input, count, exclusive && planner->team.own == 0 ? 0 : count);
 }
 
 static void scan_segment(const culvert_planner_t *planner, culvert_elements_t segment)
@@ -90,10 +90,10 @@ static void scan_segment(const culvert_planner_t *planner, culvert_elements_t se
     }
     const culvert_site_t before = culvert_slot(planner, BEFORE);
     if (planner->team.size > 1) {
-        culvert_schedule_fold(schedule, culvert_slot(planner, TOTAL), before, input, bytes);
+        culvert_schedule_reduce(schedule, culvert_slot(planner, TOTAL), before, input, bytes);
         scan_team(planner, output, culvert_slot(planner, TOTAL), segment.count);
     } else if (!exclusive) {
-        culvert_schedule_fold(schedule, output, before, input, bytes);
+        culvert_schedule_reduce(schedule, output, before, input, bytes);
     }
     culvert_schedule_copy(schedule, output, before, exclusive ? bytes : 0);
     culvert_schedule_wait(schedule);

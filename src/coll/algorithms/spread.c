@@ -18,7 +18,8 @@ static culvert_elements_t segment_of(const work_t *work, int worker, uint64_t of
 
 static bool wants_from(const culvert_spread_t *spread, int member, int worker)
 {
-    return spread->fold == CULVERT_FOLD_SCATTER ? member == worker : spread->kept[member] > 0;
+    return spread->reduce_kind == CULVERT_REDUCE_SCATTER ? member == worker
+                                                         : spread->kept[member] > 0;
 }
 
 static culvert_site_t slot_of(const work_t *work, int member)
@@ -44,7 +45,7 @@ static culvert_site_t own_output(const work_t *work, culvert_elements_t segment)
 static int holder_for(const culvert_spread_t *spread, int member)
 {
     const culvert_team_t *team = spread->team;
-    if (spread->fold >= CULVERT_FOLD_SCAN) {
+    if (spread->reduce_kind >= CULVERT_REDUCE_SCAN) {
         return member;
     }
     if (spread->output_can_be_sent && spread->kept[team->own] > 0) {
@@ -63,17 +64,17 @@ static void combine(const work_t *work, culvert_elements_t segment)
             holders |= UINT64_C(1) << holder_for(spread, member);
         }
     }
-    const culvert_fold_t fold =
-        spread->fold == CULVERT_FOLD_SCATTER ? CULVERT_FOLD_TOTAL : spread->fold;
+    const culvert_reduce_kind_t reduce_kind =
+        spread->reduce_kind == CULVERT_REDUCE_SCATTER ? CULVERT_REDUCE_TOTAL : spread->reduce_kind;
     const uint64_t bytes = segment.count * spread->reduction->size;
     for (int member = 0; member < team->size; member++) {
         if (member == team->own) {
-            culvert_schedule_operand(work->schedule, fold, own_output(work, segment),
+            culvert_schedule_operand(work->schedule, reduce_kind, own_output(work, segment),
                                      own_input(work, segment), bytes);
         } else {
             const culvert_site_t slot = slot_of(work, member);
             culvert_schedule_operand(
-                work->schedule, fold,
+                work->schedule, reduce_kind,
                 culvert_members_contain(holders, member) ? slot : CULVERT_NOWHERE, slot, bytes);
         }
     }
@@ -141,7 +142,7 @@ void culvert_plan_spread(culvert_schedule_t *schedule, const culvert_spread_t *s
     uint64_t start = 0;
     for (int member = 0; member < team->size; start += spread->kept[member++]) {
         culvert_elements_t *range = &work.ranges[member];
-        if (spread->fold == CULVERT_FOLD_SCATTER) {
+        if (spread->reduce_kind == CULVERT_REDUCE_SCATTER) {
             *range = culvert_overlap(all, (culvert_elements_t){start, spread->kept[member]});
             work.origin = member == team->own ? start : work.origin;
         } else if (sole < 0) {

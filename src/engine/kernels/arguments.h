@@ -35,11 +35,11 @@ typedef enum {
 
 /* What a reduction gives each output. Inputs are always combined from left to right. */
 typedef enum {
-    CULVERT_FOLD_TOTAL,   /* all inputs */
-    CULVERT_FOLD_SCATTER, /* its own part of that; the parts follow each other */
-    CULVERT_FOLD_SCAN,    /* the inputs up to its own */
-    CULVERT_FOLD_EXSCAN   /* those before its own */
-} culvert_fold_t;
+    CULVERT_REDUCE_TOTAL,   /* all inputs */
+    CULVERT_REDUCE_SCATTER, /* its own part of that; the parts follow each other */
+    CULVERT_REDUCE_SCAN,    /* the inputs up to its own */
+    CULVERT_REDUCE_EXSCAN   /* those before its own */
+} culvert_reduce_kind_t;
 
 /* X(enumerator, kernel name, extent, alignment, type inside the kernel) */
 #define CULVERT_SIMPLE_ELEMENTS(X)                                                                 \
@@ -132,7 +132,7 @@ typedef struct {
 typedef struct {
     uint64_t bytes; /* the count times the extent */
     uint32_t op;
-    uint32_t fold;
+    uint32_t reduce_kind;
     uint32_t operands;
     uint32_t congruent; /* all addresses are equal modulo 16 */
     uint64_t anchor;    /* one of the outputs */

@@ -20,7 +20,7 @@ struct reduce_part {
     __device__ explicit reduce_part(const culvert_reduce_arguments_t &job)
         : bytes(job.bytes), anchor(job.anchor), tile(blockIdx.x), end_output(job.operands)
     {
-        for (; job.fold == CULVERT_FOLD_SCATTER; begin += bytes, first_output++) {
+        for (; job.reduce_kind == CULVERT_REDUCE_SCATTER; begin += bytes, first_output++) {
             bytes = job.operand[first_output].end - begin;
             const uint32_t tiles = (bytes + CULVERT_TILE_BYTES - 1) / CULVERT_TILE_BYTES;
             if (tile < tiles) {
@@ -35,7 +35,7 @@ struct reduce_part {
 
 CULVERT_INLINE bool is_scan(const culvert_reduce_arguments_t &job)
 {
-    return job.fold >= CULVERT_FOLD_SCAN;
+    return job.reduce_kind >= CULVERT_REDUCE_SCAN;
 }
 
 template <typename T>
@@ -49,7 +49,7 @@ CULVERT_INLINE void reduce_element(const culvert_reduce_arguments_t &job, const 
         total = i == 0 ? value : combine_elements(job.op, total, value);
         if (is_scan(job) && job.operand[i].output != 0) {
             store_element(job.operand[i].output + offset,
-                          job.fold == CULVERT_FOLD_SCAN ? total : before);
+                          job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before);
         }
     }
     for (uint32_t i = part.first_output; !is_scan(job) && i < part.end_output; i++) {
@@ -80,7 +80,7 @@ CULVERT_INLINE uint4 reduce_vector(const culvert_reduce_arguments_t &job, uint64
                 total = first + i == 0 ? values[0] : combine<T>(job.op, total, values[i]);
                 if (ALIGNED && is_scan(job) && job.operand[first + i].output != 0) {
                     stream_out(job.operand[first + i].output + offset,
-                               job.fold == CULVERT_FOLD_SCAN ? total : before);
+                               job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before);
                 }
             }
         }
@@ -161,7 +161,8 @@ CULVERT_INLINE void reduce_skewed_tile(const culvert_reduce_arguments_t &job,
                 total[thread] = i == 0 ? value : combine<T>(job.op, before[thread], value);
             }
         }
-        store_tile(job, i, i + 1, start, job.fold == CULVERT_FOLD_SCAN ? total : before, vectors);
+        store_tile(job, i, i + 1, start, job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before,
+                   vectors);
     }
 }
 

@@ -1,7 +1,7 @@
 /* A reduction among this process's own buffers: by a kernel if they are all on one GPU, and
  * otherwise on the host, in the same order. Private to coll. */
-#ifndef CULVERT_COLL_FOLD_H
-#define CULVERT_COLL_FOLD_H
+#ifndef CULVERT_COLL_LOCAL_REDUCE_H
+#define CULVERT_COLL_LOCAL_REDUCE_H
 
 #include "coll/task.h"
 
@@ -12,8 +12,8 @@ typedef struct {
 
 /* CULVERT_PENDING if it has begun the launch. `host_reason` is reported if an operand is in host
  * memory. It takes the context lock itself, and drops it for the caller's own operation. */
-culvert_status_t culvert_fold(culvert_task_t *task, culvert_fold_t fold,
-                              const culvert_operand_t *operands, int count, uint64_t bytes,
-                              culvert_reason_t host_reason, culvert_launch_t *launch);
+culvert_status_t culvert_local_reduce(culvert_task_t *task, culvert_reduce_kind_t reduce_kind,
+                                      const culvert_operand_t *operands, int count, uint64_t bytes,
+                                      culvert_reason_t host_reason, culvert_launch_t *launch);
 
 #endif
