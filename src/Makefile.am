@@ -43,11 +43,14 @@ libculvert_la_SOURCES = \
 	src/coll/algorithms/reduce_scatter.c \
 	src/coll/algorithms/scan.c \
 	src/coll/algorithms/spread.c \
+	src/coll/buffer_info.c \
+	src/coll/buffer_info.h \
 	src/coll/collective.h \
 	src/coll/executor.c \
 	src/coll/executor.h \
 	src/coll/expose.c \
 	src/coll/expose.h \
+	src/coll/fallback.c \
 	src/coll/group.c \
 	src/coll/group.h \
 	src/coll/local_reduce.c \
@@ -58,15 +61,12 @@ libculvert_la_SOURCES = \
 	src/coll/operation.h \
 	src/coll/placement.c \
 	src/coll/placement.h \
-	src/coll/remainder.c \
 	src/coll/runner.c \
 	src/coll/runner.h \
 	src/coll/schedule.c \
 	src/coll/schedule.h \
 	src/coll/scratch.c \
 	src/coll/scratch.h \
-	src/coll/statement.c \
-	src/coll/statement.h \
 	src/coll/task.c \
 	src/coll/task.h \
 	src/cuda/driver.c \

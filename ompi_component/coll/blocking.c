@@ -88,7 +88,7 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
 
 int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result)
 {
-    /* The result depended on every rank, so all statements have been answered. */
+    /* The result depended on every rank, so all buffer infos have been answered. */
     if (blocking->excused) {
         culvert_meeting_end_excuse(&module->group, &blocking->responder);
     }

@@ -17,21 +17,21 @@ typedef struct {
 
 static culvert_status_t map_side(execution_t *execution, int member, int side)
 {
-    const culvert_statement_t *statement = execution->agreement->of[member];
+    const culvert_buffer_info_t *buffer_info = execution->agreement->of[member];
     culvert_executor_t *executor = execution->executor;
-    culvert_view_t view = {.base = statement->side[side].address};
+    culvert_view_t view = {.base = buffer_info->side[side].address};
     if (member != execution->team->own) {
         const culvert_group_t *group = execution->task->group;
-        const culvert_status_t status =
-            culvert_attach(execution->task->context,
-                           group->name_of(group, culvert_team_rank(execution->team, member)),
-                           &statement->side[side].handle, &statement->gpu, execution->gpu, &view,
-                           statement->side[side].bytes, &executor->mappings[executor->held]);
+        const culvert_status_t status = culvert_attach(
+            execution->task->context,
+            group->name_of(group, culvert_team_rank(execution->team, member)),
+            &buffer_info->side[side].handle, &buffer_info->gpu, execution->gpu, &view,
+            buffer_info->side[side].bytes, &executor->mappings[executor->held]);
         if (status != CULVERT_OK) {
             return status;
         }
         executor->held++;
-        executor->borrows |= statement->side[side].handle.kind == CULVERT_HANDLE_POOL;
+        executor->borrows |= buffer_info->side[side].handle.kind == CULVERT_HANDLE_POOL;
     }
     execution->addresses[member][side] = view.base;
     return CULVERT_OK;

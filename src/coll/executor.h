@@ -3,7 +3,7 @@
 #ifndef CULVERT_COLL_EXECUTOR_H
 #define CULVERT_COLL_EXECUTOR_H
 
-#include "coll/statement.h"
+#include "coll/buffer_info.h"
 #include "coll/task.h"
 
 /* Start from all zeros. */

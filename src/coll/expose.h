@@ -1,18 +1,18 @@
-/* Makes this rank's statement about a round's buffers. Private to coll. The caller holds the
+/* Makes this rank's buffer info about a round's buffers. Private to coll. The caller holds the
  * context lock. */
 #ifndef CULVERT_COLL_EXPOSE_H
 #define CULVERT_COLL_EXPOSE_H
 
+#include "coll/buffer_info.h"
 #include "coll/runner.h"
-#include "coll/statement.h"
 
 typedef struct {
     culvert_buffer_t sides[CULVERT_SIDES]; /* of 0 bytes if nothing of one is exposed */
     culvert_gpu_t *gpu;
 } culvert_exposed_t;
 
-/* The statement is all zeros, and for MEET has room for the team's blocks. */
-void culvert_expose_round(const culvert_runner_t *runner, culvert_statement_t *statement,
+/* The buffer info is all zeros, and for MEET has room for the team's blocks. */
+void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t *buffer_info,
                           culvert_exposed_t *exposed);
 /* Executors keep their mappings, so they must hear when these buffers are freed. */
 void culvert_expose_to_executors(const culvert_runner_t *runner,

@@ -3,22 +3,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-static size_t statement_bytes(int members_with_blocks)
+static size_t buffer_info_bytes(int members_with_blocks)
 {
-    return sizeof(culvert_statement_t) +
+    return sizeof(culvert_buffer_info_t) +
            members_with_blocks * sizeof(culvert_extent_t[CULVERT_SIDES]);
 }
 
-_Static_assert(sizeof(culvert_statement_t) +
+_Static_assert(sizeof(culvert_buffer_info_t) +
                        sizeof(culvert_extent_t[CULVERT_TEAM_MAX][CULVERT_SIDES]) <=
                    CULVERT_MAX_NOTE,
-               "a statement is one note");
+               "a buffer info is one note");
 
 culvert_status_t culvert_meeting_prepare(culvert_meeting_t **meeting, int members)
 {
     if (*meeting == NULL || (*meeting)->capacity < members) {
         free(*meeting);
-        if ((*meeting = calloc(1, sizeof **meeting + members * statement_bytes(members))) == NULL) {
+        if ((*meeting = calloc(1, sizeof **meeting + members * buffer_info_bytes(members))) ==
+            NULL) {
             return CULVERT_OUT_OF_MEMORY("a collective");
         }
         (*meeting)->capacity = members;
@@ -37,17 +38,17 @@ void culvert_meeting_release(culvert_meeting_t *meeting, culvert_context_t *cont
 
 /* No member is ever more than one meeting ahead of another, so the serial may wrap. */
 static culvert_envelope_t envelope_of(const culvert_group_t *group, uint32_t number,
-                                      unsigned serial, bool verdict, int member)
+                                      unsigned serial, bool result, int member)
 {
     return (culvert_envelope_t){group->id, member,
-                                (int32_t)(number << 3 | (serial % 4) << 1 | verdict)};
+                                (int32_t)(number << 3 | (serial % 4) << 1 | result)};
 }
 
 static culvert_envelope_t envelope_from(const culvert_meeting_t *meeting, int member)
 {
     const culvert_task_t *task = meeting->runner->task;
     return envelope_of(task->group, task->number, meeting->serial,
-                       meeting->stage == CULVERT_MEETING_VERDICTS, member);
+                       meeting->stage == CULVERT_MEETING_RESULTS, member);
 }
 
 static uint64_t name_of(const culvert_meeting_t *meeting, int member)
@@ -56,21 +57,21 @@ static uint64_t name_of(const culvert_meeting_t *meeting, int member)
     return group->name_of(group, culvert_team_rank(meeting->runner->team, member));
 }
 
-static culvert_statement_t *statement_of(culvert_meeting_t *meeting, int member)
+static culvert_buffer_info_t *buffer_info_of(culvert_meeting_t *meeting, int member)
 {
-    return (culvert_statement_t *)(meeting->statements +
-                                   member * meeting->statement_bytes / sizeof(uint64_t));
+    return (culvert_buffer_info_t *)(meeting->buffer_infos +
+                                     member * meeting->buffer_info_bytes / sizeof(uint64_t));
 }
 
 /* Zeros at the end are left out, such as the blocks that a rooted collective does not have. */
-static size_t bytes_to_send(const culvert_statement_t *statement, size_t bytes)
+static size_t bytes_to_send(const culvert_buffer_info_t *buffer_info, size_t bytes)
 {
     static const uint64_t zero = 0;
-    if (statement->veto != CULVERT_REASON_NONE) {
-        return offsetof(culvert_statement_t, gpu);
+    if (buffer_info->veto != CULVERT_REASON_NONE) {
+        return offsetof(culvert_buffer_info_t, gpu);
     }
-    while (bytes > sizeof *statement &&
-           memcmp((const char *)statement + bytes - sizeof zero, &zero, sizeof zero) == 0) {
+    while (bytes > sizeof *buffer_info &&
+           memcmp((const char *)buffer_info + bytes - sizeof zero, &zero, sizeof zero) == 0) {
         bytes -= sizeof zero;
     }
     return bytes;
@@ -96,12 +97,13 @@ static void speak(culvert_meeting_t *meeting, const void *data, size_t bytes)
 static bool listen_to(culvert_meeting_t *meeting)
 {
     culvert_task_t *task = meeting->runner->task;
-    const bool verdicts = meeting->stage == CULVERT_MEETING_VERDICTS;
+    const bool results = meeting->stage == CULVERT_MEETING_RESULTS;
     for (; meeting->awaited != 0; meeting->awaited &= meeting->awaited - 1) {
         const int member = __builtin_ctzll(meeting->awaited);
         void *record =
-            verdicts ? (void *)&meeting->verdicts[member] : (void *)statement_of(meeting, member);
-        const size_t bytes = verdicts ? sizeof(culvert_verdict_t) : meeting->statement_bytes;
+            results ? (void *)&meeting->results[member] : (void *)buffer_info_of(meeting, member);
+        const size_t bytes =
+            results ? sizeof(culvert_executor_result_t) : meeting->buffer_info_bytes;
         const culvert_status_t status = culvert_note_take(
             task->context, name_of(meeting, member), envelope_from(meeting, member), record, bytes);
         if (status == CULVERT_PENDING) {
@@ -110,7 +112,7 @@ static bool listen_to(culvert_meeting_t *meeting)
         if (status != CULVERT_OK) {
             culvert_task_fail(task, status);
             memset(record, 0, bytes);
-            statement_of(meeting, member)->veto = CULVERT_REASON_HOST_END;
+            buffer_info_of(meeting, member)->veto = CULVERT_REASON_HOST_END;
         }
     }
     return true;
@@ -125,18 +127,18 @@ culvert_meeting_start(culvert_meeting_t *meeting, const culvert_runner_t *runner
     agreement->reduces = runner->schedule->steps[runner->round].action == CULVERT_STEP_TEAM_REDUCE;
     meeting->runner = runner;
     meeting->serial = serial;
-    meeting->stage = CULVERT_MEETING_STATEMENTS;
+    meeting->stage = CULVERT_MEETING_BUFFER_INFOS;
     meeting->awaited = (UINT64_MAX >> (64 - team->size)) & ~(UINT64_C(1) << team->own);
     meeting->executed = false;
-    meeting->statement_bytes = statement_bytes(agreement->reduces ? 0 : team->size);
+    meeting->buffer_info_bytes = buffer_info_bytes(agreement->reduces ? 0 : team->size);
     for (int member = 0; member < team->size; member++) {
-        agreement->of[member] = statement_of(meeting, member);
+        agreement->of[member] = buffer_info_of(meeting, member);
     }
-    culvert_statement_t *own =
-        memset(statement_of(meeting, team->own), 0, meeting->statement_bytes);
+    culvert_buffer_info_t *own =
+        memset(buffer_info_of(meeting, team->own), 0, meeting->buffer_info_bytes);
     culvert_context_lock(runner->task->context);
     culvert_expose_round(runner, own, &meeting->exposed);
-    speak(meeting, own, bytes_to_send(own, meeting->statement_bytes));
+    speak(meeting, own, bytes_to_send(own, meeting->buffer_info_bytes));
     culvert_context_unlock(runner->task->context);
 }
 
@@ -171,25 +173,25 @@ static void agree(culvert_meeting_t *meeting)
         agreement->executors = 0;
         agreement->obstacle = CULVERT_REASON_NONE;
     }
-    meeting->stage = CULVERT_MEETING_VERDICTS;
+    meeting->stage = CULVERT_MEETING_RESULTS;
     meeting->awaited = agreement->executors & ~(UINT64_C(1) << own);
     if (culvert_members_contain(agreement->executors, own)) {
         meeting->stage = CULVERT_MEETING_LAUNCH;
-        meeting->verdicts[own].refusal = culvert_executor_start(
+        meeting->results[own].refusal = culvert_executor_start(
             &meeting->executor, runner->task, runner->team, meeting->exposed.gpu, agreement,
             runner->schedule->steps[runner->round].reduce_kind);
     }
     culvert_expose_to_executors(runner, agreement, &meeting->exposed);
 }
 
-static void give_verdict(culvert_meeting_t *meeting, culvert_status_t status)
+static void give_result(culvert_meeting_t *meeting, culvert_status_t status)
 {
     culvert_task_t *task = meeting->runner->task;
-    culvert_verdict_t *verdict = &meeting->verdicts[meeting->runner->team->own];
-    verdict->failed = status != CULVERT_OK;
+    culvert_executor_result_t *result = &meeting->results[meeting->runner->team->own];
+    result->failed = status != CULVERT_OK;
     task->status = task->status != CULVERT_OK ? task->status : status;
-    meeting->stage = CULVERT_MEETING_VERDICTS;
-    speak(meeting, verdict, sizeof *verdict);
+    meeting->stage = CULVERT_MEETING_RESULTS;
+    speak(meeting, result, sizeof *result);
     if (!task->keeps_mappings) {
         culvert_executor_release(&meeting->executor, task->context);
     }
@@ -199,15 +201,15 @@ CULVERT_HOT CULVERT_APART bool culvert_meeting_advance(culvert_meeting_t *meetin
 {
     culvert_context_t *context = meeting->runner->task->context;
     culvert_context_lock(context);
-    if (meeting->stage == CULVERT_MEETING_STATEMENTS && listen_to(meeting)) {
+    if (meeting->stage == CULVERT_MEETING_BUFFER_INFOS && listen_to(meeting)) {
         agree(meeting);
     }
     if (meeting->stage == CULVERT_MEETING_LAUNCH &&
         culvert_launch_status(&meeting->executor.launch) != CULVERT_PENDING) {
-        give_verdict(meeting, culvert_launch_status(&meeting->executor.launch));
+        give_result(meeting, culvert_launch_status(&meeting->executor.launch));
     }
     /* A note that has not left would hold up its receiver once this rank leaves MPI. */
-    const bool ended = meeting->stage == CULVERT_MEETING_VERDICTS && listen_to(meeting) &&
+    const bool ended = meeting->stage == CULVERT_MEETING_RESULTS && listen_to(meeting) &&
                        meeting->outbox.pending == 0;
     culvert_context_unlock(context);
     return ended;
@@ -216,7 +218,7 @@ CULVERT_HOT CULVERT_APART bool culvert_meeting_advance(culvert_meeting_t *meetin
 void culvert_meeting_excuse(const culvert_group_t *group, uint32_t number, unsigned serial,
                             culvert_responder_t *responder)
 {
-    static const uint8_t went_ahead = true; /* a statement's first field */
+    static const uint8_t went_ahead = true; /* a buffer info's first field */
     responder->answer = (culvert_note_t){envelope_of(group, number, serial, false, group->rank),
                                          &went_ahead, sizeof went_ahead};
     culvert_context_lock(group->context);

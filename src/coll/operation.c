@@ -103,13 +103,13 @@ void culvert_operation_close(culvert_operation_t *operation)
     if (operation->meeting != NULL) {
         culvert_meeting_release(operation->meeting, operation->task.context);
     }
-    if (operation->by_teams.capacity + operation->flat.capacity + operation->remainder.capacity >
+    if (operation->by_teams.capacity + operation->flat.capacity + operation->fallback.capacity >
         MOST_STEPS_KEPT) {
         culvert_operation_free(operation);
         return;
     }
     culvert_scratch_trim(&operation->runner.scratch);
-    culvert_scratch_trim(&operation->remainder_runner.scratch);
+    culvert_scratch_trim(&operation->fallback_runner.scratch);
     operation->by_teams.count = 0;
     operation->flat.count = 0;
 }
@@ -118,10 +118,10 @@ void culvert_operation_free(culvert_operation_t *operation)
 {
     free(operation->meeting);
     culvert_runner_free(&operation->runner);
-    culvert_runner_free(&operation->remainder_runner);
+    culvert_runner_free(&operation->fallback_runner);
     culvert_schedule_free(&operation->by_teams);
     culvert_schedule_free(&operation->flat);
-    culvert_schedule_free(&operation->remainder);
+    culvert_schedule_free(&operation->fallback);
     *operation = (culvert_operation_t){0};
 }
 
@@ -237,15 +237,15 @@ static CULVERT_APART culvert_status_t after_meeting(culvert_operation_t *operati
     } else if (operation->approach == CULVERT_APPROACH_HABIT && !meeting->agreement.any_gpu) {
         culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
     }
-    culvert_schedule_clear(&operation->remainder);
-    culvert_meeting_remainder(meeting, &operation->remainder);
+    culvert_schedule_clear(&operation->fallback);
+    culvert_meeting_fallback(meeting, &operation->fallback);
     operation->executed |= meeting->executed;
     operation->stage = CULVERT_OPERATION_REMAINS;
-    const culvert_status_t status = culvert_schedule_finish(&operation->remainder);
+    const culvert_status_t status = culvert_schedule_finish(&operation->fallback);
     return status != CULVERT_OK
                ? status
-               : culvert_runner_start(&operation->remainder_runner, &operation->task,
-                                      &operation->remainder, NULL);
+               : culvert_runner_start(&operation->fallback_runner, &operation->task,
+                                      &operation->fallback, NULL);
 }
 
 static culvert_status_t take_turn(culvert_operation_t *operation)
@@ -283,7 +283,7 @@ static culvert_status_t advance_team(culvert_operation_t *operation)
         }
     }
     if (operation->stage == CULVERT_OPERATION_REMAINS &&
-        culvert_runner_advance(&operation->remainder_runner) != CULVERT_RUNNER_ENDED) {
+        culvert_runner_advance(&operation->fallback_runner) != CULVERT_RUNNER_ENDED) {
         return CULVERT_PENDING;
     }
     operation->stage = CULVERT_OPERATION_RUNS;

@@ -17,9 +17,9 @@ typedef struct {
     culvert_team_t team;
     culvert_schedule_t by_teams; /* each is planned when it is first needed, and kept */
     culvert_schedule_t flat;
-    culvert_schedule_t remainder;
+    culvert_schedule_t fallback;
     culvert_runner_t runner;
-    culvert_runner_t remainder_runner;
+    culvert_runner_t fallback_runner;
     culvert_meeting_t *meeting;
     culvert_responder_t responder;
     enum {

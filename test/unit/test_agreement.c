@@ -1,12 +1,12 @@
-/* What a team concludes from its members' statements: who executes, and which slice. */
-#include "coll/statement.h"
+/* What a team concludes from its members' buffer infos: who executes, and which slice. */
+#include "coll/buffer_info.h"
 #include "unit.h"
 
-static culvert_agreement_t agreement_of(culvert_statement_t *const *statements, int members)
+static culvert_agreement_t agreement_of(culvert_buffer_info_t *const *buffer_infos, int members)
 {
     culvert_agreement_t agreement = {.members = members, .reduces = true};
     for (int member = 0; member < members; member++) {
-        agreement.of[member] = statements[member];
+        agreement.of[member] = buffer_infos[member];
     }
     culvert_agree(&agreement);
     return agreement;
@@ -14,8 +14,8 @@ static culvert_agreement_t agreement_of(culvert_statement_t *const *statements, 
 
 TEST(one_member_of_each_gpu_executes)
 {
-#define ON_GPU(number) (&(culvert_statement_t){.gpu = {{number}}})
-    culvert_statement_t *members[] = {ON_GPU(7), ON_GPU(7), ON_GPU(7), ON_GPU(9), ON_GPU(9)};
+#define ON_GPU(number) (&(culvert_buffer_info_t){.gpu = {{number}}})
+    culvert_buffer_info_t *members[] = {ON_GPU(7), ON_GPU(7), ON_GPU(7), ON_GPU(9), ON_GPU(9)};
     assert_int_equal(agreement_of(members, 3).executors, 0x1);
     assert_int_equal(agreement_of(members, 5).executors, 0x9);
     members[2]->refusal[CULVERT_TARGETS] = CULVERT_REASON_IMPORTED;
@@ -29,18 +29,18 @@ TEST(one_member_of_each_gpu_executes)
 
 TEST(slices_tile_the_elements)
 {
-    culvert_statement_t statement = {0};
+    culvert_buffer_info_t buffer_info = {0};
     culvert_agreement_t agreement = {.executors = UINT64_C(0x8000000000000105)};
-    for (statement.count = 1; statement.count < UINT64_C(1) << 40;
-         statement.count = statement.count * 3 + 1) {
+    for (buffer_info.count = 1; buffer_info.count < UINT64_C(1) << 40;
+         buffer_info.count = buffer_info.count * 3 + 1) {
         uint64_t next = 0;
         for (uint64_t left = agreement.executors; left != 0; left &= left - 1) {
-            agreement.of[__builtin_ctzll(left)] = &statement;
+            agreement.of[__builtin_ctzll(left)] = &buffer_info;
             const culvert_elements_t slice = culvert_slice_of(&agreement, __builtin_ctzll(left));
             assert_int_equal(slice.first, next);
             next += slice.count;
         }
-        assert_int_equal(next, statement.count);
+        assert_int_equal(next, buffer_info.count);
     }
 }
 

@@ -1,9 +1,9 @@
 /*
  * What each member of a team says of its buffers at a meeting, and what all of them conclude from
- * the same statements: who executes, and what. These are pure functions.
+ * the same buffer infos: who executes, and what. These are pure functions.
  */
-#ifndef CULVERT_COLL_STATEMENT_H
-#define CULVERT_COLL_STATEMENT_H
+#ifndef CULVERT_COLL_BUFFER_INFO_H
+#define CULVERT_COLL_BUFFER_INFO_H
 
 #include "base/path.h"
 #include "coll/collective.h"
@@ -40,10 +40,10 @@ typedef struct {
     /* Unless it is a reduction: for each member, the blocks to it and from it, within the two
      * sides. One that an executor cannot copy has 0 bytes. */
     culvert_extent_t blocks[][CULVERT_SIDES];
-} culvert_statement_t;
+} culvert_buffer_info_t;
 
 typedef struct {
-    const culvert_statement_t *of[CULVERT_TEAM_MAX];
+    const culvert_buffer_info_t *of[CULVERT_TEAM_MAX];
     int members;
     bool reduces;
     /* What follows from them. */

@@ -1,4 +1,4 @@
-#include "coll/statement.h"
+#include "coll/buffer_info.h"
 
 #include <string.h>
 
@@ -10,16 +10,16 @@ static culvert_reason_t checked(uint8_t reason)
     return reason < CULVERT_REASON_COUNT ? reason : CULVERT_REASON_EXPORT_FAILED;
 }
 
-static culvert_reason_t refusal_of(const culvert_statement_t *statement)
+static culvert_reason_t refusal_of(const culvert_buffer_info_t *buffer_info)
 {
-    return culvert_max(checked(statement->refusal[CULVERT_SOURCES]),
-                       checked(statement->refusal[CULVERT_TARGETS]));
+    return culvert_max(checked(buffer_info->refusal[CULVERT_SOURCES]),
+                       checked(buffer_info->refusal[CULVERT_TARGETS]));
 }
 
 /* The first member of each GPU, unless another has buffers that only it can reach. */
 static void choose_executor(culvert_agreement_t *agreement, int first)
 {
-    const culvert_statement_t *const *of = agreement->of;
+    const culvert_buffer_info_t *const *of = agreement->of;
     uint64_t sharing = 0;
     int executor = first;
     for (int member = first; member < agreement->members; member++) {
@@ -48,10 +48,10 @@ void culvert_agree(culvert_agreement_t *agreement)
     agreement->executors = 0;
     memset(agreement->executor_of, -1, sizeof agreement->executor_of);
     for (int member = 0; member < agreement->members; member++) {
-        const culvert_statement_t *statement = agreement->of[member];
-        agreement->went_ahead |= statement->went_ahead;
-        veto = culvert_max(veto, checked(statement->veto));
-        if (statement->veto == CULVERT_REASON_NONE && agreement->executor_of[member] < 0) {
+        const culvert_buffer_info_t *buffer_info = agreement->of[member];
+        agreement->went_ahead |= buffer_info->went_ahead;
+        veto = culvert_max(veto, checked(buffer_info->veto));
+        if (buffer_info->veto == CULVERT_REASON_NONE && agreement->executor_of[member] < 0) {
             choose_executor(agreement, member);
         }
     }
@@ -73,9 +73,9 @@ void culvert_agree(culvert_agreement_t *agreement)
 
 static bool reaches(const culvert_agreement_t *agreement, int executor, int member, int side)
 {
-    const culvert_statement_t *statement = agreement->of[member];
-    return statement->veto == CULVERT_REASON_NONE &&
-           (member == executor || statement->refusal[side] == CULVERT_REASON_NONE);
+    const culvert_buffer_info_t *buffer_info = agreement->of[member];
+    return buffer_info->veto == CULVERT_REASON_NONE &&
+           (member == executor || buffer_info->refusal[side] == CULVERT_REASON_NONE);
 }
 
 int culvert_executor_for(const culvert_agreement_t *agreement, int from, int to)

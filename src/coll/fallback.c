@@ -7,17 +7,17 @@
 /* Whether the executor did its share. */
 static bool heed(culvert_meeting_t *meeting, int executor)
 {
-    const culvert_verdict_t *verdict = &meeting->verdicts[executor];
+    const culvert_executor_result_t *result = &meeting->results[executor];
     culvert_task_t *task = meeting->runner->task;
-    if (verdict->failed) {
+    if (result->failed) {
         culvert_task_fail(task, CULVERT_FAIL(CULVERT_ERROR_CUDA, "the kernel failed on rank %d",
                                              culvert_team_rank(meeting->runner->team, executor)));
     }
-    if (verdict->refusal == CULVERT_REASON_NONE) {
+    if (result->refusal == CULVERT_REASON_NONE) {
         culvert_task_took(task, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
         meeting->executed = true;
     }
-    return verdict->refusal == CULVERT_REASON_NONE;
+    return result->refusal == CULVERT_REASON_NONE;
 }
 
 static culvert_step_t resolved(const culvert_runner_t *runner, size_t index)
@@ -95,7 +95,7 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
     }
 }
 
-void culvert_meeting_remainder(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
+void culvert_meeting_fallback(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
 {
     const culvert_agreement_t *agreement = &meeting->agreement;
     if (!agreement->reduces) {
@@ -109,7 +109,7 @@ void culvert_meeting_remainder(culvert_meeting_t *meeting, culvert_schedule_t *s
     for (uint64_t left = agreement->executors; left != 0; left &= left - 1) {
         const int executor = __builtin_ctzll(left);
         if (!heed(meeting, executor)) {
-            const bool mapped = meeting->verdicts[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
+            const bool mapped = meeting->results[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
             spread(meeting, schedule, culvert_slice_of(agreement, executor),
                    mapped ? CULVERT_REASON_KERNEL_FAILED : CULVERT_REASON_MAPPING_FAILED);
         }
