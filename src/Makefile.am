@@ -55,8 +55,6 @@ libculvert_la_SOURCES = \
 	src/coll/group.h \
 	src/coll/local_reduce.c \
 	src/coll/local_reduce.h \
-	src/coll/meeting.c \
-	src/coll/meeting.h \
 	src/coll/operation.c \
 	src/coll/operation.h \
 	src/coll/placement.c \
@@ -69,6 +67,8 @@ libculvert_la_SOURCES = \
 	src/coll/scratch.h \
 	src/coll/task.c \
 	src/coll/task.h \
+	src/coll/team_round.c \
+	src/coll/team_round.h \
 	src/cuda/driver.c \
 	src/cuda/driver.h \
 	src/cuda/fabric.c \

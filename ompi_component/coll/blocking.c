@@ -55,7 +55,7 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
     const bool scheduled = approach != CULVERT_APPROACH_HOST && approach != CULVERT_APPROACH_VOTE &&
                            approach != CULVERT_APPROACH_ASK;
     bool on_device = !scheduled && culvert_staging_is_needed(call, &blocking->staging);
-    blocking->excused = false;
+    blocking->opted_out = false;
     if (approach == CULVERT_APPROACH_VOTE) {
         if ((blocking->result = vote(module, on_device, &approach)) != OMPI_SUCCESS) {
             return false;
@@ -63,10 +63,10 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
         on_device = approach == CULVERT_APPROACH_TEAMS;
     }
     if (!scheduled && !on_device) {
-        blocking->excused = approach == CULVERT_APPROACH_ASK && group->size > 1;
-        if (blocking->excused) {
-            culvert_meeting_excuse(group, culvert_group_number(group, CULVERT_FORM_BLOCKING), 0,
-                                   &blocking->responder);
+        blocking->opted_out = approach == CULVERT_APPROACH_ASK && group->size > 1;
+        if (blocking->opted_out) {
+            culvert_team_round_opt_out(group, culvert_group_number(group, CULVERT_FORM_BLOCKING), 0,
+                                       &blocking->responder);
         }
         return true;
     }
@@ -89,8 +89,8 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
 int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result)
 {
     /* The result depended on every rank, so all buffer infos have been answered. */
-    if (blocking->excused) {
-        culvert_meeting_end_excuse(&module->group, &blocking->responder);
+    if (blocking->opted_out) {
+        culvert_team_round_end_opt_out(&module->group, &blocking->responder);
     }
     return culvert_staging_end(&blocking->staging, result);
 }

@@ -34,7 +34,7 @@ void culvert_coll_release_slots(coll_module_t *module);
 /* What a blocking call keeps while the previous module runs. */
 typedef struct {
     int result;
-    bool excused;
+    bool opted_out;
     culvert_responder_t responder;
     staging_t staging;
 } coll_blocking_t;

@@ -39,7 +39,7 @@ static void set(coll_call_t *call, culvert_collective_kind_t kind, coll_operand_
                 coll_operand_t receive)
 {
     call->kind = kind;
-    call->facts.meets = true;
+    call->facts.has_team_round = true;
     call->send = send;
     call->send.read = true;
     call->send.first_peer = first_peer(call);
@@ -148,7 +148,7 @@ static void set_alltoall(coll_call_t *call, coll_operand_t send, coll_operand_t 
     const bool in_place = send.address == MPI_IN_PLACE;
     set_moving(call, in_place ? CULVERT_COLLECTIVE_SWAP : CULVERT_COLLECTIVE_EXCHANGE, send,
                receive);
-    call->facts.meets = !in_place;
+    call->facts.has_team_round = !in_place;
 }
 
 void culvert_describe_alltoall(coll_call_t *call, PLAIN_PARAMETERS)
@@ -240,7 +240,7 @@ static void set_neighbors(coll_call_t *call, coll_operand_t send, coll_operand_t
     /* It fails only without a topology, which MPI has checked. */
     mca_topo_base_neighbor_count(call->comm, &receive.blocks, &send.blocks);
     set(call, CULVERT_COLLECTIVE_NEIGHBORS, send, receive);
-    call->facts.meets = false;
+    call->facts.has_team_round = false;
 }
 
 void culvert_describe_neighbor_alltoall(coll_call_t *call, PLAIN_PARAMETERS)

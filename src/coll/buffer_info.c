@@ -44,12 +44,12 @@ static void choose_executor(culvert_agreement_t *agreement, int first)
 void culvert_agree(culvert_agreement_t *agreement)
 {
     culvert_reason_t veto = CULVERT_REASON_NONE;
-    agreement->went_ahead = false;
+    agreement->opted_out = false;
     agreement->executors = 0;
     memset(agreement->executor_of, -1, sizeof agreement->executor_of);
     for (int member = 0; member < agreement->members; member++) {
         const culvert_buffer_info_t *buffer_info = agreement->of[member];
-        agreement->went_ahead |= buffer_info->went_ahead;
+        agreement->opted_out |= buffer_info->opted_out;
         veto = culvert_max(veto, checked(buffer_info->veto));
         if (buffer_info->veto == CULVERT_REASON_NONE && agreement->executor_of[member] < 0) {
             choose_executor(agreement, member);
@@ -65,7 +65,7 @@ void culvert_agree(culvert_agreement_t *agreement)
                 culvert_max(agreement->obstacle, refusal_of(agreement->of[member]));
         }
     }
-    if (agreement->went_ahead ||
+    if (agreement->opted_out ||
         (agreement->reduces && agreement->obstacle != CULVERT_REASON_NONE)) {
         agreement->executors = 0;
     }

@@ -1,6 +1,6 @@
 /*
- * What each member of a team says of its buffers at a meeting, and what all of them conclude from
- * the same buffer infos: who executes, and what. These are pure functions.
+ * What each member of a team says of its buffers at a team round, and what all of them conclude
+ * from the same buffer infos: who executes, and what. These are pure functions.
  */
 #ifndef CULVERT_COLL_BUFFER_INFO_H
 #define CULVERT_COLL_BUFFER_INFO_H
@@ -23,7 +23,7 @@ typedef struct {
 
 /* It crosses the wire, and so its fields are checked. */
 typedef struct {
-    uint8_t went_ahead;             /* it has host buffers, and says no more than this */
+    uint8_t opted_out;              /* it has host buffers, and says no more than this */
     uint8_t veto;                   /* why no GPU can work on its buffers */
     uint8_t refusal[CULVERT_SIDES]; /* why others cannot map them */
     uint32_t eager_limit;
@@ -47,7 +47,7 @@ typedef struct {
     int members;
     bool reduces;
     /* What follows from them. */
-    bool went_ahead;
+    bool opted_out;
     bool any_gpu;              /* can work on some member's buffers */
     bool one_gpu;              /* all members have the same */
     culvert_reason_t obstacle; /* to a reduction by executors */

@@ -1,5 +1,5 @@
-/* An executor's job at a meeting: map the members' buffers, and do its share in one launch. Private
- * to coll. The caller holds the context lock. */
+/* An executor's job at a team round: map the members' buffers, and do its share in one launch.
+ * Private to coll. The caller holds the context lock. */
 #ifndef CULVERT_COLL_EXECUTOR_H
 #define CULVERT_COLL_EXECUTOR_H
 

@@ -11,7 +11,7 @@ typedef struct {
     culvert_gpu_t *gpu;
 } culvert_exposed_t;
 
-/* The buffer info is all zeros, and for MEET has room for the team's blocks. */
+/* The buffer info is all zeros, and for TEAM_COPY has room for the team's blocks. */
 void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t *buffer_info,
                           culvert_exposed_t *exposed);
 /* Executors keep their mappings, so they must hear when these buffers are freed. */

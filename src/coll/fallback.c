@@ -1,21 +1,22 @@
-/* What is left of a round after its meeting, and so goes by messages. */
+/* What is left of a round after its team round, and so goes by messages. */
 #include "coll/algorithms/algorithms.h"
-#include "coll/meeting.h"
+#include "coll/team_round.h"
 
 #define SMALLEST_ROOM 4096
 
 /* Whether the executor did its share. */
-static bool heed(culvert_meeting_t *meeting, int executor)
+static bool heed(culvert_team_round_t *team_round, int executor)
 {
-    const culvert_executor_result_t *result = &meeting->results[executor];
-    culvert_task_t *task = meeting->runner->task;
+    const culvert_executor_result_t *result = &team_round->results[executor];
+    culvert_task_t *task = team_round->runner->task;
     if (result->failed) {
-        culvert_task_fail(task, CULVERT_FAIL(CULVERT_ERROR_CUDA, "the kernel failed on rank %d",
-                                             culvert_team_rank(meeting->runner->team, executor)));
+        culvert_task_fail(task,
+                          CULVERT_FAIL(CULVERT_ERROR_CUDA, "the kernel failed on rank %d",
+                                       culvert_team_rank(team_round->runner->team, executor)));
     }
     if (result->refusal == CULVERT_REASON_NONE) {
         culvert_task_took(task, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
-        meeting->executed = true;
+        team_round->executed = true;
     }
     return result->refusal == CULVERT_REASON_NONE;
 }
@@ -29,9 +30,9 @@ static culvert_step_t resolved(const culvert_runner_t *runner, size_t index)
     return step;
 }
 
-static void remaining_blocks(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
+static void remaining_blocks(culvert_team_round_t *team_round, culvert_schedule_t *schedule)
 {
-    const culvert_runner_t *runner = meeting->runner;
+    const culvert_runner_t *runner = team_round->runner;
     const int own = runner->team->own;
     for (size_t i = runner->round; i < runner->next; i++) {
         const culvert_step_t step = resolved(runner, i);
@@ -40,9 +41,9 @@ static void remaining_blocks(culvert_meeting_t *meeting, culvert_schedule_t *sch
             continue;
         }
         const bool sends = step.action == CULVERT_STEP_SEND;
-        const int executor =
-            culvert_executor_for(&meeting->agreement, sends ? own : member, sends ? member : own);
-        if (executor < 0 || !heed(meeting, executor)) {
+        const int executor = culvert_executor_for(&team_round->agreement, sends ? own : member,
+                                                  sends ? member : own);
+        if (executor < 0 || !heed(team_round, executor)) {
             culvert_schedule_add(schedule, &step);
         }
     }
@@ -54,11 +55,11 @@ static bool needs_host(culvert_reason_t obstacle)
     return obstacle == CULVERT_REASON_NO_KERNEL || obstacle == CULVERT_REASON_KERNEL_FAILED;
 }
 
-static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedule,
+static void spread(const culvert_team_round_t *team_round, culvert_schedule_t *schedule,
                    culvert_elements_t range, culvert_reason_t obstacle)
 {
-    const culvert_runner_t *runner = meeting->runner;
-    const culvert_agreement_t *agreement = &meeting->agreement;
+    const culvert_runner_t *runner = team_round->runner;
+    const culvert_agreement_t *agreement = &team_round->agreement;
     const culvert_step_t step = resolved(runner, runner->round);
     culvert_task_t *task = runner->task;
     const culvert_parameters_t *parameters = &task->context->parameters;
@@ -95,22 +96,23 @@ static void spread(const culvert_meeting_t *meeting, culvert_schedule_t *schedul
     }
 }
 
-void culvert_meeting_fallback(culvert_meeting_t *meeting, culvert_schedule_t *schedule)
+void culvert_team_round_fallback(culvert_team_round_t *team_round, culvert_schedule_t *schedule)
 {
-    const culvert_agreement_t *agreement = &meeting->agreement;
+    const culvert_agreement_t *agreement = &team_round->agreement;
     if (!agreement->reduces) {
-        remaining_blocks(meeting, schedule);
+        remaining_blocks(team_round, schedule);
         return;
     }
     if (agreement->obstacle != CULVERT_REASON_NONE) {
-        spread(meeting, schedule, (culvert_elements_t){0, agreement->of[0]->count},
+        spread(team_round, schedule, (culvert_elements_t){0, agreement->of[0]->count},
                agreement->obstacle);
     }
     for (uint64_t left = agreement->executors; left != 0; left &= left - 1) {
         const int executor = __builtin_ctzll(left);
-        if (!heed(meeting, executor)) {
-            const bool mapped = meeting->results[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
-            spread(meeting, schedule, culvert_slice_of(agreement, executor),
+        if (!heed(team_round, executor)) {
+            const bool mapped =
+                team_round->results[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
+            spread(team_round, schedule, culvert_slice_of(agreement, executor),
                    mapped ? CULVERT_REASON_KERNEL_FAILED : CULVERT_REASON_MAPPING_FAILED);
         }
     }

@@ -5,7 +5,7 @@
 #define LONGEST_SKIP 63
 /* After so many votes that found no device memory, the pause between two starts to double. */
 #define VOTES_BEFORE_PAUSING 8
-#define VOTES_BEFORE_HABIT 2
+#define VOTES_BEFORE_SKIPPING 2
 #define FIRST_DOUBLINGS 2
 #define MOST_DOUBLINGS 9
 
@@ -34,18 +34,18 @@ culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn)
     if (__atomic_load_n(&group->turn, __ATOMIC_ACQUIRE) != turn) {
         return CULVERT_APPROACH_LEARN;
     }
-    if (group->meetings_to_skip == 0) {
+    if (group->team_rounds_to_skip == 0) {
         return CULVERT_APPROACH_TEAMS;
     }
-    group->meetings_to_skip--;
+    group->team_rounds_to_skip--;
     pass_turn(group);
     return CULVERT_APPROACH_FLAT;
 }
 
-void culvert_group_met(culvert_group_t *group, bool any_on_device)
+void culvert_group_end_turn(culvert_group_t *group, bool any_on_device)
 {
     group->last_skip = any_on_device ? 0 : culvert_min(2 * group->last_skip + 1, LONGEST_SKIP);
-    group->meetings_to_skip = group->last_skip;
+    group->team_rounds_to_skip = group->last_skip;
     pass_turn(group);
 }
 
@@ -54,7 +54,7 @@ culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t re
     group->calls_since_vote = 0;
     group->has_staged = false;
     group->device_votes = result == CULVERT_VOTE_DEVICE
-                              ? culvert_min(group->device_votes + 1, VOTES_BEFORE_HABIT)
+                              ? culvert_min(group->device_votes + 1, VOTES_BEFORE_SKIPPING)
                               : 0;
     group->empty_votes =
         result != CULVERT_VOTE_HOST
@@ -78,7 +78,7 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
         return facts->sized && facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
                                                                         : CULVERT_APPROACH_FLAT;
     }
-    if (!facts->sized && !facts->meets) {
+    if (!facts->sized && !facts->has_team_round) {
         return CULVERT_APPROACH_FLAT;
     }
     if (!facts->sized) {
@@ -86,15 +86,17 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
                                                       : CULVERT_APPROACH_LEARN;
     }
     const bool one_team = group->one_node && (uint64_t)group->size <= parameters->team_size;
-    if (group->size == 1 || (one_team && facts->all_to_all && facts->meets && facts->bytes > 0)) {
+    if (group->size == 1 ||
+        (one_team && facts->all_to_all && facts->has_team_round && facts->bytes > 0)) {
         return CULVERT_APPROACH_ASK;
     }
     if (facts->form == CULVERT_FORM_BLOCKING) {
-        const bool all_meet = one_team && facts->meets && facts->bytes > 0;
-        if (all_meet && group->device_votes == VOTES_BEFORE_HABIT) {
-            return CULVERT_APPROACH_HABIT;
+        const bool is_one_team_round = one_team && facts->has_team_round && facts->bytes > 0;
+        if (is_one_team_round && group->device_votes == VOTES_BEFORE_SKIPPING) {
+            return CULVERT_APPROACH_SKIP_VOTE;
         }
-        return facts->bytes > parameters->staging_limit || (all_meet && is_time_to_vote(group))
+        return facts->bytes > parameters->staging_limit ||
+                       (is_one_team_round && is_time_to_vote(group))
                    ? CULVERT_APPROACH_VOTE
                    : CULVERT_APPROACH_HOST;
     }

@@ -27,11 +27,11 @@ typedef struct culvert_group {
     culvert_placement_t flat;
     culvert_placement_t by_node; /* made on first use */
     uint32_t started[CULVERT_FORM_COUNT];
-    unsigned blocking_meetings; /* counted between two groups only */
+    unsigned blocking_team_rounds; /* counted between two groups only */
     uint64_t turns_given;
     /* Whoever has the turn owns the two after it. */
     uint64_t turn;
-    unsigned meetings_to_skip;
+    unsigned team_rounds_to_skip;
     unsigned last_skip;
     /* For small blocking calls that would be staged. */
     unsigned calls_since_vote;
@@ -43,26 +43,26 @@ typedef struct culvert_group {
 /* What every rank of the group knows alike about a call. */
 typedef struct {
     culvert_form_t form;
-    bool sized;      /* all know `bytes`, which is not so in gatherv, say */
-    uint64_t bytes;  /* of the largest block */
-    bool all_to_all; /* no rank can finish before every other has started */
-    bool meets;      /* its schedule on one team starts with a meeting */
+    bool sized;          /* all know `bytes`, which is not so in gatherv, say */
+    uint64_t bytes;      /* of the largest block */
+    bool all_to_all;     /* no rank can finish before every other has started */
+    bool has_team_round; /* its schedule on one team starts with a team round */
 } culvert_call_facts_t;
 
 /* Ranks may mix host and device buffers, so none can choose an algorithm by its own. */
 typedef enum {
     CULVERT_APPROACH_HOST, /* Open MPI's algorithm, on host copies */
     CULVERT_APPROACH_VOTE, /* the same if all ranks say that they have host buffers; else TEAMS */
-    /* TEAMS, after votes that found device buffers. Its meeting takes the place of the vote. */
-    CULVERT_APPROACH_HABIT,
+    /* TEAMS, after votes that found device buffers. Its team round takes the place of the vote. */
+    CULVERT_APPROACH_SKIP_VOTE,
     CULVERT_APPROACH_FLAT,  /* a schedule of messages */
-    CULVERT_APPROACH_TEAMS, /* a schedule with meetings */
-    /* Without a size, nobody can tell whether a meeting would cost much beside the data. So after
-     * one that found no device memory, the team does without for a while: FLAT works for all
+    CULVERT_APPROACH_TEAMS, /* a schedule with team rounds */
+    /* Without a size, nobody can tell whether a team round would cost much beside the data. So
+     * after one that found no device memory, the team does without for a while: FLAT works for all
      * memory. */
     CULVERT_APPROACH_LEARN,
     /* A rank with only host buffers goes ahead as for HOST, or if it is not blocking, FLAT. The
-     * others call a meeting, and follow it if it answers. This costs a host program nothing. */
+     * others call a team round, and follow it if it answers. This costs a host program nothing. */
     CULVERT_APPROACH_ASK
 } culvert_approach_t;
 
@@ -75,7 +75,7 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group,
 culvert_status_t culvert_group_teams(culvert_group_t *group, const culvert_placement_t **placement);
 
 /* Operations that LEARN take turns, in the order of their calls, so that every member decides from
- * the same meetings. One that meets keeps the turn until it has met. */
+ * the same team rounds. One that meets keeps the turn until it has met. */
 static inline uint64_t culvert_group_queue(culvert_group_t *group)
 {
     return group->turns_given++;
@@ -83,7 +83,7 @@ static inline uint64_t culvert_group_queue(culvert_group_t *group)
 
 /* FLAT or TEAMS; or LEARN, if it is not yet this one's turn. */
 culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn);
-void culvert_group_met(culvert_group_t *group, bool any_on_device);
+void culvert_group_end_turn(culvert_group_t *group, bool any_on_device);
 
 /* What a rank says in a vote. The largest wins. */
 typedef enum {

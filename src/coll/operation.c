@@ -31,7 +31,7 @@ static culvert_status_t plan_by_teams(culvert_operation_t *operation)
     }
     operation->team = culvert_team(placement, operation->group->rank);
     return operation->team.size > 1
-               ? culvert_meeting_prepare(&operation->meeting, operation->team.size)
+               ? culvert_team_round_prepare(&operation->team_round, operation->team.size)
                : CULVERT_OK;
 }
 
@@ -67,8 +67,8 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
     operation->group = group;
     operation->facts = *facts;
     operation->approach = approach;
-    operation->meetings = 0;
-    operation->excused = false;
+    operation->team_rounds = 0;
+    operation->opted_out = false;
     operation->nobody_on_device = false;
     operation->task.group = group;
     operation->task.context = group->context;
@@ -80,14 +80,14 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
                                         bytes_in(call->receives, call->receive_count));
     operation->task.number = 0;
     if (shares_a_number(operation)) {
-        operation->meetings = group->blocking_meetings;
+        operation->team_rounds = group->blocking_team_rounds;
     } else if (call->kind != CULVERT_COLLECTIVE_REDUCE_LOCAL) {
         /* That one sends nothing, and several threads may run it on one group. */
         operation->task.number = culvert_group_number(group, facts->form);
     }
     if (approach == CULVERT_APPROACH_LEARN) {
         operation->turn = culvert_group_queue(group);
-    } else if (approach == CULVERT_APPROACH_TEAMS || approach == CULVERT_APPROACH_HABIT) {
+    } else if (approach == CULVERT_APPROACH_TEAMS || approach == CULVERT_APPROACH_SKIP_VOTE) {
         return reported(operation, plan_by_teams(operation));
     } else if (approach == CULVERT_APPROACH_FLAT) {
         return reported(operation, plan(operation, &operation->flat, &group->flat));
@@ -98,10 +98,10 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
 void culvert_operation_close(culvert_operation_t *operation)
 {
     if (shares_a_number(operation)) {
-        operation->group->blocking_meetings = operation->meetings;
+        operation->group->blocking_team_rounds = operation->team_rounds;
     }
-    if (operation->meeting != NULL) {
-        culvert_meeting_release(operation->meeting, operation->task.context);
+    if (operation->team_round != NULL) {
+        culvert_team_round_release(operation->team_round, operation->task.context);
     }
     if (operation->by_teams.capacity + operation->flat.capacity + operation->fallback.capacity >
         MOST_STEPS_KEPT) {
@@ -116,7 +116,7 @@ void culvert_operation_close(culvert_operation_t *operation)
 
 void culvert_operation_free(culvert_operation_t *operation)
 {
-    free(operation->meeting);
+    free(operation->team_round);
     culvert_runner_free(&operation->runner);
     culvert_runner_free(&operation->fallback_runner);
     culvert_schedule_free(&operation->by_teams);
@@ -128,7 +128,7 @@ void culvert_operation_free(culvert_operation_t *operation)
 static culvert_status_t run_flat(culvert_operation_t *operation)
 {
     const culvert_status_t status = plan(operation, &operation->flat, &operation->group->flat);
-    operation->stage = CULVERT_OPERATION_RUNS;
+    operation->stage = CULVERT_OPERATION_RUNNING;
     return status != CULVERT_OK
                ? status
                : culvert_runner_start(&operation->runner, &operation->task, &operation->flat, NULL);
@@ -137,32 +137,33 @@ static culvert_status_t run_flat(culvert_operation_t *operation)
 static culvert_status_t run_by_teams(culvert_operation_t *operation)
 {
     const culvert_status_t status = plan_by_teams(operation);
-    /* The buffers of a persistent exchange stay the same, and so would its meeting's result. */
-    const bool meets = culvert_collective_reduces(operation->task.call) ||
-                       operation->approach == CULVERT_APPROACH_ASK || !operation->nobody_on_device;
-    operation->stage = CULVERT_OPERATION_RUNS;
+    /* The buffers of a persistent exchange stay the same, and so would its team round's result. */
+    const bool has_team_round = culvert_collective_reduces(operation->task.call) ||
+                                operation->approach == CULVERT_APPROACH_ASK ||
+                                !operation->nobody_on_device;
+    operation->stage = CULVERT_OPERATION_RUNNING;
     return status != CULVERT_OK
                ? status
                : culvert_runner_start(&operation->runner, &operation->task, &operation->by_teams,
-                                      meets ? &operation->team : NULL);
+                                      has_team_round ? &operation->team : NULL);
 }
 
 static culvert_status_t start(culvert_operation_t *operation)
 {
     const culvert_task_t *task = &operation->task;
     if (operation->approach == CULVERT_APPROACH_LEARN) {
-        operation->stage = CULVERT_OPERATION_QUEUES;
+        operation->stage = CULVERT_OPERATION_QUEUED;
         return CULVERT_OK;
     }
-    const bool goes_ahead = operation->approach == CULVERT_APPROACH_ASK && !task->on_device &&
-                            operation->facts.form != CULVERT_FORM_BLOCKING;
-    const culvert_status_t status = goes_ahead || operation->approach == CULVERT_APPROACH_FLAT
+    const bool opts_out = operation->approach == CULVERT_APPROACH_ASK && !task->on_device &&
+                          operation->facts.form != CULVERT_FORM_BLOCKING;
+    const culvert_status_t status = opts_out || operation->approach == CULVERT_APPROACH_FLAT
                                         ? run_flat(operation)
                                         : run_by_teams(operation);
-    operation->excused = goes_ahead && status == CULVERT_OK;
-    if (operation->excused) {
-        culvert_meeting_excuse(operation->group, task->number, operation->meetings++,
-                               &operation->responder);
+    operation->opted_out = opts_out && status == CULVERT_OK;
+    if (operation->opted_out) {
+        culvert_team_round_opt_out(operation->group, task->number, operation->team_rounds++,
+                                   &operation->responder);
     }
     return reported(operation, status);
 }
@@ -208,8 +209,8 @@ static culvert_status_t finish(culvert_operation_t *operation)
 {
     const culvert_task_t *task = &operation->task;
 
-    if (operation->excused) {
-        culvert_meeting_end_excuse(operation->group, &operation->responder);
+    if (operation->opted_out) {
+        culvert_team_round_end_opt_out(operation->group, &operation->responder);
     }
     if (task->on_device && task->status == CULVERT_OK) {
         const culvert_algorithm_t algorithm = operation->runner.schedule->algorithm;
@@ -224,23 +225,24 @@ static culvert_status_t finish(culvert_operation_t *operation)
     return task->status;
 }
 
-static CULVERT_APART culvert_status_t after_meeting(culvert_operation_t *operation)
+static CULVERT_APART culvert_status_t after_team_round(culvert_operation_t *operation)
 {
-    culvert_meeting_t *meeting = operation->meeting;
-    if (meeting->agreement.went_ahead) {
+    culvert_team_round_t *team_round = operation->team_round;
+    if (team_round->agreement.opted_out) {
         culvert_runner_abandon(&operation->runner);
         return operation->facts.form == CULVERT_FORM_BLOCKING ? CULVERT_BUSY : run_flat(operation);
     }
-    operation->nobody_on_device = meeting->agreement.executors == 0;
+    operation->nobody_on_device = team_round->agreement.executors == 0;
     if (operation->approach == CULVERT_APPROACH_LEARN) {
-        culvert_group_met(operation->group, !operation->nobody_on_device);
-    } else if (operation->approach == CULVERT_APPROACH_HABIT && !meeting->agreement.any_gpu) {
+        culvert_group_end_turn(operation->group, !operation->nobody_on_device);
+    } else if (operation->approach == CULVERT_APPROACH_SKIP_VOTE &&
+               !team_round->agreement.any_gpu) {
         culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
     }
     culvert_schedule_clear(&operation->fallback);
-    culvert_meeting_fallback(meeting, &operation->fallback);
-    operation->executed |= meeting->executed;
-    operation->stage = CULVERT_OPERATION_REMAINS;
+    culvert_team_round_fallback(team_round, &operation->fallback);
+    operation->executed |= team_round->executed;
+    operation->stage = CULVERT_OPERATION_IN_FALLBACK;
     const culvert_status_t status = culvert_schedule_finish(&operation->fallback);
     return status != CULVERT_OK
                ? status
@@ -257,7 +259,7 @@ static culvert_status_t take_turn(culvert_operation_t *operation)
     const culvert_status_t status =
         approach == CULVERT_APPROACH_TEAMS ? run_by_teams(operation) : run_flat(operation);
     if (approach == CULVERT_APPROACH_TEAMS && (status != CULVERT_OK || operation->team.size == 1)) {
-        culvert_group_met(operation->group, false);
+        culvert_group_end_turn(operation->group, false);
     }
     return reported(operation, status);
 }
@@ -265,28 +267,28 @@ static culvert_status_t take_turn(culvert_operation_t *operation)
 /* CULVERT_OK once the main schedule can go on. */
 static culvert_status_t advance_team(culvert_operation_t *operation)
 {
-    if (operation->stage == CULVERT_OPERATION_QUEUES) {
+    if (operation->stage == CULVERT_OPERATION_QUEUED) {
         return take_turn(operation);
     }
-    if (operation->stage == CULVERT_OPERATION_MEETS) {
-        if (!culvert_meeting_advance(operation->meeting)) {
+    if (operation->stage == CULVERT_OPERATION_IN_TEAM_ROUND) {
+        if (!culvert_team_round_advance(operation->team_round)) {
             return CULVERT_PENDING;
         }
-        const culvert_status_t status = after_meeting(operation);
+        const culvert_status_t status = after_team_round(operation);
         if (status == CULVERT_BUSY) {
             return status;
         }
         if (reported(operation, status) != CULVERT_OK) {
             /* Without memory even for empty messages, it only waits for those that have left. */
-            operation->stage = CULVERT_OPERATION_RUNS;
+            operation->stage = CULVERT_OPERATION_RUNNING;
             operation->runner.next = operation->runner.schedule->count;
         }
     }
-    if (operation->stage == CULVERT_OPERATION_REMAINS &&
+    if (operation->stage == CULVERT_OPERATION_IN_FALLBACK &&
         culvert_runner_advance(&operation->fallback_runner) != CULVERT_RUNNER_ENDED) {
         return CULVERT_PENDING;
     }
-    operation->stage = CULVERT_OPERATION_RUNS;
+    operation->stage = CULVERT_OPERATION_RUNNING;
     return CULVERT_OK;
 }
 
@@ -298,11 +300,12 @@ static culvert_status_t advance(culvert_operation_t *operation)
             return status;
         }
         const culvert_runner_state_t state = culvert_runner_advance(&operation->runner);
-        if (state != CULVERT_RUNNER_MEETS) {
+        if (state != CULVERT_RUNNER_AT_TEAM_ROUND) {
             return state == CULVERT_RUNNER_ENDED ? finish(operation) : CULVERT_PENDING;
         }
-        operation->stage = CULVERT_OPERATION_MEETS;
-        culvert_meeting_start(operation->meeting, &operation->runner, operation->meetings++);
+        operation->stage = CULVERT_OPERATION_IN_TEAM_ROUND;
+        culvert_team_round_start(operation->team_round, &operation->runner,
+                                 operation->team_rounds++);
     }
 }
 

@@ -7,7 +7,7 @@
 #ifndef CULVERT_COLL_OPERATION_H
 #define CULVERT_COLL_OPERATION_H
 
-#include "coll/meeting.h"
+#include "coll/team_round.h"
 
 typedef struct {
     culvert_group_t *group;
@@ -20,18 +20,18 @@ typedef struct {
     culvert_schedule_t fallback;
     culvert_runner_t runner;
     culvert_runner_t fallback_runner;
-    culvert_meeting_t *meeting;
+    culvert_team_round_t *team_round;
     culvert_responder_t responder;
     enum {
-        CULVERT_OPERATION_QUEUES,
-        CULVERT_OPERATION_RUNS,
-        CULVERT_OPERATION_MEETS,
-        CULVERT_OPERATION_REMAINS
+        CULVERT_OPERATION_QUEUED,
+        CULVERT_OPERATION_RUNNING,
+        CULVERT_OPERATION_IN_TEAM_ROUND,
+        CULVERT_OPERATION_IN_FALLBACK
     } stage;
-    unsigned meetings;
+    unsigned team_rounds;
     uint64_t turn;
     culvert_trace_t trace;
-    bool excused;
+    bool opted_out;
     bool executed;
     bool nobody_on_device;
 } culvert_operation_t;

@@ -144,7 +144,7 @@ static size_t reduce(culvert_runner_t *runner, const culvert_step_t *steps, size
     return count;
 }
 
-/* Returns whether the round needs a meeting. */
+/* Returns whether the round needs a team round. */
 static bool start_round(culvert_runner_t *runner)
 {
     const culvert_step_t *steps = runner->schedule->steps;
@@ -153,10 +153,11 @@ static bool start_round(culvert_runner_t *runner)
     }
     runner->posted = 0;
     runner->settled = 0;
-    const bool meets = runner->team != NULL && steps[runner->round].action >= CULVERT_STEP_MEET;
+    const bool has_team_round =
+        runner->team != NULL && steps[runner->round].action >= CULVERT_STEP_TEAM_COPY;
     for (size_t i = runner->round; i < runner->next; i++) {
         const culvert_step_t *step = &steps[i];
-        if (meets && culvert_step_member(step, runner->team) >= 0) {
+        if (has_team_round && culvert_step_member(step, runner->team) >= 0) {
             continue;
         }
         if (step->action <= CULVERT_STEP_RECEIVE) {
@@ -167,7 +168,7 @@ static bool start_round(culvert_runner_t *runner)
             i += reduce(runner, step, runner->next - i) - 1;
         }
     }
-    return meets;
+    return has_team_round;
 }
 
 static void settle(culvert_task_t *task, const culvert_request_t *request)
@@ -229,7 +230,7 @@ culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner)
             return CULVERT_RUNNER_ENDED;
         }
         if (start_round(runner)) {
-            return CULVERT_RUNNER_MEETS;
+            return CULVERT_RUNNER_AT_TEAM_ROUND;
         }
     }
     return CULVERT_RUNNER_WAITS;

@@ -9,7 +9,7 @@
 typedef struct {
     culvert_task_t *task;
     const culvert_schedule_t *schedule;
-    const culvert_team_t *team; /* NULL: it holds no meetings, and does all steps itself */
+    const culvert_team_t *team; /* NULL: it holds no team rounds, and does all steps itself */
     size_t round;               /* the first step of the current one */
     size_t next;
     bool has_scratch;
@@ -23,9 +23,9 @@ typedef struct {
 
 typedef enum {
     CULVERT_RUNNER_WAITS,
-    /* The current round needs a meeting. The caller does the round's steps within the team before
-     * it advances again. */
-    CULVERT_RUNNER_MEETS,
+    /* The current round needs a team round. The caller does the round's steps within the team
+     * before it advances again. */
+    CULVERT_RUNNER_AT_TEAM_ROUND,
     CULVERT_RUNNER_ENDED
 } culvert_runner_state_t;
 
@@ -33,7 +33,7 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
                                       const culvert_schedule_t *schedule,
                                       const culvert_team_t *team);
 culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner);
-/* For a schedule that is left at a meeting, with no message or launch pending. */
+/* For a schedule that is left at a team round, with no message or launch pending. */
 void culvert_runner_abandon(culvert_runner_t *runner);
 void culvert_runner_free(culvert_runner_t *runner);
 /* Why the schedule's data is in host memory: HOST_END, unless Culvert itself has put it there. */

@@ -32,7 +32,7 @@ static culvert_step_t *append(culvert_schedule_t *schedule, culvert_action_t act
 
 void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *step)
 {
-    culvert_step_t *added = step->bytes > 0 || step->action == CULVERT_STEP_MEET
+    culvert_step_t *added = step->bytes > 0 || step->action == CULVERT_STEP_TEAM_COPY
                                 ? append(schedule, step->action)
                                 : NULL;
     if (added != NULL) {

@@ -29,11 +29,12 @@ typedef enum {
     /* An input of the round's one reduction, and its output if it has one. A round's operands
      * follow each other, in the order in which they are combined. */
     CULVERT_STEP_OPERAND,
-    /* These two start a round, which every member of the team has too. After MEET, a member has at
-     * most one send to each member, and one receive; a copy counts as both, with itself. Executors
-     * may do those. TEAM_REDUCE is a whole round: one reduction, with an operand from each member.
+    /* These two start a round, which every member of the team has too. After TEAM_COPY, a member
+     * has at most one send to each member, and one receive; a copy counts as both, with itself.
+     * Executors may do those. TEAM_REDUCE is a whole round: one reduction, with an operand from
+     * each member.
      */
-    CULVERT_STEP_MEET,
+    CULVERT_STEP_TEAM_COPY,
     CULVERT_STEP_TEAM_REDUCE
 } culvert_action_t;
 
@@ -42,7 +43,7 @@ typedef struct {
     uint8_t reduce_kind;
     bool ends_round;
     int peer;
-    uint64_t bytes;        /* packed; never 0, but in MEET */
+    uint64_t bytes;        /* packed; never 0, but in TEAM_COPY */
     uint64_t target_bytes; /* in TEAM_REDUCE */
     culvert_site_t source;
     culvert_site_t target;

@@ -63,9 +63,9 @@ static void check_round(const reel_t *reel)
     const culvert_step_t *end = first + culvert_min(reel->next - reel->round, MOST_STEPS_CHECKED);
     for (const culvert_step_t *a = first; a < end; a++) {
         const char *written = address_of(reel, a->target);
-        assert_true(a == first || a->action < CULVERT_STEP_MEET);
+        assert_true(a == first || a->action < CULVERT_STEP_TEAM_COPY);
         assert_true(a->action != CULVERT_STEP_TEAM_REDUCE || a->ends_round);
-        for (const culvert_step_t *b = first; a->action < CULVERT_STEP_MEET && b < end; b++) {
+        for (const culvert_step_t *b = first; a->action < CULVERT_STEP_TEAM_COPY && b < end; b++) {
             const char *read = address_of(reel, b->source);
             const bool in_place =
                 a->action == CULVERT_STEP_OPERAND && b->action == a->action && read == written;
@@ -119,7 +119,8 @@ static void do_local_steps(const stage_t *stage, int rank, const reel_t *reel)
             outputs[count] = address_of(reel, step->target);
             kept[count++] = step->bytes;
         }
-        reel->done[i] = step->action > CULVERT_STEP_RECEIVE && step->action < CULVERT_STEP_MEET;
+        reel->done[i] =
+            step->action > CULVERT_STEP_RECEIVE && step->action < CULVERT_STEP_TEAM_COPY;
     }
     if (operand != NULL) {
         reduce_kind(&stage->players[rank].reduction, operand->reduce_kind, inputs, outputs, kept,
@@ -183,8 +184,8 @@ static void spread(stage_t *stage, const culvert_team_t team, const culvert_step
     }
 }
 
-/* The first member holds the meeting, once all have come to it. */
-static bool try_meeting(stage_t *stage, const culvert_team_t *team)
+/* The first member holds the team round, once all have come to it. */
+static bool try_team_round(stage_t *stage, const culvert_team_t *team)
 {
     const culvert_step_t *steps[CULVERT_TEAM_MAX];
     char *inputs[CULVERT_TEAM_MAX];
@@ -194,7 +195,7 @@ static bool try_meeting(stage_t *stage, const culvert_team_t *team)
     do {
         const reel_t *reel = &stage->ranks[culvert_team_rank(team, member)].main;
         if (reel->round == reel->next || reel->done[reel->round] ||
-            reel->schedule->steps[reel->round].action < CULVERT_STEP_MEET) {
+            reel->schedule->steps[reel->round].action < CULVERT_STEP_TEAM_COPY) {
             return false;
         }
         steps[member] = &reel->schedule->steps[reel->round];
@@ -226,8 +227,8 @@ static bool advance(stage_t *stage, int rank)
     bool ended = true;
     for (size_t i = reel->round; i < reel->next; i++) {
         const culvert_step_t *step = &reel->schedule->steps[i];
-        if (!reel->done[i] && step->action >= CULVERT_STEP_MEET && own->team.own == 0 &&
-            try_meeting(stage, &own->team)) {
+        if (!reel->done[i] && step->action >= CULVERT_STEP_TEAM_COPY && own->team.own == 0 &&
+            try_team_round(stage, &own->team)) {
             return true;
         }
         if (!reel->done[i] && step->action == CULVERT_STEP_SEND &&

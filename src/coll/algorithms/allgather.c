@@ -83,7 +83,7 @@ void culvert_plan_allgather(culvert_planner_t *planner)
     }
     /* With a rank to a team, a ring would save nothing. */
     const int teams = planner->placement->teams;
-    culvert_plan_meet(planner);
+    culvert_plan_team_copy(planner);
     if (teams > 1 && teams < planner->placement->size && culvert_prefers_ring(planner, total)) {
         planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
         share_in_team(planner, own);

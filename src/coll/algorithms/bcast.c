@@ -81,7 +81,7 @@ static bool chain_is_quicker(int teams, uint64_t segments)
 void culvert_plan_team_bcast(const culvert_planner_t *planner, int leader, culvert_site_t data,
                              uint64_t bytes)
 {
-    culvert_plan_meet(planner);
+    culvert_plan_team_copy(planner);
     if (planner->rank != leader) {
         culvert_schedule_receive(planner->schedule, leader, data, bytes);
     }

@@ -26,7 +26,7 @@ CULVERT_HOT void culvert_plan_exchange(culvert_planner_t *planner)
     const bool copies = !neighbors && (!both || kept->bytes <= place->bytes);
     /* Neighbours wait only for each other, and two groups share no team. */
     if (!neighbors && planner->placement->remote_size == 0) {
-        culvert_plan_meet(planner);
+        culvert_plan_team_copy(planner);
     }
     /* Each rank starts with the next one, so that they do not all send to the same. */
     for (int i = 0; i < call->send_count; i++) {

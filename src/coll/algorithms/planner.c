@@ -23,11 +23,12 @@ void culvert_flatten(culvert_planner_t *planner, culvert_placement_t *flat)
     planner->team = culvert_team(flat, planner->rank);
 }
 
-void culvert_plan_meet(const culvert_planner_t *planner)
+void culvert_plan_team_copy(const culvert_planner_t *planner)
 {
     culvert_schedule_wait(planner->schedule);
     if (planner->team.size > 1) {
-        culvert_schedule_add(planner->schedule, &(culvert_step_t){.action = CULVERT_STEP_MEET});
+        culvert_schedule_add(planner->schedule,
+                             &(culvert_step_t){.action = CULVERT_STEP_TEAM_COPY});
     }
 }
 

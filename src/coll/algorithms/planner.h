@@ -73,7 +73,7 @@ bool culvert_prefers_ring(const culvert_planner_t *planner, uint64_t bytes);
 void culvert_flatten(culvert_planner_t *planner, culvert_placement_t *flat);
 
 /* Starts a round whose blocks within the team may be moved by executors. */
-void culvert_plan_meet(const culvert_planner_t *planner);
+void culvert_plan_team_copy(const culvert_planner_t *planner);
 /* A whole round. This member's output, if it has one, is of `kept` elements. */
 void culvert_plan_team_reduce(const culvert_planner_t *planner, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t output, culvert_site_t input, uint64_t count,
