@@ -36,7 +36,7 @@
 #define CULVERT_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
 /* 5.0.10 added a function to a collective module, after all that Culvert fills in. */
 #define CULVERT_COLL_MODULE_GROWTH (OMPI_RELEASE_VERSION < 10 ? sizeof(void *) : 0)
-#define CULVERT_MAX_COMMUNICATOR_INDEX (CULVERT_MAX_CONTEXT / 2)
+#define CULVERT_MAX_COMMUNICATOR_INDEX (CULVERT_MAX_COMM_ID / 2)
 
 /* The members of a communicator that is made from a group alone, as a session's first is, do not
  * agree on its index. They share a serial number from the launcher, which gets the upper ids. */
@@ -44,7 +44,7 @@ static inline uint32_t culvert_ompi_id(const ompi_communicator_t *comm)
 {
     return OMPI_COMM_IS_GLOBAL_INDEX(comm)
                ? comm->c_index
-               : CULVERT_MAX_CONTEXT -
+               : CULVERT_MAX_COMM_ID -
                      (uint32_t)(comm->c_contextid.cid_base & CULVERT_MAX_COMMUNICATOR_INDEX);
 }
 
@@ -58,7 +58,7 @@ static inline uint32_t culvert_ompi_id(const ompi_communicator_t *comm)
 #define CULVERT_PML_FLAGS 0
 #define CULVERT_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define CULVERT_COLL_MODULE_GROWTH 0
-#define CULVERT_MAX_COMMUNICATOR_INDEX CULVERT_MAX_CONTEXT
+#define CULVERT_MAX_COMMUNICATOR_INDEX CULVERT_MAX_COMM_ID
 
 static inline uint32_t culvert_ompi_id(const ompi_communicator_t *comm)
 {

@@ -77,7 +77,7 @@ static int delete_communicator(ompi_communicator_t *comm)
     if (!culvert_ompi_is_running()) {
         return OMPI_SUCCESS;
     }
-    culvert_forget_context(&culvert_ompi_context, culvert_ompi_id(comm));
+    culvert_p2p_forget_comm(&culvert_ompi_context, culvert_ompi_id(comm));
     for (int rank = 0; comm->c_pml_comm != NULL && rank < ompi_group_size(comm->c_remote_group);
          rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);

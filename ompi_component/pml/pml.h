@@ -35,7 +35,7 @@ static inline culvert_status_t culvert_pml_describe(culvert_request_t *core, con
                                                     ompi_communicator_t *comm)
 {
     core->flags = culvert_ompi_request_flags(comm);
-    core->envelope.context = culvert_ompi_id(comm);
+    core->envelope.comm_id = culvert_ompi_id(comm);
     core->host_reason = CULVERT_REASON_HOST_END;
     core->on_complete = NULL;
     return culvert_ompi_view(address, count, type, &core->view, &core->bytes);

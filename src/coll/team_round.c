@@ -11,7 +11,7 @@ static size_t buffer_info_bytes(int members_with_blocks)
 
 _Static_assert(sizeof(culvert_buffer_info_t) +
                        sizeof(culvert_extent_t[CULVERT_TEAM_MAX][CULVERT_SIDES]) <=
-                   CULVERT_MAX_NOTE,
+                   CULVERT_MAX_TEAM_MESSAGE,
                "a buffer info is one note");
 
 culvert_status_t culvert_team_round_prepare(culvert_team_round_t **team_round, int members)

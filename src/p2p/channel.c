@@ -71,7 +71,7 @@ static void destroy(culvert_context_t *context, channel_t *channel)
     free(channel);
 }
 
-void culvert_forget_context(culvert_context_t *context, uint32_t id)
+void culvert_p2p_forget_comm(culvert_context_t *context, uint32_t id)
 {
     culvert_context_lock(context);
     culvert_entry_t *entry = culvert_table_first(&context->channels_by_id, id);

@@ -14,11 +14,11 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
 {
     culvert_peer_t *peer = arrival->peer;
     const culvert_header_t *header = &arrival->header;
-    if (header->kind <= CULVERT_KIND_READY) {
+    if (header->kind <= CULVERT_KIND_RTS) {
         return culvert_message_arrived(arrival);
     }
     switch (header->kind) {
-    case CULVERT_KIND_NOTE:
+    case CULVERT_KIND_TEAM_MESSAGE:
         return culvert_note_arrived(arrival);
     case CULVERT_KIND_CREDIT:
         return culvert_peer_credited(peer, header->count);

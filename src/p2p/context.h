@@ -42,7 +42,7 @@ typedef struct {
 } culvert_launcher_t;
 
 typedef struct {
-    unsigned long long control_messages; /* sent: all but EAGER and READY */
+    unsigned long long control_messages; /* sent: all but EAGER and RTS */
     unsigned long long held_bytes;       /* payload of eager messages that wait for a receive */
     unsigned long long held_bytes_peak;
     unsigned long long backlog_bytes;

@@ -12,9 +12,9 @@
 
 #include "p2p/transfer.h"
 
-/* For the READY of a device send. Returns the name, or the receiver's if there is none. */
+/* For the RTS of a device send. Returns the name, or the receiver's if there is none. */
 uint64_t culvert_errand_name_executor(const culvert_transfer_t *send, culvert_message_body_t *body);
-/* Learns from a READY. NULL unless an executor is worth asking. */
+/* Learns from a RTS. NULL unless an executor is worth asking. */
 culvert_peer_t *culvert_errand_find_executor(const culvert_transfer_t *receive,
                                              const culvert_message_body_t *body);
 /* Asks that one, once, to copy the whole message. If it returns true, `done` will be called, with

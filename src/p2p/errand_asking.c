@@ -31,7 +31,7 @@ uint64_t culvert_errand_name_executor(const culvert_transfer_t *send, culvert_me
     if (asked->sends_left > 0 && asked->gpu == send->buffer.gpu) {
         asked->sends_left--;
         executor = asked->executor;
-    } else if (peer->exchanging_for > 0 || (body->flags & CULVERT_READY_WAITING)) {
+    } else if (peer->exchanging_for > 0 || (body->flags & CULVERT_RTS_WAITING)) {
         /* Not on a one-way stream, where its receiver does all copies anyway. */
         executor = context->launcher.name;
         context->running.gpu = send->buffer.gpu;
@@ -88,7 +88,7 @@ culvert_peer_t *culvert_errand_find_executor(const culvert_transfer_t *receive,
     }
     remember(receive, name);
     /* A sender that waits can simply be told to push. */
-    if ((name == sender->name && (body->flags & CULVERT_READY_WAITING)) ||
+    if ((name == sender->name && (body->flags & CULVERT_RTS_WAITING)) ||
         buffer->bytes > LARGEST_ERRAND || receive->in.remote.handle.kind == CULVERT_HANDLE_POOL ||
         !culvert_share_is_cheap(context, buffer)) {
         return NULL;

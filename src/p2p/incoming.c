@@ -90,7 +90,8 @@ static bool ask_for_push(culvert_transfer_t *transfer)
     if (transfer->in.facts.receiver.refusal != CULVERT_REASON_NONE) {
         return false;
     }
-    culvert_header_t header = culvert_transfer_header(transfer, CULVERT_KIND_PUSH, whole(transfer));
+    culvert_header_t header =
+        culvert_transfer_header(transfer, CULVERT_KIND_RTR_PUT, whole(transfer));
     header.attachment = &remote;
     header.attachment_bytes = sizeof remote;
     culvert_peer_tell(transfer->peer, &header);
@@ -161,7 +162,7 @@ static void choose_path(culvert_transfer_t *transfer, const culvert_payload_t *o
         return;
     }
     culvert_header_t header = culvert_transfer_header(
-        transfer, CULVERT_KIND_STREAM, (culvert_range_t){piece_bytes, buffer->bytes});
+        transfer, CULVERT_KIND_RTR_PIPELINE, (culvert_range_t){piece_bytes, buffer->bytes});
     header.transfer.path = route->path;
     culvert_peer_tell(transfer->peer, &header);
 }
@@ -171,7 +172,7 @@ static bool sender_copies(const culvert_transfer_t *transfer, const culvert_mess
 {
     const culvert_context_t *context = transfer->peer->context;
     const culvert_gpu_t *gpu = transfer->buffer.gpu;
-    return (body->flags & CULVERT_READY_WAITING) && transfer->in.executor == NULL &&
+    return (body->flags & CULVERT_RTS_WAITING) && transfer->in.executor == NULL &&
            context->parameters.one_executor && transfer->peer->name < context->launcher.name &&
            gpu != NULL && culvert_uuid_equal(&transfer->in.remote.gpu, &gpu->uuid);
 }
@@ -179,8 +180,8 @@ static bool sender_copies(const culvert_transfer_t *transfer, const culvert_mess
 static void note_rdma_offer(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
 {
     const culvert_message_body_t *body = &arrival->header.message;
-    const bool has_rdma_domain = body->flags & CULVERT_READY_RDMA;
-    void *packed_rkey = body->flags & CULVERT_READY_RKEY ? malloc(arrival->payload.bytes) : NULL;
+    const bool has_rdma_domain = body->flags & CULVERT_RTS_RDMA;
+    void *packed_rkey = body->flags & CULVERT_RTS_RKEY ? malloc(arrival->payload.bytes) : NULL;
     if (packed_rkey != NULL) {
         transfer->in.packed_rkey =
             (culvert_payload_t){memcpy(packed_rkey, arrival->payload.data, arrival->payload.bytes),
@@ -209,19 +210,19 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
     const culvert_buffer_t *buffer = &transfer->buffer;
     transfer->their_id = body->id;
     transfer->owes_header = true;
-    transfer->last_kind = CULVERT_KIND_FINISH;
+    transfer->last_kind = CULVERT_KIND_FIN;
     memset(&transfer->in, 0, sizeof transfer->in);
     memcpy(&transfer->in.remote, arrival->header.attachment, arrival->header.attachment_bytes);
     transfer->in.had_mailbox = body->mailbox != 0;
     transfer->in.executor = culvert_errand_find_executor(transfer, body);
     const bool reaches_bounce =
-        peer->same_node || ((body->flags & CULVERT_READY_FABRIC) && !peer->unmappable);
+        peer->same_node || ((body->flags & CULVERT_RTS_FABRIC) && !peer->unmappable);
     transfer->in.facts = (culvert_route_facts_t){
         .paths = peer->context->parameters.paths,
         .sender_copies = sender_copies(transfer, body),
         .eager_refusal = body->eager_refusal,
         .bounce_refusal = reaches_bounce ? CULVERT_REASON_NONE : CULVERT_REASON_OTHER_NODE,
-        .sender = {body->flags & CULVERT_READY_DEVICE,
+        .sender = {body->flags & CULVERT_RTS_DEVICE,
                    peer->unmappable ? CULVERT_REASON_OTHER_NODE : body->refusal},
         .receiver = {buffer->gpu != NULL, culvert_share_refusal(peer, buffer)}};
     if (!peer->same_node) {
@@ -237,12 +238,12 @@ culvert_status_t culvert_incoming_arrived(culvert_transfer_t *transfer,
 {
     const culvert_reason_t reason = arrival->header.transfer.reason;
     switch (arrival->header.kind) {
-    case CULVERT_KIND_LOST:
+    case CULVERT_KIND_ABORT:
         transfer->owes_header = false;
         culvert_transfer_finish(
             transfer, CULVERT_FAIL(CULVERT_ERROR_PEER, "the sender failed, and has said why"));
         return CULVERT_OK;
-    case CULVERT_KIND_PUSHED:
+    case CULVERT_KIND_PUT_DONE:
         if (!transfer->in.route.push) {
             return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it pushed without being asked");
         }

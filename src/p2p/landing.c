@@ -125,7 +125,7 @@ static void on_unbounced(culvert_part_t *part, culvert_status_t status)
         release.transfer.reason = transfer->gpudirect != NULL ? CULVERT_REASON_RDMA_FAILED
                                                               : CULVERT_REASON_MAPPING_FAILED;
     }
-    /* FINISH releases the last part. */
+    /* FIN releases the last part. */
     if (!transfer->finished) {
         culvert_peer_tell(transfer->peer, &release);
     }

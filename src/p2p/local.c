@@ -63,7 +63,7 @@ static culvert_status_t deliver(void *argument)
     if (status == CULVERT_OK) {
         const culvert_route_facts_t facts = {.paths = context->parameters.paths,
                                              .same_process = true,
-                                             .sender.device = body->flags & CULVERT_READY_DEVICE,
+                                             .sender.device = body->flags & CULVERT_RTS_DEVICE,
                                              .receiver.device = target->gpu != NULL};
         const culvert_route_t route = culvert_route(&facts);
         culvert_account_message(receive, NULL, &route);
@@ -113,8 +113,7 @@ static culvert_status_t keep(culvert_matcher_t *matcher, culvert_request_t *send
         free(message);
         return status;
     }
-    message->arrival =
-        (culvert_arrival_t){.header = {.kind = CULVERT_KIND_READY, .message = *body}};
+    message->arrival = (culvert_arrival_t){.header = {.kind = CULVERT_KIND_RTS, .message = *body}};
     message->local_send = buffered ? NULL : send;
     culvert_matcher_keep(matcher, &message->unexpected, body->source, body->tag);
     return buffered ? CULVERT_OK : CULVERT_PENDING;
@@ -124,11 +123,10 @@ CULVERT_APART culvert_status_t culvert_local_send(culvert_request_t *send)
 {
     const culvert_message_body_t body = {.source = send->envelope.source,
                                          .tag = send->envelope.tag,
-                                         .flags =
-                                             send->buffer.gpu != NULL ? CULVERT_READY_DEVICE : 0,
+                                         .flags = send->buffer.gpu != NULL ? CULVERT_RTS_DEVICE : 0,
                                          .bytes = send->bytes};
     send->path = CULVERT_PATH_LOCAL;
-    culvert_matcher_t *matcher = culvert_channel_find(send->context, send->envelope.context);
+    culvert_matcher_t *matcher = culvert_channel_find(send->context, send->envelope.comm_id);
     if (matcher == NULL) {
         return CULVERT_ERROR_NO_MEMORY;
     }

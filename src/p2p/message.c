@@ -18,7 +18,7 @@ static bool is_eager(const culvert_arrival_t *arrival)
 
 static bool has_mailbox(const culvert_arrival_t *arrival)
 {
-    return arrival->header.kind == CULVERT_KIND_READY && arrival->header.message.mailbox != 0;
+    return arrival->header.kind == CULVERT_KIND_RTS && arrival->header.message.mailbox != 0;
 }
 
 uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
@@ -30,7 +30,7 @@ uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
 static culvert_header_t finish_for(const culvert_arrival_t *arrival)
 {
     return (culvert_header_t){
-        .kind = CULVERT_KIND_FINISH,
+        .kind = CULVERT_KIND_FIN,
         .transfer = {.to = arrival->header.message.id, .path = CULVERT_PATH_EAGER}};
 }
 
@@ -56,7 +56,7 @@ static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
     if (has_mailbox(arrival) && culvert_tentative_take(arrival, &data) == CULVERT_OK &&
         data != NULL) {
         culvert_tentative_empty(arrival);
-    } else if (arrival->header.kind == CULVERT_KIND_READY) {
+    } else if (arrival->header.kind == CULVERT_KIND_RTS) {
         const culvert_header_t finish = finish_for(arrival);
         culvert_peer_tell(peer, &finish);
     }
@@ -188,7 +188,7 @@ static culvert_status_t match(const culvert_arrival_t *arrival, culvert_message_
     culvert_context_t *context = arrival->peer->context;
     const culvert_message_body_t *body = &arrival->header.message;
     arrival->peer->expected_sequence++;
-    culvert_matcher_t *matcher = culvert_channel_find(context, arrival->header.context);
+    culvert_matcher_t *matcher = culvert_channel_find(context, arrival->header.comm_id);
     if (matcher == NULL || context->closing) {
         if (message != NULL) {
             culvert_message_drop(context, message);

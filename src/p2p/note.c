@@ -16,7 +16,7 @@ typedef struct {
 
 static uint64_t key_of(culvert_envelope_t envelope)
 {
-    return ((uint64_t)envelope.context << STEP_BITS | (uint32_t)envelope.tag) << SOURCE_BITS |
+    return ((uint64_t)envelope.comm_id << STEP_BITS | (uint32_t)envelope.tag) << SOURCE_BITS |
            ((uint32_t)envelope.source & ((1U << SOURCE_BITS) - 1));
 }
 
@@ -25,8 +25,8 @@ static CULVERT_HOT CULVERT_APART culvert_status_t send_to(culvert_peer_t *peer,
                                                           culvert_completion_t *completion)
 {
     const culvert_header_t header = {
-        .kind = CULVERT_KIND_NOTE,
-        .context = note->envelope.context,
+        .kind = CULVERT_KIND_TEAM_MESSAGE,
+        .comm_id = note->envelope.comm_id,
         .message = {.source = note->envelope.source, .tag = note->envelope.tag}};
     return culvert_peer_send(peer, &header, note->data, note->bytes, false, completion);
 }
@@ -101,7 +101,7 @@ CULVERT_APART culvert_status_t culvert_note_arrived(const culvert_arrival_t *arr
     culvert_context_t *context = arrival->peer->context;
     const culvert_header_t *header = &arrival->header;
     const uint64_t key =
-        key_of((culvert_envelope_t){header->context, header->message.source, header->message.tag});
+        key_of((culvert_envelope_t){header->comm_id, header->message.source, header->message.tag});
     CULVERT_LIST_EACH(link, &context->responders) {
         const culvert_responder_t *responder = CULVERT_CONTAINER(link, culvert_responder_t, link);
         if (answers(responder, key)) {

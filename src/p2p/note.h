@@ -12,7 +12,7 @@
 typedef struct {
     culvert_envelope_t envelope;
     const void *data; /* borrowed until the note has left */
-    size_t bytes;     /* at most CULVERT_MAX_NOTE */
+    size_t bytes;     /* at most CULVERT_MAX_TEAM_MESSAGE */
 } culvert_note_t;
 
 /* Counts the notes that have not left yet. Start from all zeros. */

@@ -39,14 +39,14 @@ static void describe_for_rdma(culvert_transfer_t *transfer, culvert_header_t *he
     culvert_message_body_t *body = &header->message;
     const culvert_rdma_end_t end = culvert_rdma_survey(
         transfer->peer->context, &transfer->buffer, &transfer->gpudirect, &transfer->registration);
-    body->flags |= end.link_refusal == CULVERT_REASON_NONE ? CULVERT_READY_RDMA : 0;
+    body->flags |= end.link_refusal == CULVERT_REASON_NONE ? CULVERT_RTS_RDMA : 0;
     body->rdma_refusal = end.link_refusal != CULVERT_REASON_NONE ? end.link_refusal : end.refusal;
     if (transfer->registration != NULL) {
         if (body->refusal != CULVERT_REASON_NONE) {
             *remote =
                 (culvert_remote_t){.base = (uintptr_t)culvert_view_pointer(transfer->buffer.view)};
         }
-        body->flags |= CULVERT_READY_RKEY;
+        body->flags |= CULVERT_RTS_RKEY;
     }
 }
 
@@ -56,7 +56,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     culvert_peer_t *peer = transfer->peer;
     culvert_gpu_t *gpu = transfer->buffer.gpu;
     culvert_message_body_t *body = &header->message;
-    body->flags |= CULVERT_READY_DEVICE;
+    body->flags |= CULVERT_RTS_DEVICE;
     remote->run.length = 0;
     if (body->refusal != CULVERT_REASON_FIRST_USE) {
         const uint64_t executor = culvert_errand_name_executor(transfer, body);
@@ -65,7 +65,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
                             : CULVERT_REASON_SWITCHED_OFF;
     }
     if (!peer->same_node) {
-        body->flags |= culvert_fabric_works(&gpu->fabric, gpu->device) ? CULVERT_READY_FABRIC : 0;
+        body->flags |= culvert_fabric_works(&gpu->fabric, gpu->device) ? CULVERT_RTS_FABRIC : 0;
         describe_for_rdma(transfer, header, remote);
     }
     if (peer->same_node && body->eager_refusal != CULVERT_REASON_NONE) {
@@ -88,12 +88,12 @@ static culvert_status_t announce(culvert_transfer_t *transfer, culvert_reason_t 
         return CULVERT_ERROR_NO_MEMORY;
     }
     culvert_header_t header = {
-        .kind = CULVERT_KIND_READY,
-        .context = request->envelope.context,
+        .kind = CULVERT_KIND_RTS,
+        .comm_id = request->envelope.comm_id,
         .message = {.source = request->envelope.source,
                     .tag = request->envelope.tag,
                     .sequence = (uint32_t)peer->next_sequence++,
-                    .flags = request->on_complete == NULL ? CULVERT_READY_WAITING : 0,
+                    .flags = request->on_complete == NULL ? CULVERT_RTS_WAITING : 0,
                     .eager_refusal = eager_refusal,
                     .refusal = first_use ? CULVERT_REASON_FIRST_USE : CULVERT_REASON_HOST_END,
                     .rdma_refusal = CULVERT_REASON_HOST_END,
@@ -170,13 +170,13 @@ static void on_pushed(culvert_part_t *part, culvert_status_t status)
     culvert_part_free(part);
     if (status == CULVERT_OK) {
         transfer->owes_header = true;
-        transfer->last_kind = CULVERT_KIND_PUSHED;
+        transfer->last_kind = CULVERT_KIND_PUT_DONE;
         note_path(transfer, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
         culvert_transfer_finish(transfer, CULVERT_OK);
         return;
     }
     culvert_header_t refusal =
-        culvert_transfer_header(transfer, CULVERT_KIND_PUSHED, (culvert_range_t){0});
+        culvert_transfer_header(transfer, CULVERT_KIND_PUT_DONE, (culvert_range_t){0});
     refusal.transfer.reason = CULVERT_REASON_MAPPING_FAILED;
     culvert_peer_tell(transfer->peer, &refusal);
 }
@@ -200,7 +200,7 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
 {
     const culvert_transfer_body_t *body = &header->transfer;
     culvert_list_remove(&transfer->timed);
-    if (header->kind == CULVERT_KIND_FINISH) {
+    if (header->kind == CULVERT_KIND_FIN) {
         note_path(transfer, body->path, body->reason);
         culvert_transfer_finish(transfer, CULVERT_OK);
         return CULVERT_OK;
@@ -209,20 +209,20 @@ culvert_status_t culvert_outgoing_arrived(culvert_transfer_t *transfer,
         return culvert_stream_released(transfer, body);
     }
     const bool by_rdma =
-        header->kind == CULVERT_KIND_STREAM && body->path == CULVERT_PATH_RDMA_BOUNCE;
+        header->kind == CULVERT_KIND_RTR_PIPELINE && body->path == CULVERT_PATH_RDMA_BOUNCE;
     const bool on_gpu =
-        header->kind == CULVERT_KIND_PUSH || body->path == CULVERT_PATH_IPC_BOUNCE || by_rdma;
+        header->kind == CULVERT_KIND_RTR_PUT || body->path == CULVERT_PATH_IPC_BOUNCE || by_rdma;
     if (by_rdma && (transfer->gpudirect == NULL || transfer->gpudirect->rdma_domain == NULL ||
                     body->bytes < CULVERT_SHORTEST_READ)) {
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for RDMA that was not offered");
     }
     if (body->bytes == 0 || body->bytes > transfer->buffer.bytes || transfer->out.streaming ||
         (on_gpu && transfer->buffer.gpu == NULL) ||
-        (header->kind == CULVERT_KIND_STREAM && body->offset == 0)) {
+        (header->kind == CULVERT_KIND_RTR_PIPELINE && body->offset == 0)) {
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for data that was not announced");
     }
     transfer->their_id = body->from;
-    if (header->kind == CULVERT_KIND_PUSH) {
+    if (header->kind == CULVERT_KIND_RTR_PUT) {
         return push(transfer, header);
     }
     transfer->out.streaming = true;

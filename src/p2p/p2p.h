@@ -15,7 +15,7 @@
 typedef struct culvert_message culvert_message_t;
 
 typedef struct {
-    uint32_t context; /* the communicator's id */
+    uint32_t comm_id; /* the communicator's id */
     int32_t source;   /* the sender's rank in it */
     int32_t tag;
 } culvert_envelope_t;
@@ -86,7 +86,7 @@ void culvert_receive_claimed(culvert_context_t *context, culvert_request_t *requ
                              culvert_message_t *message);
 
 /* Drops the messages of a communicator that is gone, so that its id can be reused. */
-void culvert_forget_context(culvert_context_t *context, uint32_t id);
+void culvert_p2p_forget_comm(culvert_context_t *context, uint32_t id);
 
 /* Copies between two of the caller's buffers, of any kind. */
 culvert_status_t culvert_copy(culvert_context_t *context, culvert_view_t target,

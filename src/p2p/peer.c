@@ -105,7 +105,7 @@ culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t 
         encoded, culvert_header_encode(header, context->launcher.name, peer->name, encoded),
         payload, payload_bytes, by_rndv};
     peer->sent++;
-    context->counters.control_messages += header->kind > CULVERT_KIND_READY;
+    context->counters.control_messages += header->kind > CULVERT_KIND_RTS;
     status = context->wire->ops->send(context->wire, peer->endpoint, &packet, completion);
     if (status != CULVERT_OK && status != CULVERT_PENDING) {
         culvert_peer_fail(peer);

@@ -7,7 +7,7 @@
 
 #define KIND_MASK UINT32_C(0x7f)
 #define OTHER_JOB UINT32_C(0x80) /* the sender's job follows the prefix */
-#define CONTEXT_SHIFT 8
+#define COMM_ID_SHIFT 8
 #define ENVELOPE_BYTES offsetof(culvert_message_body_t, flags)
 
 typedef struct {
@@ -22,16 +22,16 @@ _Static_assert(sizeof(prefix_t) + sizeof(uint32_t) + sizeof(culvert_transfer_bod
 
 static size_t body_bytes(culvert_kind_t kind)
 {
-    if (kind == CULVERT_KIND_EAGER || kind == CULVERT_KIND_NOTE) {
+    if (kind == CULVERT_KIND_EAGER || kind == CULVERT_KIND_TEAM_MESSAGE) {
         return ENVELOPE_BYTES;
     }
-    if (kind == CULVERT_KIND_READY) {
+    if (kind == CULVERT_KIND_RTS) {
         return sizeof(culvert_message_body_t);
     }
     if (kind == CULVERT_KIND_ERRAND) {
         return sizeof(culvert_errand_body_t);
     }
-    return kind < CULVERT_KIND_NOTE ? sizeof(culvert_transfer_body_t) : sizeof(uint64_t);
+    return kind < CULVERT_KIND_TEAM_MESSAGE ? sizeof(culvert_transfer_body_t) : sizeof(uint64_t);
 }
 
 static void copy_body(void *target, const void *source, size_t bytes)
@@ -50,7 +50,7 @@ size_t culvert_header_encode(const culvert_header_t *header, uint64_t sender, ui
     const uint32_t job = culvert_name_job(sender);
     const bool other_job = job != culvert_name_job(receiver);
     const prefix_t prefix = {header->kind | (other_job ? OTHER_JOB : 0) |
-                                 header->context << CONTEXT_SHIFT,
+                                 header->comm_id << COMM_ID_SHIFT,
                              culvert_name_rank(sender)};
     memcpy(encoded, &prefix, sizeof prefix);
     size_t length = sizeof prefix;
@@ -81,10 +81,10 @@ static bool is_remote(size_t bytes)
     return bytes == sizeof(culvert_remote_t) || bytes == CULVERT_CONTIGUOUS_REMOTE_BYTES;
 }
 
-static bool is_valid_ready(const culvert_header_t *header, const culvert_payload_t *payload)
+static bool is_valid_rts(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     const culvert_message_body_t *message = &header->message;
-    const bool packed_rkey = message->flags & CULVERT_READY_RKEY;
+    const bool packed_rkey = message->flags & CULVERT_RTS_RKEY;
     if (message->eager_refusal >= CULVERT_REASON_COUNT ||
         message->refusal >= CULVERT_REASON_COUNT || message->rdma_refusal >= CULVERT_REASON_COUNT ||
         message->mailbox > (message->eager_refusal != CULVERT_REASON_NONE && payload->bytes == 0
@@ -107,7 +107,8 @@ static bool is_valid_ready(const culvert_header_t *header, const culvert_payload
 static bool is_valid_transfer(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     const culvert_transfer_body_t *body = &header->transfer;
-    const bool attached = header->kind == CULVERT_KIND_PUSH || header->kind == CULVERT_KIND_BOUNCE;
+    const bool attached =
+        header->kind == CULVERT_KIND_RTR_PUT || header->kind == CULVERT_KIND_BOUNCE;
     if (body->reason >= CULVERT_REASON_COUNT || body->path >= CULVERT_PATH_COUNT ||
         header->attachment_bytes != (attached ? sizeof(culvert_remote_t) : 0)) {
         return false;
@@ -125,19 +126,20 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
         return is_valid_envelope(&header->message) && header->attachment_bytes == 0 &&
                payload->rndv == NULL;
     }
-    if (header->kind == CULVERT_KIND_READY) {
-        return is_valid_envelope(&header->message) && is_valid_ready(header, payload);
+    if (header->kind == CULVERT_KIND_RTS) {
+        return is_valid_envelope(&header->message) && is_valid_rts(header, payload);
     }
     if (header->kind == CULVERT_KIND_ERRAND) {
         return header->errand.mailbox < CULVERT_MAILBOX_COUNT && header->errand.bytes > 0 &&
                is_remote(header->attachment_bytes) && payload->rndv == NULL &&
                (payload->bytes == 0 || is_remote(payload->bytes));
     }
-    if (header->kind < CULVERT_KIND_NOTE) {
+    if (header->kind < CULVERT_KIND_TEAM_MESSAGE) {
         return is_valid_transfer(header, payload);
     }
     return header->attachment_bytes == 0 && payload->rndv == NULL &&
-           payload->bytes <= (header->kind == CULVERT_KIND_NOTE ? CULVERT_MAX_NOTE : 0);
+           payload->bytes <=
+               (header->kind == CULVERT_KIND_TEAM_MESSAGE ? CULVERT_MAX_TEAM_MESSAGE : 0);
 }
 
 culvert_status_t culvert_header_decode(const void *encoded, size_t bytes,
@@ -159,7 +161,7 @@ culvert_status_t culvert_header_decode(const void *encoded, size_t bytes,
     }
     *sender = (uint64_t)job << 32 | prefix.rank;
     header->kind = prefix.word & KIND_MASK;
-    header->context = prefix.word >> CONTEXT_SHIFT;
+    header->comm_id = prefix.word >> COMM_ID_SHIFT;
     const size_t body = body_bytes(header->kind);
     if (header->kind < CULVERT_KIND_COUNT && body <= (size_t)(end - next)) {
         copy_body(&header->transfer, next, body);

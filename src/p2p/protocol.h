@@ -12,28 +12,28 @@
 #include "wire/wire.h"
 
 #define CULVERT_PROTOCOL_VERSION 5
-#define CULVERT_MAX_CONTEXT ((UINT32_C(1) << 24) - 1)
+#define CULVERT_MAX_COMM_ID ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
-#define CULVERT_MAX_NOTE 4096
+#define CULVERT_MAX_TEAM_MESSAGE 4096
 #define CULVERT_MAX_EAGER_HEADER 24
 #define CULVERT_ANY (-1) /* source or tag */
 
 typedef enum {
     /* These two are matched, in the order of their sequence numbers. */
     CULVERT_KIND_EAGER,
-    CULVERT_KIND_READY, /* announces a message; attachment: the sender's culvert_remote_t */
+    CULVERT_KIND_RTS, /* announces a message; attachment: the sender's culvert_remote_t */
     /* From a transfer's receiver. */
-    CULVERT_KIND_PUSH,    /* copy into the attached culvert_remote_t */
-    CULVERT_KIND_STREAM,  /* send it in parts, by `path` */
-    CULVERT_KIND_RELEASE, /* a bounced part was copied, or with a `reason`, was not */
-    CULVERT_KIND_FINISH,  /* it took `path`, and not ipc for `reason` */
+    CULVERT_KIND_RTR_PUT,      /* copy into the attached culvert_remote_t */
+    CULVERT_KIND_RTR_PIPELINE, /* send it in parts, by `path` */
+    CULVERT_KIND_RELEASE,      /* a bounced part was copied, or with a `reason`, was not */
+    CULVERT_KIND_FIN,          /* it took `path`, and not ipc for `reason` */
     /* From a transfer's sender. */
-    CULVERT_KIND_PUSHED, /* done, or with a `reason`, not done */
+    CULVERT_KIND_PUT_DONE, /* done, or with a `reason`, not done */
     CULVERT_KIND_DATA,
     CULVERT_KIND_BOUNCE, /* a part waits in the attached buffer, or behind a packed rkey on it */
-    CULVERT_KIND_LOST,
+    CULVERT_KIND_ABORT,
     /* About the connection. */
-    CULVERT_KIND_NOTE,
+    CULVERT_KIND_TEAM_MESSAGE,
     CULVERT_KIND_CREDIT,  /* count: the cost of all eager messages consumed so far */
     CULVERT_KIND_REVOKE,  /* count: the id of an export that was freed */
     CULVERT_KIND_WARNING, /* count: a slow path and its cause, on their way to rank 0 */
@@ -44,18 +44,18 @@ typedef enum {
 } culvert_kind_t;
 
 enum {
-    CULVERT_READY_DEVICE = 1,
-    CULVERT_READY_WAITING = 2, /* the sender stays in MPI until the message is done */
-    CULVERT_READY_FABRIC = 4,  /* its bounce buffer can be mapped from another node */
-    CULVERT_READY_RDMA = 8,    /* its GPU has an RDMA domain */
-    CULVERT_READY_RKEY = 16    /* the payload is a packed rkey on the attached buffer */
+    CULVERT_RTS_DEVICE = 1,
+    CULVERT_RTS_WAITING = 2, /* the sender stays in MPI until the message is done */
+    CULVERT_RTS_FABRIC = 4,  /* its bounce buffer can be mapped from another node */
+    CULVERT_RTS_RDMA = 8,    /* its GPU has an RDMA domain */
+    CULVERT_RTS_RKEY = 16    /* the payload is a packed rkey on the attached buffer */
 };
 
 typedef struct {
     int32_t source;
     int32_t tag;
     uint32_t sequence; /* the low half; the receiver knows the rest */
-    /* READY only, from here on. Without an eager_refusal, the data is its payload. */
+    /* RTS only, from here on. Without an eager_refusal, the data is its payload. */
     uint8_t flags;
     uint8_t eager_refusal;
     uint8_t refusal;      /* why the buffer cannot be mapped */
@@ -85,7 +85,7 @@ typedef struct {
 
 typedef struct {
     culvert_kind_t kind;
-    uint32_t context;
+    uint32_t comm_id;
     union {
         culvert_message_body_t message;
         culvert_transfer_body_t transfer;

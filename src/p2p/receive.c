@@ -13,7 +13,7 @@ static culvert_status_t check_peer(culvert_context_t *context, uint64_t name)
 static culvert_status_t post(culvert_context_t *context, culvert_request_t *request)
 {
     const culvert_envelope_t *envelope = &request->envelope;
-    culvert_matcher_t *matcher = culvert_channel_find(context, envelope->context);
+    culvert_matcher_t *matcher = culvert_channel_find(context, envelope->comm_id);
     if (matcher == NULL) {
         return CULVERT_ERROR_NO_MEMORY;
     }
@@ -71,7 +71,7 @@ void culvert_cancel(culvert_context_t *context, culvert_request_t *request)
 static culvert_status_t probe(culvert_context_t *context, culvert_envelope_t envelope,
                               uint64_t peer, culvert_match_t *match, culvert_message_t **claimed)
 {
-    culvert_matcher_t *matcher = culvert_channel_find(context, envelope.context);
+    culvert_matcher_t *matcher = culvert_channel_find(context, envelope.comm_id);
     if (matcher == NULL) {
         return CULVERT_ERROR_NO_MEMORY;
     }

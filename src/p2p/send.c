@@ -33,7 +33,7 @@ static culvert_status_t send_eager(culvert_peer_t *peer, const culvert_envelope_
     /* Only the fields of an eager header are read. */
     culvert_header_t header;
     header.kind = CULVERT_KIND_EAGER;
-    header.context = envelope->context;
+    header.comm_id = envelope->comm_id;
     header.message.source = envelope->source;
     header.message.tag = envelope->tag;
     header.message.sequence = (uint32_t)peer->next_sequence++;

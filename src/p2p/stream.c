@@ -13,7 +13,7 @@ static void lose(culvert_transfer_t *transfer, culvert_status_t status)
 {
     /* The receiver may still be reading a bounced part, but it discards the message. */
     transfer->owes_header = true;
-    transfer->last_kind = CULVERT_KIND_LOST;
+    transfer->last_kind = CULVERT_KIND_ABORT;
     culvert_transfer_finish(transfer, status);
 }
 

@@ -13,7 +13,7 @@
 
 /* Whether a send that could be eager is better announced. Ask once for a message. */
 bool culvert_tentative_is_better(culvert_peer_t *peer, const culvert_request_t *send);
-/* Gives a device send a mailbox, if it has use for one, and says so in its READY. */
+/* Gives a device send a mailbox, if it has use for one, and says so in its RTS. */
 void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_t *body);
 void culvert_tentative_end(culvert_transfer_t *transfer);
 

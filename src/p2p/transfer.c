@@ -72,7 +72,7 @@ void culvert_transfer_settle(culvert_transfer_t *transfer)
     if (!transfer->finished) {
         return;
     }
-    /* A sender hears FINISH only after its receiver has stopped reading bounced parts. */
+    /* A sender hears FIN only after its receiver has stopped reading bounced parts. */
     CULVERT_LIST_EACH(link, &transfer->parts) {
         culvert_part_t *part = CULVERT_CONTAINER(link, culvert_part_t, link);
         if (part->waiting) {
@@ -115,13 +115,13 @@ CULVERT_APART culvert_status_t culvert_transfer_arrived(const culvert_arrival_t 
     culvert_context_t *context = arrival->peer->context;
     const culvert_header_t *header = &arrival->header;
     culvert_transfer_t *transfer = culvert_transfer_find(context, header->transfer.to);
-    /* FINISH may overtake what was sent before it, and ids are never reused. */
+    /* FIN may overtake what was sent before it, and ids are never reused. */
     if (transfer == NULL || transfer->finished) {
         culvert_payload_drop(context, &arrival->payload);
         return CULVERT_OK;
     }
     if (transfer->peer != arrival->peer ||
-        transfer->is_send != (header->kind <= CULVERT_KIND_FINISH)) {
+        transfer->is_send != (header->kind <= CULVERT_KIND_FIN)) {
         culvert_payload_drop(context, &arrival->payload);
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it named a transfer that is not its own");
     }

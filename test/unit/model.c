@@ -43,7 +43,7 @@ static unsigned char byte_of(const operation_t *send, size_t index)
 static bool matches(const culvert_envelope_t *wanted, int rank, const operation_t *send)
 {
     const culvert_envelope_t *sent = &send->request.envelope;
-    return send->peer == rank && send->partner == NULL && wanted->context == sent->context &&
+    return send->peer == rank && send->partner == NULL && wanted->comm_id == sent->comm_id &&
            (wanted->source == CULVERT_ANY || wanted->source == sent->source) &&
            (wanted->tag == CULVERT_ANY ? sent->tag >= 0 : wanted->tag == sent->tag);
 }
@@ -180,7 +180,7 @@ static void prepare(operation_t *operation, int rank, int peer, size_t bytes, bo
                             .peer = peer == CULVERT_ANY ? CULVERT_ANY_PEER : (uint64_t)peer};
 }
 
-int model_send(int from, int to, uint32_t context, int tag, size_t bytes, unsigned flags,
+int model_send(int from, int to, uint32_t comm_id, int tag, size_t bytes, unsigned flags,
                bool strided)
 {
     assert_true(model.send_count < MOST_OPERATIONS);
@@ -190,7 +190,7 @@ int model_send(int from, int to, uint32_t context, int tag, size_t bytes, unsign
     for (size_t i = 0; i < bytes; i++) {
         send->memory[strided ? 2 * i : i] = byte_of(send, i);
     }
-    send->request.envelope = (culvert_envelope_t){context, from, tag};
+    send->request.envelope = (culvert_envelope_t){comm_id, from, tag};
     send->request.flags = flags;
     send->request.on_complete = on_sent;
     if (from == to) {
@@ -207,12 +207,12 @@ int model_send(int from, int to, uint32_t context, int tag, size_t bytes, unsign
     return number;
 }
 
-void model_receive(int rank, uint32_t context, int source, int tag, size_t room, bool strided)
+void model_receive(int rank, uint32_t comm_id, int source, int tag, size_t room, bool strided)
 {
     assert_true(model.receive_count < MOST_OPERATIONS);
     operation_t *receive = &model.receives[model.receive_count++];
     prepare(receive, rank, source, room, strided);
-    receive->request.envelope = (culvert_envelope_t){context, source, tag};
+    receive->request.envelope = (culvert_envelope_t){comm_id, source, tag};
     receive->request.on_complete = on_received;
     operation_t *send = first_waiting(&receive->request.envelope, rank);
     if (send != NULL) {
@@ -222,9 +222,9 @@ void model_receive(int rank, uint32_t context, int source, int tag, size_t room,
     culvert_receive(&network.nodes[rank].context, &receive->request);
 }
 
-void model_probe(int rank, uint32_t context, int source, int tag)
+void model_probe(int rank, uint32_t comm_id, int source, int tag)
 {
-    const culvert_envelope_t wanted = {context, source, tag};
+    const culvert_envelope_t wanted = {comm_id, source, tag};
     const operation_t *send = first_waiting(&wanted, rank);
     culvert_match_t match;
     const culvert_status_t status =
@@ -265,7 +265,7 @@ static bool is_settled(void)
         const bool sender_lives = !network.nodes[send->rank].dead;
         if (send->visible && send->partner == NULL && receiver_lives) {
             const culvert_envelope_t *sent = &send->request.envelope;
-            model_receive(send->peer, sent->context, sent->source, sent->tag, send->request.bytes,
+            model_receive(send->peer, sent->comm_id, sent->source, sent->tag, send->request.bytes,
                           false);
             return false;
         }

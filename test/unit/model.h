@@ -12,11 +12,11 @@ void model_open(uint64_t seed, const culvert_parameters_t *parameters, uint64_t 
 void model_close(void);
 
 /* `strided` puts a gap after every byte of the buffer. Returns the message's number. */
-int model_send(int from, int to, uint32_t context, int tag, size_t bytes, unsigned flags,
+int model_send(int from, int to, uint32_t comm_id, int tag, size_t bytes, unsigned flags,
                bool strided);
-void model_receive(int rank, uint32_t context, int source, int tag, size_t room, bool strided);
+void model_receive(int rank, uint32_t comm_id, int source, int tag, size_t room, bool strided);
 /* Probes, or cancels the rank's latest receive, and checks the outcome against the model. */
-void model_probe(int rank, uint32_t context, int source, int tag);
+void model_probe(int rank, uint32_t comm_id, int source, int tag);
 void model_cancel(int rank);
 bool model_send_is_complete(int message);
 /* The rank is closing, and so matches nothing more. */

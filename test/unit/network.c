@@ -125,7 +125,7 @@ static void wire_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 static culvert_status_t wire_send(culvert_wire_t *wire, culvert_endpoint_t *endpoint,
                                   const culvert_packet_t *packet, culvert_completion_t *completion)
 {
-    const bool labelled = (*(const char *)packet->header & 0x7f) <= CULVERT_KIND_READY;
+    const bool labelled = (*(const char *)packet->header & 0x7f) <= CULVERT_KIND_RTS;
     event_t *event = new_event((event_t){.from = rank_of(wire),
                                          .to = rank_behind(endpoint),
                                          .label = labelled ? network.label : -1,

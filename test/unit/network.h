@@ -23,7 +23,7 @@ typedef struct {
     uint64_t seed;
     node_t nodes[NETWORK_RANKS];
     size_t in_flight; /* headers */
-    /* Each EAGER or READY header is labelled with this as it is sent. */
+    /* Each EAGER or RTS header is labelled with this as it is sent. */
     int label;
     int held_label; /* the wire keeps this one back; -1: none */
     /* Called just before a labelled header is delivered. */
