@@ -132,9 +132,11 @@ libculvert_la_SOURCES = \
 	src/p2p/connections.h \
 	src/p2p/context.c \
 	src/p2p/context.h \
-	src/p2p/errand.h \
-	src/p2p/errand_asking.c \
-	src/p2p/errand_running.c \
+	src/p2p/delegated_copy.h \
+	src/p2p/delegated_copy_asking.c \
+	src/p2p/delegated_copy_running.c \
+	src/p2p/eager_ipc.c \
+	src/p2p/eager_ipc.h \
 	src/p2p/fetch.c \
 	src/p2p/incoming.c \
 	src/p2p/landing.c \
@@ -164,8 +166,6 @@ libculvert_la_SOURCES = \
 	src/p2p/share.c \
 	src/p2p/share.h \
 	src/p2p/stream.c \
-	src/p2p/tentative.c \
-	src/p2p/tentative.h \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
 	src/route/report.c \

@@ -2,10 +2,10 @@
 
 #include "cuda/host_function.h"
 #include "p2p/account.h"
-#include "p2p/errand.h"
+#include "p2p/delegated_copy.h"
+#include "p2p/eager_ipc.h"
 #include "p2p/message.h"
 #include "p2p/note.h"
-#include "p2p/tentative.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,8 +30,8 @@ static culvert_status_t dispatch(const culvert_arrival_t *arrival)
     case CULVERT_KIND_CLOSE:
         peer->their_close = culvert_max(peer->their_close, header->count);
         return CULVERT_OK;
-    case CULVERT_KIND_ERRAND:
-        return culvert_errand_arrived(arrival);
+    case CULVERT_KIND_DELEGATED_COPY:
+        return culvert_delegated_copy_arrived(arrival);
     default:
         return culvert_transfer_arrived(arrival);
     }
@@ -154,7 +154,7 @@ void culvert_context_close(culvert_context_t *context)
     culvert_channels_close(context);
     culvert_closer_stop(&context->mappings.closer);
     culvert_engine_close(&context->engine);
-    culvert_errands_close(context);
+    culvert_delegated_copies_close(context);
     context->wire->ops->destroy(context->wire);
     context->wire = NULL;
     culvert_peers_close(context);
@@ -200,10 +200,10 @@ static inline unsigned move_data(culvert_context_t *context)
 {
     unsigned events = context->wire->ops->progress(context->wire);
     if (!culvert_list_is_empty(&context->timed)) {
-        events += culvert_tentative_progress(context);
+        events += culvert_eager_ipc_progress(context);
     }
     if (!culvert_list_is_empty(&context->asked.parts)) {
-        events += culvert_errands_watch(context);
+        events += culvert_delegated_copies_watch(context);
     }
     if (context->engine.jobs > 0) {
         events += culvert_engine_progress(&context->engine,
@@ -219,7 +219,7 @@ static unsigned poll_all(culvert_context_t *context)
     do {
         events += move_data(context);
     } while (!culvert_list_is_empty(&context->running.attended) &&
-             culvert_errands_need_attending(context));
+             culvert_delegated_copies_need_attending(context));
     if (!culvert_list_is_empty(&context->gpudirects.all)) {
         events += culvert_gpudirects_progress(&context->gpudirects);
         culvert_fetches_feed(context);

@@ -59,7 +59,7 @@ typedef struct {
     uint64_t deadline;    /* for the first of them to be taken on */
     uint64_t pause;       /* after the last that was not */
     uint64_t paused_until;
-} culvert_errands_asked_t;
+} culvert_delegated_copies_asked_t;
 
 /* And what it does as the executor. */
 typedef struct {
@@ -69,7 +69,7 @@ typedef struct {
     uint64_t deadline;
     unsigned for_others; /* of all those, the ones whose message is not its own */
     culvert_free_list_t spares;
-} culvert_errands_running_t;
+} culvert_delegated_copies_running_t;
 
 typedef struct {
     culvert_launcher_t launcher;
@@ -103,8 +103,8 @@ typedef struct {
     unsigned large_device_requests; /* those beyond the eager limit */
     culvert_link_t timed;           /* transfers with an offer that may be taken back */
     uint64_t first_deadline;
-    culvert_errands_asked_t asked;
-    culvert_errands_running_t running;
+    culvert_delegated_copies_asked_t asked;
+    culvert_delegated_copies_running_t running;
 
     culvert_parameters_t parameters;
     culvert_log_t log;

@@ -1,7 +1,7 @@
 /* The receiving end of a rendezvous. It knows both buffers, so it chooses the path. */
 #include "p2p/account.h"
-#include "p2p/errand.h"
-#include "p2p/tentative.h"
+#include "p2p/delegated_copy.h"
+#include "p2p/eager_ipc.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ void culvert_incoming_land(culvert_transfer_t *transfer, uint64_t bytes)
     if (transfer->in.landed == transfer->buffer.bytes) {
         culvert_account_message(transfer->request, transfer->peer, &transfer->in.route);
         if (transfer->in.had_mailbox && transfer->in.route.path != CULVERT_PATH_IPC) {
-            culvert_tentative_note_unmapped(transfer->peer);
+            culvert_eager_ipc_note_unmapped(transfer->peer);
         }
         culvert_transfer_finish(transfer, CULVERT_OK);
     }
@@ -45,7 +45,7 @@ static void on_pulled(culvert_part_t *part, culvert_status_t status)
 }
 
 /* One that was not run says nothing against the buffers. */
-static void on_errand_ended(culvert_part_t *part, culvert_status_t status)
+static void on_delegated_copy_ended(culvert_part_t *part, culvert_status_t status)
 {
     culvert_transfer_t *transfer = part->transfer;
     if (status == CULVERT_OK || status == CULVERT_BUSY) {
@@ -61,7 +61,7 @@ static bool pull(culvert_transfer_t *transfer)
 {
     culvert_part_t *part = culvert_part_create(transfer, whole(transfer));
     if (part != NULL && transfer->in.executor != NULL &&
-        culvert_errand_ask(part, on_errand_ended)) {
+        culvert_delegated_copy_ask(part, on_delegated_copy_ended)) {
         return true;
     }
     if (part != NULL) {
@@ -214,7 +214,7 @@ CULVERT_APART culvert_status_t culvert_incoming_start(const culvert_arrival_t *a
     memset(&transfer->in, 0, sizeof transfer->in);
     memcpy(&transfer->in.remote, arrival->header.attachment, arrival->header.attachment_bytes);
     transfer->in.had_mailbox = body->mailbox != 0;
-    transfer->in.executor = culvert_errand_find_executor(transfer, body);
+    transfer->in.executor = culvert_delegated_copy_find_executor(transfer, body);
     const bool reaches_bounce =
         peer->same_node || ((body->flags & CULVERT_RTS_FABRIC) && !peer->unmappable);
     transfer->in.facts = (culvert_route_facts_t){

@@ -1,7 +1,7 @@
 #include "p2p/message.h"
 
 #include "p2p/account.h"
-#include "p2p/tentative.h"
+#include "p2p/eager_ipc.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,9 +53,9 @@ static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
         culvert_peer_consume(peer, arrival->payload.bytes);
     }
     const void *data = NULL;
-    if (has_mailbox(arrival) && culvert_tentative_take(arrival, &data) == CULVERT_OK &&
+    if (has_mailbox(arrival) && culvert_eager_ipc_take(arrival, &data) == CULVERT_OK &&
         data != NULL) {
-        culvert_tentative_empty(arrival);
+        culvert_eager_ipc_empty(arrival);
     } else if (arrival->header.kind == CULVERT_KIND_RTS) {
         const culvert_header_t finish = finish_for(arrival);
         culvert_peer_tell(peer, &finish);
@@ -73,7 +73,7 @@ static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *r
             culvert_request_fail(request, status);
         }
         if (buffer->gpu != NULL && request->match.tag >= 0) {
-            culvert_tentative_note_eager(peer, buffer);
+            culvert_eager_ipc_note_eager(peer, buffer);
         }
     } else if (buffer->bytes > 0) {
         memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
@@ -98,12 +98,12 @@ static CULVERT_APART culvert_status_t deliver_announced(const culvert_arrival_t 
 {
     const void *data = NULL;
     const culvert_status_t status =
-        has_mailbox(arrival) ? culvert_tentative_take(arrival, &data) : CULVERT_OK;
+        has_mailbox(arrival) ? culvert_eager_ipc_take(arrival, &data) : CULVERT_OK;
     if (data == NULL) {
         return status != CULVERT_OK ? status : culvert_incoming_start(arrival, request);
     }
     copy_in(arrival->peer, data, request);
-    culvert_tentative_empty(arrival);
+    culvert_eager_ipc_empty(arrival);
     culvert_request_complete(request, CULVERT_OK);
     return CULVERT_OK;
 }

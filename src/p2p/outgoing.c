@@ -1,6 +1,6 @@
 /* The sending end of a rendezvous: it announces the message, and does as its receiver asks. */
-#include "p2p/errand.h"
-#include "p2p/tentative.h"
+#include "p2p/delegated_copy.h"
+#include "p2p/eager_ipc.h"
 
 static void on_announced(culvert_part_t *part, culvert_status_t status)
 {
@@ -59,7 +59,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
     body->flags |= CULVERT_RTS_DEVICE;
     remote->run.length = 0;
     if (body->refusal != CULVERT_REASON_FIRST_USE) {
-        const uint64_t executor = culvert_errand_name_executor(transfer, body);
+        const uint64_t executor = culvert_delegated_copy_name_executor(transfer, body);
         body->refusal = culvert_paths_contain(peer->context->parameters.paths, CULVERT_PATH_IPC)
                             ? culvert_share_through(peer, executor, &transfer->buffer, remote)
                             : CULVERT_REASON_SWITCHED_OFF;
@@ -69,7 +69,7 @@ static void describe_device_buffer(culvert_transfer_t *transfer, culvert_header_
         describe_for_rdma(transfer, header, remote);
     }
     if (peer->same_node && body->eager_refusal != CULVERT_REASON_NONE) {
-        culvert_tentative_offer(transfer, body);
+        culvert_eager_ipc_offer(transfer, body);
     }
     if (body->refusal == CULVERT_REASON_NONE || transfer->registration != NULL) {
         header->attachment = remote;

@@ -50,10 +50,11 @@ struct culvert_peer {
     uint64_t mailboxes_held[CULVERT_MAILBOX_COUNT / 64]; /* a bit for each that a transfer has */
     uint64_t
         mailboxes_filled[CULVERT_MAILBOX_COUNT / 64]; /* and for each that may still hold data */
-    unsigned unwelcome_for;  /* so many more small device messages from it are to be eager */
-    unsigned exchanging_for; /* so many more to it count as answers to one of its own */
-    uint64_t errand_unseen;  /* the last that was taken back from it */
-    const culvert_gpu_t *errand_writer; /* for which `errand_ended` of mailboxes_from is pinned */
+    unsigned unwelcome_for;         /* so many more small device messages from it are to be eager */
+    unsigned exchanging_for;        /* so many more to it count as answers to one of its own */
+    uint64_t delegated_copy_unseen; /* the last that was taken back from it */
+    const culvert_gpu_t
+        *delegated_copy_writer; /* for which `delegated_copy_ended` of mailboxes_from is pinned */
     culvert_volume_t delivered[CULVERT_PATH_COUNT]; /* from it */
 };
 

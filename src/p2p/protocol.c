@@ -28,8 +28,8 @@ static size_t body_bytes(culvert_kind_t kind)
     if (kind == CULVERT_KIND_RTS) {
         return sizeof(culvert_message_body_t);
     }
-    if (kind == CULVERT_KIND_ERRAND) {
-        return sizeof(culvert_errand_body_t);
+    if (kind == CULVERT_KIND_DELEGATED_COPY) {
+        return sizeof(culvert_delegated_copy_body_t);
     }
     return kind < CULVERT_KIND_TEAM_MESSAGE ? sizeof(culvert_transfer_body_t) : sizeof(uint64_t);
 }
@@ -129,10 +129,10 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
     if (header->kind == CULVERT_KIND_RTS) {
         return is_valid_envelope(&header->message) && is_valid_rts(header, payload);
     }
-    if (header->kind == CULVERT_KIND_ERRAND) {
-        return header->errand.mailbox < CULVERT_MAILBOX_COUNT && header->errand.bytes > 0 &&
-               is_remote(header->attachment_bytes) && payload->rndv == NULL &&
-               (payload->bytes == 0 || is_remote(payload->bytes));
+    if (header->kind == CULVERT_KIND_DELEGATED_COPY) {
+        return header->delegated_copy.mailbox < CULVERT_MAILBOX_COUNT &&
+               header->delegated_copy.bytes > 0 && is_remote(header->attachment_bytes) &&
+               payload->rndv == NULL && (payload->bytes == 0 || is_remote(payload->bytes));
     }
     if (header->kind < CULVERT_KIND_TEAM_MESSAGE) {
         return is_valid_transfer(header, payload);

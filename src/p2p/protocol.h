@@ -34,12 +34,13 @@ typedef enum {
     CULVERT_KIND_ABORT,
     /* About the connection. */
     CULVERT_KIND_TEAM_MESSAGE,
-    CULVERT_KIND_CREDIT,  /* count: the cost of all eager messages consumed so far */
-    CULVERT_KIND_REVOKE,  /* count: the id of an export that was freed */
-    CULVERT_KIND_WARNING, /* count: a slow path and its cause, on their way to rank 0 */
-    CULVERT_KIND_CLOSE,   /* count: all headers sent, this one included */
-    CULVERT_KIND_ERRAND, /* attachment: the target; payload: the source, unless it is the executor's
-                          */
+    CULVERT_KIND_CREDIT,         /* count: the cost of all eager messages consumed so far */
+    CULVERT_KIND_REVOKE,         /* count: the id of an export that was freed */
+    CULVERT_KIND_WARNING,        /* count: a slow path and its cause, on their way to rank 0 */
+    CULVERT_KIND_CLOSE,          /* count: all headers sent, this one included */
+    CULVERT_KIND_DELEGATED_COPY, /* attachment: the target; payload: the source, unless it is the
+                                  * executor's
+                                  */
     CULVERT_KIND_COUNT
 } culvert_kind_t;
 
@@ -81,7 +82,7 @@ typedef struct {
     uint64_t send;    /* the id of the transfer at its sender */
     uint32_t sender;  /* its rank */
     uint32_t mailbox; /* its index */
-} culvert_errand_body_t;
+} culvert_delegated_copy_body_t;
 
 typedef struct {
     culvert_kind_t kind;
@@ -89,7 +90,7 @@ typedef struct {
     union {
         culvert_message_body_t message;
         culvert_transfer_body_t transfer;
-        culvert_errand_body_t errand;
+        culvert_delegated_copy_body_t delegated_copy;
         uint64_t count;
     };
     const void *attachment; /* not aligned */

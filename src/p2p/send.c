@@ -1,6 +1,6 @@
 /* Starts a send. The sender alone decides between eager and rendezvous. */
+#include "p2p/eager_ipc.h"
 #include "p2p/message.h"
-#include "p2p/tentative.h"
 
 #include <stdlib.h>
 
@@ -76,7 +76,7 @@ static culvert_status_t start(culvert_context_t *context, culvert_request_t *req
         refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
     }
     if (refusal == CULVERT_REASON_NONE && request->buffer.gpu != NULL &&
-        culvert_tentative_is_better(peer, request)) {
+        culvert_eager_ipc_is_better(peer, request)) {
         refusal = CULVERT_REASON_NOT_APPLICABLE;
     }
     request->sent.done = on_eager_sent;

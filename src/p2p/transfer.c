@@ -1,6 +1,6 @@
 #include "p2p/transfer.h"
 
-#include "p2p/tentative.h"
+#include "p2p/eager_ipc.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,7 +57,7 @@ void culvert_transfer_destroy(culvert_transfer_t *transfer)
         free((void *)transfer->in.packed_rkey.data);
     }
     if (transfer->mailbox != NULL) {
-        culvert_tentative_end(transfer);
+        culvert_eager_ipc_end(transfer);
     }
     if (transfer->registration != NULL) {
         culvert_registration_release(&transfer->registration);

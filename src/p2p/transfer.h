@@ -90,7 +90,7 @@ typedef struct culvert_part {
         culvert_peer_t *executor;
         culvert_mailbox_t *mailbox;
         uint64_t id;
-    } errand;
+    } delegated_copy;
 } culvert_part_t;
 
 typedef void culvert_part_done_t(culvert_part_t *part, culvert_status_t status);

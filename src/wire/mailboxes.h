@@ -6,7 +6,7 @@
  * For a small message:
  *   OPEN --sender--> FILLED --receiver--> FREE       the data is in the mailbox
  *   OPEN --receiver--> TAKEN                         it stays in the sender's buffer
- * For an errand, which its sender asks its receiver to run:
+ * For a delegated copy, which its sender asks its receiver to run:
  *   ASKED --receiver--> RUNNING --receiver--> DONE or FAILED
  *   ASKED --sender--> FREE                           it was taken back
  */
@@ -39,8 +39,10 @@ typedef struct {
     char data[CULVERT_MAILBOX_COUNT][CULVERT_MAILBOX_BYTES];
     uint64_t sender;  /* its name plus 1 */
     uint64_t welcome; /* the receiver's word on mapping small device messages; 0: never */
-    _Alignas(64) uint64_t errand_seen;  /* the id of the last that the receiver has looked at */
-    _Alignas(64) uint64_t errand_ended; /* its GPU writes this: up to it, RUNNING means DONE */
+    _Alignas(64) uint64_t
+        delegated_copy_seen; /* the id of the last that the receiver has looked at */
+    _Alignas(64) uint64_t
+        delegated_copy_ended; /* its GPU writes this: up to it, RUNNING means DONE */
     culvert_mailbox_t all[CULVERT_MAILBOX_COUNT];
 } culvert_mailboxes_t;
 

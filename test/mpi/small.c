@@ -15,7 +15,7 @@ static void warm_up(const buffer_t *out, const buffer_t *in)
 }
 
 /* Rank 0 is outside MPI all the while, so rank 1 has to pull. With any patience for it, a message
- * that is no errand, such as a new buffer's first, might be launched before the others. */
+ * that is no delegated copy, such as a new buffer's first, might be launched before the others. */
 static void pending_messages_share_one_launch(void)
 {
     int *flags = shared_flags();

@@ -10,8 +10,8 @@ UNIT_LIBS = libunit.la libculvert.la -lcmocka
 
 check_PROGRAMS += test/unit/test_agreement
 test_unit_test_agreement_LDADD = $(UNIT_LIBS)
-check_PROGRAMS += test/unit/test_errands
-test_unit_test_errands_LDADD = $(UNIT_LIBS)
+check_PROGRAMS += test/unit/test_delegated_copies
+test_unit_test_delegated_copies_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_memory
 test_unit_test_memory_LDADD = $(UNIT_LIBS)
 check_PROGRAMS += test/unit/test_p2p

@@ -1,4 +1,4 @@
-#include "p2p/tentative.h"
+#include "p2p/eager_ipc.h"
 
 #include "p2p/mailboxes.h"
 
@@ -30,7 +30,7 @@ static void set_deadline(culvert_transfer_t *transfer, uint64_t patience)
     culvert_list_append(&context->timed, &transfer->timed);
 }
 
-CULVERT_APART bool culvert_tentative_is_better(culvert_peer_t *peer, const culvert_request_t *send)
+CULVERT_APART bool culvert_eager_ipc_is_better(culvert_peer_t *peer, const culvert_request_t *send)
 {
     culvert_context_t *context = peer->context;
     const culvert_buffer_t *buffer = &send->buffer;
@@ -44,7 +44,7 @@ CULVERT_APART bool culvert_tentative_is_better(culvert_peer_t *peer, const culve
            culvert_mailboxes_find_free(peer) != NULL;
 }
 
-void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_t *body)
+void culvert_eager_ipc_offer(culvert_transfer_t *transfer, culvert_message_body_t *body)
 {
     culvert_peer_t *peer = transfer->peer;
     const culvert_context_t *context = peer->context;
@@ -60,13 +60,13 @@ void culvert_tentative_offer(culvert_transfer_t *transfer, culvert_message_body_
     set_deadline(transfer, send->on_complete == NULL ? BLOCKING_PATIENCE : NON_BLOCKING_PATIENCE);
 }
 
-void culvert_tentative_end(culvert_transfer_t *transfer)
+void culvert_eager_ipc_end(culvert_transfer_t *transfer)
 {
     culvert_list_remove(&transfer->timed);
     culvert_mailboxes_release(transfer->peer, transfer->mailbox);
 }
 
-CULVERT_APART culvert_status_t culvert_tentative_take(const culvert_arrival_t *arrival,
+CULVERT_APART culvert_status_t culvert_eager_ipc_take(const culvert_arrival_t *arrival,
                                                       const void **data)
 {
     const culvert_message_body_t *body = &arrival->header.message;
@@ -86,7 +86,7 @@ CULVERT_APART culvert_status_t culvert_tentative_take(const culvert_arrival_t *a
     return CULVERT_OK;
 }
 
-void culvert_tentative_empty(const culvert_arrival_t *arrival)
+void culvert_eager_ipc_empty(const culvert_arrival_t *arrival)
 {
     const culvert_message_body_t *body = &arrival->header.message;
     culvert_mailbox_set(&arrival->peer->mailboxes_from->all[body->mailbox - 1], body->id,
@@ -102,7 +102,7 @@ static void set_welcome(culvert_peer_t *peer, welcome_t welcome)
     }
 }
 
-CULVERT_APART void culvert_tentative_note_eager(culvert_peer_t *peer,
+CULVERT_APART void culvert_eager_ipc_note_eager(culvert_peer_t *peer,
                                                 const culvert_buffer_t *buffer)
 {
     const culvert_context_t *context = peer->context;
@@ -117,7 +117,7 @@ CULVERT_APART void culvert_tentative_note_eager(culvert_peer_t *peer,
                                  : WELCOME_ALWAYS);
 }
 
-void culvert_tentative_note_unmapped(culvert_peer_t *peer)
+void culvert_eager_ipc_note_unmapped(culvert_peer_t *peer)
 {
     peer->unwelcome_for = UNWELCOME_MESSAGES;
     set_welcome(peer, WELCOME_NEVER);
@@ -142,7 +142,7 @@ static bool fill(culvert_transfer_t *transfer)
     return true;
 }
 
-CULVERT_APART unsigned culvert_tentative_progress(culvert_context_t *context)
+CULVERT_APART unsigned culvert_eager_ipc_progress(culvert_context_t *context)
 {
     const uint64_t now = culvert_now();
     if (now < context->first_deadline) {

@@ -111,7 +111,7 @@ static void an_executor_outside_mpi_holds_nobody_up(void)
     for (int other = 0; other < ranks; other++) {
         await_flag(&done[other]);
     }
-    /* It now finds errands that were taken back, and must leave their buffers alone. */
+    /* It now finds delegated copies that were taken back, and must leave their buffers alone. */
     buffer_write(&link.in[0], NULL, 0);
     MPI_Barrier(WORLD);
     MPI_Barrier(WORLD);
@@ -146,7 +146,8 @@ static bool send_past_the_executor(const link_t *link, int *received, bool leave
     return counter(LAUNCHES) > before;
 }
 
-/* Its sends have no credit, so they look for some, and find the errand. It then leaves MPI. */
+/* Its sends have no credit, so they look for some, and find the delegated copy. It then leaves MPI.
+ */
 static void a_sending_executor_holds_nobody_up(void)
 {
     int *flags = shared_flags();
