@@ -143,12 +143,12 @@ culvert_status_t culvert_engine_probe(culvert_engine_t *engine, culvert_gpu_t *g
         return status;
     }
     /* Kernels reach pinned memory, and are chosen between two places on the device. */
-    const culvert_place_t device = {{.base = address}, CULVERT_SPACE_DEVICE};
+    const culvert_place_t probed = {{.base = address}, CULVERT_SPACE_DEVICE};
     const culvert_place_t scratch = {culvert_view_of(device->scratch),
                                      device->pinned ? CULVERT_SPACE_DEVICE
                                                     : CULVERT_SPACE_PAGEABLE};
     memcpy(device->scratch, data, writes ? bytes : 0);
-    status = copy_and_wait(device, writes ? device : scratch, writes ? scratch : device, bytes);
+    status = copy_and_wait(device, writes ? probed : scratch, writes ? scratch : probed, bytes);
     memcpy(data, device->scratch, bytes);
     culvert_gpu_leave();
     return status;
