@@ -61,7 +61,7 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
         handlers->arrived(handlers->owner, header, header_bytes, &payload);
         return UCS_OK;
     }
-    const culvert_payload_t payload = {.bytes = bytes, .offer = data};
+    const culvert_payload_t payload = {.bytes = bytes, .rndv = data};
     wire->arriving_offer = data;
     wire->declined = false;
     handlers->arrived(handlers->owner, header, header_bytes, &payload);
