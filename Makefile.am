@@ -53,6 +53,6 @@ lint: $(TIDY_TARGETS)
 
 tidy/%:
 	@clang-tidy --quiet --config-file=$(srcdir)/.clang-tidy $(srcdir)/$* -- -I. $(COMPONENT_CPPFLAGS) $(UCX_CPPFLAGS) -std=gnu11 \
-		-DSOURCE_FOLDER='""' -fno-caret-diagnostics $(TIDYFLAGS)
+		-DSOURCE_FOLDER='""' -DSIMULATED_DRIVER='""' -fno-caret-diagnostics $(TIDYFLAGS)
 
 .PHONY: lint

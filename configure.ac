@@ -2,7 +2,7 @@ m4_define([culvert_major], [0])
 m4_define([culvert_minor], [1])
 m4_define([culvert_patch], [0])
 AC_INIT([Culvert], [culvert_major.culvert_minor.culvert_patch], [], [culvert])
-AC_CONFIG_SRCDIR([src/p2p/context.c])
+AC_CONFIG_SRCDIR([src/core/core.c])
 AC_CONFIG_AUX_DIR([config/aux])
 AC_CONFIG_MACRO_DIR([config])
 AC_CONFIG_HEADERS([config/culvert_config.h])
@@ -38,6 +38,8 @@ WARNINGS="-Wall -Wextra -Wshadow"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
+AC_ARG_ENABLE([assertions], [AS_HELP_STRING([--enable-assertions], [check internal state at run time])])
+AS_IF([test "$enable_assertions" = yes], [AC_DEFINE([CULVERT_ASSERTIONS], [1], [Check internal state.])])
 
 dnl The path of a small message crosses many files, and wide loads of its fresh fields stall.
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do not optimise at link time])])

@@ -3,6 +3,7 @@ libculvert_la_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS) $(HWLOC_CPPFLAGS)
 libculvert_la_CFLAGS = $(AM_CFLAGS) $(LTO)
 libculvert_la_LIBADD = $(UCX_LIBS) $(HWLOC_LIBS) -ldl
 libculvert_la_SOURCES = \
+	src/base/assert.h \
 	src/base/completion.h \
 	src/base/form.h \
 	src/base/free_list.h \
@@ -32,6 +33,7 @@ libculvert_la_SOURCES = \
 	src/base/view.h \
 	src/base/worker.c \
 	src/base/worker.h \
+	src/coll/algorithms/algorithms.c \
 	src/coll/algorithms/algorithms.h \
 	src/coll/algorithms/allgather.c \
 	src/coll/algorithms/allreduce.c \
@@ -59,6 +61,8 @@ libculvert_la_SOURCES = \
 	src/coll/operation.h \
 	src/coll/placement.c \
 	src/coll/placement.h \
+	src/coll/run_queue.c \
+	src/coll/run_queue.h \
 	src/coll/runner.c \
 	src/coll/runner.h \
 	src/coll/schedule.c \
@@ -69,6 +73,8 @@ libculvert_la_SOURCES = \
 	src/coll/task.h \
 	src/coll/team_round.c \
 	src/coll/team_round.h \
+	src/core/core.c \
+	src/core/core.h \
 	src/cuda/driver.c \
 	src/cuda/driver.h \
 	src/cuda/fabric.c \
@@ -123,61 +129,70 @@ libculvert_la_SOURCES = \
 	src/memory/staging_pool.h \
 	src/memory/trial.c \
 	src/memory/trial.h \
-	src/p2p/account.c \
-	src/p2p/account.h \
-	src/p2p/attach.c \
-	src/p2p/attach.h \
-	src/p2p/channel.c \
-	src/p2p/connections.c \
-	src/p2p/connections.h \
-	src/p2p/context.c \
-	src/p2p/context.h \
-	src/p2p/delegated_copy.h \
-	src/p2p/delegated_copy_asking.c \
-	src/p2p/delegated_copy_running.c \
-	src/p2p/eager_ipc.c \
-	src/p2p/eager_ipc.h \
-	src/p2p/fetch.c \
-	src/p2p/incoming.c \
-	src/p2p/landing.c \
 	src/p2p/local.c \
-	src/p2p/mailboxes.c \
-	src/p2p/mailboxes.h \
+	src/p2p/local.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
+	src/p2p/match_queue.c \
+	src/p2p/match_queue.h \
 	src/p2p/message.c \
 	src/p2p/message.h \
-	src/p2p/note.c \
-	src/p2p/note.h \
-	src/p2p/outgoing.c \
+	src/p2p/p2p.c \
 	src/p2p/p2p.h \
-	src/p2p/part.c \
-	src/p2p/peer.c \
-	src/p2p/peer.h \
-	src/p2p/protocol.c \
-	src/p2p/protocol.h \
-	src/p2p/query.c \
-	src/p2p/query.h \
-	src/p2p/rdma.c \
 	src/p2p/receive.c \
 	src/p2p/request.c \
 	src/p2p/request.h \
 	src/p2p/send.c \
-	src/p2p/share.c \
-	src/p2p/share.h \
-	src/p2p/stream.c \
-	src/p2p/transfer.c \
-	src/p2p/transfer.h \
+	src/peer/attach.c \
+	src/peer/attach.h \
+	src/peer/expose.c \
+	src/peer/expose.h \
+	src/peer/header.c \
+	src/peer/header.h \
+	src/peer/mailboxes.c \
+	src/peer/mailboxes.h \
+	src/peer/peer.c \
+	src/peer/peer.h \
+	src/peer/stats.c \
+	src/peer/stats.h \
+	src/peer/team_message.c \
+	src/peer/team_message.h \
 	src/route/report.c \
 	src/route/report.h \
 	src/route/route.c \
 	src/route/route.h \
 	src/route/tally.c \
 	src/route/tally.h \
+	src/runtime/connections.c \
+	src/runtime/connections.h \
+	src/runtime/progress.c \
+	src/runtime/progress.h \
+	src/runtime/runtime.c \
+	src/runtime/runtime.h \
 	src/topology/nics.c \
 	src/topology/nics.h \
 	src/topology/topology.c \
 	src/topology/topology.h \
+	src/transfer/delegated_copy.c \
+	src/transfer/delegated_copy.h \
+	src/transfer/eager_ipc.c \
+	src/transfer/eager_ipc.h \
+	src/transfer/election.c \
+	src/transfer/election.h \
+	src/transfer/forecast.c \
+	src/transfer/forecast.h \
+	src/transfer/ipc.c \
+	src/transfer/ipc.h \
+	src/transfer/pipeline.c \
+	src/transfer/pipeline.h \
+	src/transfer/rdma_get.c \
+	src/transfer/rdma_get.h \
+	src/transfer/rndv.c \
+	src/transfer/rndv.h \
+	src/transfer/select.c \
+	src/transfer/select.h \
+	src/transfer/transfer.c \
+	src/transfer/transfer.h \
 	src/wire/gpudirect.c \
 	src/wire/gpudirect.h \
 	src/wire/mailboxes.h \

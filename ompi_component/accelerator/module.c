@@ -34,9 +34,8 @@ static int copy(int to_device, int from_device, void *to, const void *from, size
                 opal_accelerator_transfer_type_t direction)
 {
     (void)to_device, (void)from_device, (void)direction;
-    return opal_result(
-        "a copy for Open MPI",
-        culvert_copy(&culvert_ompi_context, culvert_view_of(to), culvert_view_of(from), bytes));
+    return opal_result("a copy for Open MPI",
+                       culvert_ompi_copy(culvert_view_of(to), culvert_view_of(from), bytes));
 }
 
 /* The two may overlap, which no copy on a GPU allows. */

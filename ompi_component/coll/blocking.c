@@ -8,14 +8,18 @@ static CULVERT_APART culvert_status_t run(culvert_operation_t *operation, culver
     coll_translation_t translation;
     culvert_status_t status = culvert_coll_translate(call, &translation);
     if (status == CULVERT_OK) {
+        culvert_ompi_lock();
         status = culvert_operation_open(operation, group, &translation.collective, &call->facts,
                                         approach);
         if (status == CULVERT_OK && (status = culvert_operation_start(operation)) == CULVERT_OK) {
             while ((status = culvert_operation_advance(operation)) == CULVERT_PENDING) {
+                culvert_ompi_unlock();
                 culvert_ompi_idle();
+                culvert_ompi_lock();
             }
         }
         culvert_operation_close(operation);
+        culvert_ompi_unlock();
     } else {
         culvert_ompi_fail(call->name, status);
     }
@@ -65,8 +69,10 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
     if (!scheduled && !on_device) {
         blocking->opted_out = approach == CULVERT_APPROACH_ASK && group->size > 1;
         if (blocking->opted_out) {
+            culvert_ompi_lock();
             culvert_team_round_opt_out(group, culvert_group_number(group, CULVERT_FORM_BLOCKING), 0,
                                        &blocking->responder);
+            culvert_ompi_unlock();
         }
         return true;
     }
@@ -90,7 +96,9 @@ int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int resul
 {
     /* The result depended on every rank, so all buffer infos have been answered. */
     if (blocking->opted_out) {
+        culvert_ompi_lock();
         culvert_team_round_end_opt_out(&module->group, &blocking->responder);
+        culvert_ompi_unlock();
     }
     return culvert_staging_end(&blocking->staging, result);
 }

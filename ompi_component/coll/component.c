@@ -39,7 +39,7 @@ static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     coll_module_t *module = culvert_coll_module(base);
     module->comm = comm;
-    module->group = (culvert_group_t){.context = &culvert_ompi_context,
+    module->group = (culvert_group_t){.coll = &culvert_ompi_runtime.coll,
                                       .id = culvert_ompi_id(comm),
                                       .rank = ompi_comm_rank(comm),
                                       .size = ompi_comm_size(comm),

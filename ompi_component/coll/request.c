@@ -1,4 +1,4 @@
-/* Non-blocking and persistent collectives. Open MPI's progress loop advances them. */
+/* Non-blocking and persistent collectives, as MPI requests. */
 #include "coll/coll.h"
 
 #include "common/handover.h"
@@ -6,7 +6,8 @@
 
 typedef struct {
     ompi_coll_base_nbc_request_t super; /* Open MPI keeps the call's types and op here */
-    culvert_link_t link;
+    culvert_callback_t callback;
+    culvert_status_t status;
     culvert_handover_t handover;
     coll_translation_t translation;
     culvert_operation_t operation;
@@ -29,16 +30,7 @@ static void destruct(coll_request_t *request)
 
 static OBJ_CLASS_INSTANCE(coll_request_t, ompi_coll_base_nbc_request_t, construct, destruct);
 
-/* A thread takes all requests out of the list to advance them, since that may call back into MPI.
- */
-static struct {
-    pthread_mutex_t lock;
-    culvert_link_t requests;
-    bool any;
-    bool registered;
-    bool open;
-    unsigned completions; /* whoever makes progress sees what these wrote, as in a handover */
-} active = {.lock = PTHREAD_MUTEX_INITIALIZER, .requests = {&active.requests, &active.requests}};
+static bool is_open;
 
 static coll_request_t *request_of(ompi_request_t *base)
 {
@@ -54,61 +46,25 @@ static void set_result(ompi_request_t *request, int result)
     request->req_type = result == OMPI_SUCCESS ? OMPI_REQUEST_COLL : OMPI_REQUEST_PML;
 }
 
-/* Returns whether it has ended. It is then the caller's again, perhaps on another thread. */
-static bool advance(coll_request_t *request)
+static void complete(culvert_callback_t *callback)
 {
-    const culvert_status_t status = culvert_operation_advance(&request->operation);
-    if (status == CULVERT_PENDING) {
-        return false;
-    }
-    culvert_list_remove(&request->link);
-    set_result(&request->super.super, culvert_ompi_error(status));
-    if (opal_using_threads()) {
-        __atomic_fetch_add(&active.completions, 1, __ATOMIC_ACQ_REL);
-    }
+    coll_request_t *request = CULVERT_CONTAINER(callback, coll_request_t, callback);
+    set_result(&request->super.super, culvert_ompi_error(request->status));
     culvert_hand_over_completed(&request->handover, &request->super.super);
-    return true;
 }
 
-static int progress(void);
-
-/* Moves requests between the list and the caller's own. */
-static void move(culvert_link_t *to, culvert_link_t *from)
+static void on_ended(culvert_completion_t *completion, culvert_status_t status)
 {
-    if (opal_using_threads()) {
-        pthread_mutex_lock(&active.lock);
-    }
-    culvert_list_splice(to, from);
-    __atomic_store_n(&active.any, !culvert_list_is_empty(&active.requests), __ATOMIC_RELAXED);
-    if (!active.registered) {
-        active.registered = opal_progress_register(progress) == OPAL_SUCCESS;
-    }
-    if (opal_using_threads()) {
-        pthread_mutex_unlock(&active.lock);
-    }
-}
-
-static int progress(void)
-{
-    (void)__atomic_load_n(&active.completions, __ATOMIC_ACQUIRE);
-    if (!__atomic_load_n(&active.any, __ATOMIC_RELAXED)) {
-        return 0;
-    }
-    culvert_link_t taken;
-    culvert_list_init(&taken);
-    move(&taken, &active.requests);
-    int ended = 0;
-    CULVERT_LIST_EACH(link, &taken) {
-        ended += advance(CULVERT_CONTAINER(link, coll_request_t, link));
-    }
-    move(&active.requests, &taken);
-    return ended;
+    coll_request_t *request = CULVERT_CONTAINER(completion, coll_request_t, operation.completion);
+    request->status = status;
+    request->callback.call = complete;
+    culvert_core_defer(&culvert_ompi_runtime.core, &request->callback);
 }
 
 int culvert_coll_open_requests(void)
 {
     OBJ_CONSTRUCT(&spare, opal_free_list_t);
-    active.open = true;
+    is_open = true;
     return opal_free_list_init(&spare, sizeof(coll_request_t), opal_cache_line_size,
                                OBJ_CLASS(coll_request_t), 0, opal_cache_line_size, 0, -1,
                                REQUESTS_AT_ONCE, NULL, 0, NULL, NULL, NULL);
@@ -116,31 +72,23 @@ int culvert_coll_open_requests(void)
 
 void culvert_coll_close_requests(void)
 {
-    if (active.open) {
+    if (is_open) {
         OBJ_DESTRUCT(&spare);
-        active.open = false;
-    }
-    if (active.registered) {
-        opal_progress_unregister(progress);
-        active.registered = false;
+        is_open = false;
     }
 }
 
 static int start_one(coll_request_t *request)
 {
+    request->operation.completion.done = on_ended;
+    culvert_ompi_lock();
     const culvert_status_t status = culvert_operation_start(&request->operation);
-    if (status != CULVERT_OK) {
-        return culvert_ompi_error(status);
+    if (status == CULVERT_OK) {
+        request->super.super.req_state = OMPI_REQUEST_ACTIVE;
+        request->super.super.req_complete = REQUEST_PENDING;
     }
-    request->super.super.req_state = OMPI_REQUEST_ACTIVE;
-    request->super.super.req_complete = REQUEST_PENDING;
-    culvert_link_t started;
-    culvert_list_init(&started);
-    culvert_list_append(&started, &request->link);
-    if (!advance(request)) {
-        move(&active.requests, &started);
-    }
-    return OMPI_SUCCESS;
+    culvert_ompi_unlock();
+    return culvert_ompi_error(status);
 }
 
 static int start(size_t count, ompi_request_t **requests)
@@ -167,7 +115,9 @@ static void recycle(coll_request_t *request)
 static void destroy(coll_request_t *request)
 {
     ompi_communicator_t *comm = request->super.super.req_mpi_object.comm;
+    culvert_ompi_lock();
     culvert_operation_close(&request->operation);
+    culvert_ompi_unlock();
     OMPI_REQUEST_FINI(&request->super.super);
     recycle(request);
     OBJ_RELEASE(comm);
@@ -224,9 +174,11 @@ int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_re
     base->req_free = free_request;
     base->req_cancel = cancel_request;
     OBJ_RETAIN(call->comm);
+    culvert_ompi_lock();
     status = culvert_operation_open(&request->operation, &module->group,
                                     &request->translation.collective, &call->facts,
                                     culvert_group_approach(&module->group, &call->facts));
+    culvert_ompi_unlock();
     const int result = status != CULVERT_OK || base->req_persistent ? culvert_ompi_error(status)
                                                                     : start_one(request);
     if (result != OMPI_SUCCESS) {

@@ -1,7 +1,5 @@
 #include "coll/staging.h"
 
-#include "p2p/account.h"
-
 #include <sys/mman.h>
 
 #define SHADOW_ALIGNMENT 64
@@ -102,8 +100,7 @@ static culvert_status_t copy(const staging_shadow_t *shadow, bool in, uint64_t *
         host.base += shadow->shift;
         *total += block.bytes;
         if (status == CULVERT_OK && (in ? shadow->operand.read : shadow->operand.written)) {
-            status = culvert_copy(&culvert_ompi_context, in ? host : block.view,
-                                  in ? block.view : host, block.bytes);
+            status = culvert_ompi_copy(in ? host : block.view, in ? block.view : host, block.bytes);
         }
     }
     return status;
@@ -128,8 +125,8 @@ static culvert_status_t open_shadow(coll_operand_t *operand, staging_shadow_t *s
 
 static void close_shadows(staging_t *staging, bool failed)
 {
-    if (culvert_ompi_context.tracer != NULL) {
-        culvert_trace_end(culvert_ompi_context.tracer, staging->trace,
+    if (culvert_ompi_runtime.core.tracer != NULL) {
+        culvert_trace_end(culvert_ompi_runtime.core.tracer, staging->trace,
                           failed ? "failed" : culvert_path_name(CULVERT_PATH_STAGED));
     }
     for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {
@@ -162,8 +159,8 @@ CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
     staging->name = call->name;
     staging->result = joined(call->receive);
     staging->reason = reason;
-    if (culvert_ompi_context.tracer != NULL) {
-        staging->trace = culvert_trace_begin(culvert_ompi_context.tracer, call->name);
+    if (culvert_ompi_runtime.core.tracer != NULL) {
+        staging->trace = culvert_trace_begin(culvert_ompi_runtime.core.tracer, call->name);
     }
     culvert_status_t status = send->needed ? open_shadow(&call->send, send) : CULVERT_OK;
     if (status == CULVERT_OK && receive->needed) {
@@ -178,7 +175,7 @@ CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
 static CULVERT_APART int copy_out(staging_t *staging)
 {
     staging->shadows[1].operand = staging->result;
-    culvert_context_t *context = &culvert_ompi_context;
+    culvert_runtime_t *runtime = &culvert_ompi_runtime;
     uint64_t bytes[] = {0, 0};
     for (size_t i = 0; i < CULVERT_COUNT_OF(staging->shadows); i++) {
         const culvert_status_t status =
@@ -189,10 +186,10 @@ static CULVERT_APART int copy_out(staging_t *staging)
     }
     const culvert_route_t route = {.path = CULVERT_PATH_STAGED,
                                    .refused = {[CULVERT_PATH_IPC] = staging->reason}};
-    culvert_context_lock(context);
-    culvert_account_collective(context, staging->name, CULVERT_ALGORITHM_OPEN_MPI, &route,
-                               culvert_max(bytes[0], bytes[1]));
-    culvert_context_unlock(context);
+    culvert_ompi_lock();
+    culvert_stats_collective(&runtime->stats, staging->name, CULVERT_ALGORITHM_OPEN_MPI, &route,
+                             culvert_max(bytes[0], bytes[1]));
+    culvert_ompi_unlock();
     return OMPI_SUCCESS;
 }
 

@@ -2,7 +2,7 @@
 #include "common/runtime.h"
 
 #include "culvert/culvert.h"
-#include "p2p/query.h"
+#include "transfer/forecast.h"
 
 culvert_query_function_t culvert_ompi_query_path;
 
@@ -38,8 +38,10 @@ static int query(const void *buffer, size_t bytes, int peer, MPI_Comm comm,
         return MPI_ERR_RANK;
     }
     culvert_forecast_t forecast;
+    culvert_ompi_lock();
     const culvert_status_t status = culvert_forecast(
-        &culvert_ompi_context, culvert_ompi_peer(comm, peer), buffer, bytes, &forecast);
+        &culvert_ompi_runtime.peers, culvert_ompi_peer(comm, peer), buffer, bytes, &forecast);
+    culvert_ompi_unlock();
     if (status == CULVERT_OK) {
         put_into_words(&forecast, answer);
     }

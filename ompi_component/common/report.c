@@ -1,7 +1,6 @@
 /* The report at MPI_Finalize: one for the job, gathered and printed by rank 0. */
 #include "common/runtime.h"
 
-#include "p2p/peer.h"
 #include "route/report.h"
 
 #include <errno.h>
@@ -10,26 +9,26 @@
 #define COUNTERS_IN(member) ((int)(sizeof(member) / sizeof(unsigned long long)))
 
 /* All ranks must take part or none, whatever each was given, so rank 0's setting decides. */
-static unsigned what_is_wanted(const culvert_context_t *context)
+static unsigned what_is_wanted(const culvert_runtime_t *runtime)
 {
-    const uint64_t first = (uint64_t)culvert_name_job(context->launcher.name) << 32;
-    void *peer_address = NULL;
+    const uint64_t first = (uint64_t)culvert_name_job(runtime->core.launcher.name) << 32;
+    void *address = NULL;
     size_t bytes = 0;
     const culvert_status_t status =
-        first == context->launcher.name
-            ? culvert_context_peer_address(context, &peer_address, &bytes)
-            : context->launcher.look_up(first, &peer_address, &bytes);
+        first == runtime->core.launcher.name
+            ? culvert_peers_own_address(&runtime->peers, &address, &bytes)
+            : runtime->core.launcher.look_up(first, &address, &bytes);
     const unsigned wanted = status == CULVERT_OK && bytes >= sizeof(culvert_peer_address_t)
-                                ? ((culvert_peer_address_t *)peer_address)->report
+                                ? ((culvert_peer_address_t *)address)->report
                                 : 0;
-    free(peer_address);
+    free(address);
     return wanted;
 }
 
-static void add_flows(const culvert_context_t *context, uint64_t from,
+static void add_flows(const culvert_runtime_t *runtime, uint64_t from,
                       const culvert_volume_t volumes[CULVERT_PATH_COUNT], FILE *flows)
 {
-    const uint64_t own = context->launcher.name;
+    const uint64_t own = runtime->core.launcher.name;
     for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
         const culvert_flow_t flow = {culvert_name_job(from) == culvert_name_job(own)
                                          ? culvert_name_rank(from)
@@ -42,20 +41,20 @@ static void add_flows(const culvert_context_t *context, uint64_t from,
 }
 
 /* Without memory, there are none. The caller frees them. */
-static char *own_flows(culvert_context_t *context, size_t *bytes)
+static char *own_flows(culvert_runtime_t *runtime, size_t *bytes)
 {
     char *flows = NULL;
     FILE *stream = open_memstream(&flows, bytes);
     if (stream == NULL) {
         return NULL;
     }
-    culvert_context_lock(context);
-    add_flows(context, context->launcher.name, context->delivered_to_self, stream);
-    CULVERT_LIST_EACH(link, &context->peers) {
+    culvert_ompi_lock();
+    add_flows(runtime, runtime->core.launcher.name, runtime->stats.delivered_to_self, stream);
+    CULVERT_LIST_EACH(link, &runtime->peers.all) {
         const culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
-        add_flows(context, peer->name, peer->delivered, stream);
+        add_flows(runtime, peer->name, peer->delivered, stream);
     }
-    culvert_context_unlock(context);
+    culvert_ompi_unlock();
     if (fclose(stream) != 0) {
         *bytes = 0;
     }
@@ -72,11 +71,11 @@ static int compare_flows(const void *left, const void *right)
 }
 
 /* Rank 0 has room for all, or tells the others that it has not. The caller frees them. */
-static culvert_flow_t *gather_flows(const culvert_context_t *context, const char *own, int bytes,
+static culvert_flow_t *gather_flows(const culvert_runtime_t *runtime, const char *own, int bytes,
                                     size_t *count)
 {
-    const size_t ranks = context->launcher.job_size;
-    const bool root = culvert_name_rank(context->launcher.name) == 0;
+    const size_t ranks = runtime->core.launcher.job_size;
+    const bool root = culvert_name_rank(runtime->core.launcher.name) == 0;
     long long total = bytes;
     PMPI_Allreduce(MPI_IN_PLACE, &total, 1, MPI_LONG_LONG, MPI_SUM, MPI_COMM_WORLD);
     int *sizes = root ? calloc(2 * ranks, sizeof *sizes) : NULL;
@@ -97,21 +96,22 @@ static culvert_flow_t *gather_flows(const culvert_context_t *context, const char
     if (*count > 0) {
         qsort(all, *count, sizeof *all, compare_flows);
     } else if (root && !ready) {
-        culvert_log(&context->log, CULVERT_LOG_ALWAYS, "the report has no room for its peers.");
+        culvert_log(&runtime->core.log, CULVERT_LOG_ALWAYS,
+                    "the report has no room for its peers.");
     }
     return all;
 }
 
-static void write_notes(const culvert_context_t *context, char *notes, size_t capacity)
+static void write_notes(const culvert_runtime_t *runtime, char *notes, size_t capacity)
 {
     notes[0] = '\0';
-    CULVERT_LIST_EACH(link, &context->gpus.all) {
+    CULVERT_LIST_EACH(link, &runtime->core.gpus.all) {
         const culvert_fabric_t *fabric = &CULVERT_CONTAINER(link, culvert_gpu_t, link)->fabric;
         if (fabric->tried && !fabric->works) {
             snprintf(notes, capacity, "rank 0 uses no fabric handles (%s)\n", fabric->cause);
         }
     }
-    CULVERT_LIST_EACH(link, &context->gpudirects.all) {
+    CULVERT_LIST_EACH(link, &runtime->core.gpudirects.all) {
         char text[3 * CULVERT_CAUSE_BYTES];
         const size_t used = strlen(notes);
         culvert_gpudirect_explain(CULVERT_CONTAINER(link, culvert_gpudirect_t, link), text,
@@ -123,22 +123,22 @@ static void write_notes(const culvert_context_t *context, char *notes, size_t ca
     }
 }
 
-static bool save(const culvert_context_t *context, const char *path, const char *text)
+static bool save(const culvert_runtime_t *runtime, const char *path, const char *text)
 {
     FILE *file = fopen(path, "we");
     const bool written = file != NULL && fputs(text, file) >= 0;
     if (file != NULL && fclose(file) == 0 && written) {
         return true;
     }
-    culvert_log(&context->log, CULVERT_LOG_ALWAYS,
+    culvert_log(&runtime->core.log, CULVERT_LOG_ALWAYS,
                 "the report cannot be written to %s (%s). Here it is.", path, strerror(errno));
     return false;
 }
 
-static void print(const culvert_context_t *context, const culvert_report_t *report, bool json)
+static void print(const culvert_runtime_t *runtime, const culvert_report_t *report, bool json)
 {
     /* One write, so that the ranks' own output does not cut it up. */
-    const char *path = (const char *)(uintptr_t)context->parameters.report_file;
+    const char *path = (const char *)(uintptr_t)runtime->core.parameters.report_file;
     char *text = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&text, &length);
@@ -150,7 +150,7 @@ static void print(const culvert_context_t *context, const culvert_report_t *repo
     MPI_Comm parent = MPI_COMM_NULL;
     PMPI_Comm_get_parent(&parent);
     if (fclose(stream) == 0 &&
-        (path == NULL || parent != MPI_COMM_NULL || !save(context, path, text))) {
+        (path == NULL || parent != MPI_COMM_NULL || !save(runtime, path, text))) {
         fflush(stdout);
         fputs(text, stderr);
     }
@@ -159,8 +159,8 @@ static void print(const culvert_context_t *context, const culvert_report_t *repo
 
 void culvert_ompi_report(void)
 {
-    culvert_context_t *context = &culvert_ompi_context;
-    const unsigned wanted = what_is_wanted(context);
+    culvert_runtime_t *runtime = &culvert_ompi_runtime;
+    const unsigned wanted = what_is_wanted(runtime);
     if (wanted == 0) {
         return;
     }
@@ -168,24 +168,27 @@ void culvert_ompi_report(void)
     static culvert_tally_t own;
     static culvert_tally_t job;
     static char notes[8192];
-    own = context->tally;
-    culvert_report_t report = {.ranks = context->launcher.job_size, .tally = &job, .notes = notes};
+    culvert_ompi_lock();
+    own = runtime->stats.tally;
+    culvert_ompi_unlock();
+    culvert_report_t report = {
+        .ranks = runtime->core.launcher.job_size, .tally = &job, .notes = notes};
     culvert_flow_t *flows = NULL;
     if (wanted & CULVERT_REPORT_PEERS) {
         size_t bytes = 0;
-        char *mine = own_flows(context, &bytes);
-        report.flows = flows = gather_flows(context, mine, (int)bytes, &report.flow_count);
+        char *mine = own_flows(runtime, &bytes);
+        report.flows = flows = gather_flows(runtime, mine, (int)bytes, &report.flow_count);
         free(mine);
     }
     if (PMPI_Reduce(own.totals, job.totals, COUNTERS_IN(own.totals), MPI_UNSIGNED_LONG_LONG,
                     MPI_SUM, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
         PMPI_Reduce(own.largest, job.largest, COUNTERS_IN(own.largest), MPI_UNSIGNED_LONG_LONG,
                     MPI_MAX, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
-        PMPI_Reduce(&context->engine.launches, &report.launches, 1, MPI_UNSIGNED_LONG_LONG, MPI_SUM,
-                    0, MPI_COMM_WORLD) == MPI_SUCCESS &&
-        culvert_name_rank(context->launcher.name) == 0) {
-        write_notes(context, notes, sizeof notes);
-        print(context, &report, wanted & CULVERT_REPORT_JSON);
+        PMPI_Reduce(&runtime->core.engine.launches, &report.launches, 1, MPI_UNSIGNED_LONG_LONG,
+                    MPI_SUM, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
+        culvert_name_rank(runtime->core.launcher.name) == 0) {
+        write_notes(runtime, notes, sizeof notes);
+        print(runtime, &report, wanted & CULVERT_REPORT_JSON);
     }
     free(flows);
 }

@@ -6,38 +6,38 @@
 #include "ompi/runtime/params.h"
 #include "opal/runtime/opal_progress.h"
 
-#include "p2p/connections.h"
+#include "runtime/progress.h"
 #include "wire/rings.h"
 #include "wire/ucx.h"
 
 #include <limits.h>
 #include <unistd.h>
 
-#define PEER_ADDRESS_KEY "culvert.card"
+#define ADDRESS_KEY "culvert.card"
 #define POLLS_PER_TURN 32
-#define BACKLOG_PATIENCE (100 * CULVERT_MILLISECOND)
+#define BACKLOG_TIMEOUT (100 * CULVERT_MILLISECOND)
 
 _Static_assert(MPI_ANY_SOURCE + MPI_ANY_TAG == 2 * CULVERT_ANY, "wildcards pass through unchanged");
 
-culvert_context_t culvert_ompi_context;
+culvert_runtime_t culvert_ompi_runtime;
 
 static bool has_world;
 
 bool culvert_ompi_is_running(void)
 {
-    return culvert_ompi_context.wire != NULL;
+    return culvert_ompi_runtime.peers.wire != NULL;
 }
 
 CULVERT_HOT int culvert_ompi_progress(void)
 {
-    return culvert_ompi_is_running() ? (int)culvert_context_progress(&culvert_ompi_context) : 0;
+    return culvert_ompi_is_running() ? (int)culvert_progress(&culvert_ompi_runtime) : 0;
 }
 
 void culvert_ompi_idle(void)
 {
     /* Open MPI's loop also serves every other component, and yields when ranks outnumber cores. */
     for (int i = 0; i < POLLS_PER_TURN && !opal_progress_yield_when_idle; i++) {
-        if (culvert_context_progress(&culvert_ompi_context) > 0) {
+        if (culvert_progress(&culvert_ompi_runtime) > 0) {
             return;
         }
     }
@@ -65,66 +65,75 @@ int culvert_ompi_error(culvert_status_t status)
 int culvert_ompi_fail(const char *call, culvert_status_t status)
 {
     if (status != CULVERT_OK) {
-        culvert_log(&culvert_ompi_context.log, CULVERT_LOG_ALWAYS, "%s failed: %s.", call,
+        culvert_log(&culvert_ompi_runtime.core.log, CULVERT_LOG_ALWAYS, "%s failed: %s.", call,
                     culvert_cause());
     }
     return culvert_ompi_error(status);
 }
 
-culvert_status_t culvert_ompi_classify(culvert_view_t view, uint64_t bytes,
-                                       culvert_buffer_t *buffer)
+culvert_status_t culvert_ompi_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
-    culvert_context_t *context = &culvert_ompi_context;
-    culvert_context_lock(context);
-    const culvert_status_t status = culvert_buffer_classify(&context->gpus, view, bytes, buffer);
-    culvert_context_unlock(context);
+    culvert_ompi_lock();
+    const culvert_status_t status =
+        culvert_core_copy(&culvert_ompi_runtime.core, target, source, bytes);
+    culvert_ompi_unlock();
     return status;
 }
 
-static culvert_status_t look_up(uint64_t name, void **peer_address, size_t *bytes)
+culvert_status_t culvert_ompi_classify(culvert_view_t view, uint64_t bytes,
+                                       culvert_buffer_t *buffer)
+{
+    culvert_runtime_t *runtime = &culvert_ompi_runtime;
+    culvert_ompi_lock();
+    const culvert_status_t status =
+        culvert_buffer_classify(&runtime->core.gpus, view, bytes, buffer);
+    culvert_ompi_unlock();
+    return status;
+}
+
+static culvert_status_t look_up(uint64_t name, void **address, size_t *bytes)
 {
     opal_process_name_t process = {culvert_name_job(name), culvert_name_rank(name)};
     int result = OPAL_ERROR;
     uint8_t *data = NULL;
     int32_t length = 0;
-    OPAL_MODEX_RECV_STRING(result, PEER_ADDRESS_KEY, &process, &data, &length);
+    OPAL_MODEX_RECV_STRING(result, ADDRESS_KEY, &process, &data, &length);
     if (result != OPAL_SUCCESS) {
         return CULVERT_FAIL(CULVERT_ERROR_WIRE,
                             "it published no address. Every process needs --mca pml culvert");
     }
-    *peer_address = data;
+    *address = data;
     *bytes = (size_t)length;
     return CULVERT_OK;
 }
 
 culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node)
 {
-    void *peer_address = NULL;
+    void *address = NULL;
     size_t bytes = 0;
-    *node = culvert_ompi_context.launcher.node;
-    const culvert_status_t status = name != culvert_ompi_context.launcher.name
-                                        ? look_up(name, &peer_address, &bytes)
+    *node = culvert_ompi_runtime.core.launcher.node;
+    const culvert_status_t status = name != culvert_ompi_runtime.core.launcher.name
+                                        ? look_up(name, &address, &bytes)
                                         : CULVERT_OK;
     if (bytes >= sizeof(culvert_peer_address_t)) {
-        *node = ((const culvert_peer_address_t *)peer_address)->node;
+        *node = ((const culvert_peer_address_t *)address)->node;
     }
-    free(peer_address);
+    free(address);
     return status;
 }
 
 static culvert_status_t publish(void)
 {
-    void *peer_address = NULL;
+    void *address = NULL;
     size_t bytes = 0;
     const culvert_status_t status =
-        culvert_context_peer_address(&culvert_ompi_context, &peer_address, &bytes);
+        culvert_peers_own_address(&culvert_ompi_runtime.peers, &address, &bytes);
     if (status != CULVERT_OK) {
         return status;
     }
     int result = OPAL_ERROR;
-    OPAL_MODEX_SEND_STRING(result, CULVERT_PMIX_GLOBAL, PEER_ADDRESS_KEY, peer_address,
-                           (int32_t)bytes);
-    free(peer_address);
+    OPAL_MODEX_SEND_STRING(result, CULVERT_PMIX_GLOBAL, ADDRESS_KEY, address, (int32_t)bytes);
+    free(address);
     return result == OPAL_SUCCESS
                ? CULVERT_OK
                : CULVERT_FAIL(CULVERT_ERROR_WIRE, "PMIx refused its address (error %d)", result);
@@ -174,13 +183,13 @@ static culvert_status_t start(bool threaded)
         status = culvert_rings_create(parameters.rings, &wire);
     }
     if (status == CULVERT_OK) {
-        status = culvert_context_open(&culvert_ompi_context, &parameters, &launcher, wire);
+        status = culvert_runtime_open(&culvert_ompi_runtime, &parameters, &launcher, wire);
     }
     if (status == CULVERT_OK && (status = publish()) != CULVERT_OK) {
-        culvert_context_close(&culvert_ompi_context);
+        culvert_runtime_close(&culvert_ompi_runtime);
     }
     if (status == CULVERT_OK) {
-        culvert_context_prepare_gpu(&culvert_ompi_context);
+        culvert_core_prepare_gpu(&culvert_ompi_runtime.core);
     }
     return status;
 }
@@ -194,13 +203,20 @@ int culvert_ompi_start(bool threaded)
     return OMPI_SUCCESS;
 }
 
+static bool has_backlog(void)
+{
+    culvert_ompi_lock();
+    const bool has = culvert_ompi_runtime.transfers.backlog_bytes > 0;
+    culvert_ompi_unlock();
+    return has;
+}
+
 /* Open MPI sleeps between polls while it waits for the other ranks to finalize, which would serve
  * the backlog one message at a time. */
 static void serve_backlog(void)
 {
     uint64_t last_event = culvert_now();
-    while (culvert_ompi_context.counters.backlog_bytes > 0 &&
-           culvert_now() - last_event < BACKLOG_PATIENCE) {
+    while (has_backlog() && culvert_now() - last_event < BACKLOG_TIMEOUT) {
         if (culvert_ompi_progress() > 0) {
             last_event = culvert_now();
         } else {
@@ -257,13 +273,14 @@ static void wait_for_all_to_close(void)
 void culvert_ompi_stop(void)
 {
     if (culvert_ompi_is_running()) {
-        if (!has_world && culvert_ompi_context.parameters.report && OPAL_PROC_MY_NAME.vpid == 0) {
+        if (!has_world && culvert_ompi_runtime.core.parameters.report &&
+            OPAL_PROC_MY_NAME.vpid == 0) {
             fputs("culvert: there is no report, since the program never called MPI_Init.\n",
                   stderr);
         }
-        culvert_connections_drain(&culvert_ompi_context);
+        culvert_runtime_drain(&culvert_ompi_runtime);
         wait_for_all_to_close();
-        culvert_context_close(&culvert_ompi_context);
+        culvert_runtime_close(&culvert_ompi_runtime);
         culvert_ompi_unmap_events_close();
         culvert_ompi_datatypes_close();
         culvert_ompi_transports_close();

@@ -1,14 +1,25 @@
 /*
- * The process's one Culvert context, which the PML and the collective component share. The PML
+ * The process's one Culvert runtime, which the PML and the collective component share. The PML
  * starts and stops it.
  */
 #ifndef CULVERT_OMPI_RUNTIME_H
 #define CULVERT_OMPI_RUNTIME_H
 
 #include "common/version.h"
-#include "p2p/p2p.h"
+#include "runtime/runtime.h"
 
-extern culvert_context_t culvert_ompi_context;
+extern culvert_runtime_t culvert_ompi_runtime;
+
+static inline void culvert_ompi_lock(void)
+{
+    culvert_core_lock(&culvert_ompi_runtime.core);
+}
+
+/* It also completes the requests that have ended. */
+static inline void culvert_ompi_unlock(void)
+{
+    culvert_core_unlock(&culvert_ompi_runtime.core);
+}
 
 /* From the PML's init. On failure it has told the user why. */
 int culvert_ompi_start(bool threaded);
@@ -34,7 +45,8 @@ void culvert_ompi_report(void);
 /* The name of the node that a process is on. */
 culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node);
 
-/* It takes the context's lock. */
+/* These two take the lock themselves. */
+culvert_status_t culvert_ompi_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes);
 culvert_status_t culvert_ompi_classify(culvert_view_t view, uint64_t bytes,
                                        culvert_buffer_t *buffer);
 

@@ -60,7 +60,7 @@ static int copy(const char *call, shim_buffer_t target, shim_buffer_t source, MP
     culvert_view_t from;
     culvert_status_t status = view_of(target, &to);
     if (status == CULVERT_OK && (status = view_of(source, &from)) == CULVERT_OK) {
-        status = culvert_copy(&culvert_ompi_context, to, from, (uint64_t)bytes);
+        status = culvert_ompi_copy(to, from, (uint64_t)bytes);
     }
     return culvert_ompi_fail(call, status);
 }

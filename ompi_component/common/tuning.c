@@ -39,24 +39,25 @@ culvert_status_t culvert_ompi_get_parameter(const char *name, uint64_t *value)
     const culvert_parameter_t *parameter = NULL;
     const culvert_status_t status = find(name, &parameter);
     if (status == CULVERT_OK) {
-        memcpy(value, (char *)&culvert_ompi_context.parameters + parameter->offset, sizeof *value);
+        memcpy(value, (char *)&culvert_ompi_runtime.core.parameters + parameter->offset,
+               sizeof *value);
     }
     return status;
 }
 
-static culvert_status_t adopt(culvert_context_t *context, const culvert_parameters_t *parameters)
+static culvert_status_t adopt(culvert_runtime_t *runtime, const culvert_parameters_t *parameters)
 {
-    if (context->transfers.keys > 0) {
+    if (runtime->transfers.by_id.keys > 0) {
         return CULVERT_BUSY;
     }
     /* A pinned piece does not know its own size. */
-    if (parameters->pipeline_size != context->parameters.pipeline_size) {
-        culvert_staging_pool_close(&context->staging_pool);
-        if (context->staging_pool.pinned_bytes > 0) {
+    if (parameters->pipeline_size != runtime->core.parameters.pipeline_size) {
+        culvert_staging_pool_close(&runtime->core.staging_pool);
+        if (runtime->core.staging_pool.pinned_bytes > 0) {
             return CULVERT_BUSY;
         }
     }
-    context->parameters = *parameters;
+    runtime->core.parameters = *parameters;
     return CULVERT_OK;
 }
 
@@ -69,13 +70,13 @@ culvert_status_t culvert_ompi_set_parameter(const char *name, uint64_t value)
     }
     char text[24];
     snprintf(text, sizeof text, "%" PRIu64, value);
-    culvert_context_t *context = &culvert_ompi_context;
-    culvert_context_lock(context);
-    culvert_parameters_t parameters = context->parameters;
+    culvert_runtime_t *runtime = &culvert_ompi_runtime;
+    culvert_ompi_lock();
+    culvert_parameters_t parameters = runtime->core.parameters;
     status = culvert_parameters_set(&parameters, parameter, text);
     if (status == CULVERT_OK) {
-        status = adopt(context, &parameters);
+        status = adopt(runtime, &parameters);
     }
-    culvert_context_unlock(context);
+    culvert_ompi_unlock();
     return status;
 }

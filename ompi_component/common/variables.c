@@ -47,7 +47,7 @@ static name_t counter_name(const char *stem, const char *ending)
 static void register_paths(const mca_base_component_t *component, culvert_traffic_t traffic)
 {
     for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
-        culvert_totals_t *totals = &culvert_ompi_context.tally.totals[traffic][path];
+        culvert_totals_t *totals = &culvert_ompi_runtime.stats.tally.totals[traffic][path];
         register_counter(component, counter_name(culvert_path_name(path), "operations").text,
                          "Receives, or device collectives, that took this path",
                          MCA_BASE_PVAR_CLASS_COUNTER, &totals->operations);
@@ -63,30 +63,30 @@ static void register_coll_counters(const mca_base_component_t *component)
     for (culvert_algorithm_t algorithm = 0; algorithm < CULVERT_ALGORITHM_COUNT; algorithm++) {
         register_counter(component, counter_name(culvert_algorithm_name(algorithm), "calls").text,
                          "Device collectives done by this algorithm", MCA_BASE_PVAR_CLASS_COUNTER,
-                         &culvert_ompi_context.counters.collectives[algorithm]);
+                         &culvert_ompi_runtime.stats.collectives[algorithm]);
     }
 }
 
 static void register_pml_counters(const mca_base_component_t *component)
 {
-    culvert_context_t *context = &culvert_ompi_context;
+    culvert_runtime_t *runtime = &culvert_ompi_runtime;
     register_paths(component, CULVERT_TRAFFIC_MESSAGES);
     register_counter(component, "control_messages",
                      "Replies, credits and all other headers sent that start no MPI message",
-                     MCA_BASE_PVAR_CLASS_COUNTER, &context->counters.control_messages);
+                     MCA_BASE_PVAR_CLASS_COUNTER, &runtime->peers.control_messages);
     register_counter(component, "launches", "Kernels launched, for messages and collectives",
-                     MCA_BASE_PVAR_CLASS_COUNTER, &context->engine.launches);
+                     MCA_BASE_PVAR_CLASS_COUNTER, &runtime->core.engine.launches);
     register_counter(component, "held_bytes_peak",
                      "The most eager data that has waited here for its receive",
-                     MCA_BASE_PVAR_CLASS_LEVEL, &context->counters.held_bytes_peak);
+                     MCA_BASE_PVAR_CLASS_LEVEL, &runtime->p2p.held_bytes_peak);
     register_counter(component, "mappings", "Other ranks' allocations that are mapped now",
-                     MCA_BASE_PVAR_CLASS_LEVEL, &context->mappings.open_now);
+                     MCA_BASE_PVAR_CLASS_LEVEL, &runtime->core.mappings.open_now);
     register_counter(component, "mappings_opened", "How often one was mapped",
-                     MCA_BASE_PVAR_CLASS_COUNTER, &context->mappings.opened);
+                     MCA_BASE_PVAR_CLASS_COUNTER, &runtime->core.mappings.opened);
     register_counter(component, "registrations", "Allocations that are registered with a NIC now",
-                     MCA_BASE_PVAR_CLASS_LEVEL, &context->gpudirects.registered_now);
+                     MCA_BASE_PVAR_CLASS_LEVEL, &runtime->core.gpudirects.registered_now);
     register_counter(component, "registrations_made", "How often one was registered",
-                     MCA_BASE_PVAR_CLASS_COUNTER, &context->gpudirects.registered);
+                     MCA_BASE_PVAR_CLASS_COUNTER, &runtime->core.gpudirects.registered);
 }
 
 int culvert_ompi_register(const mca_base_component_t *component)

@@ -13,7 +13,7 @@
 #include "ompi/mca/coll/coll.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/proc/proc.h"
-#include "p2p/protocol.h"
+#include "peer/header.h"
 
 #define CULVERT_MCA_VERSION(framework_version, close)                                              \
     {                                                                                              \

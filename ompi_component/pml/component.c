@@ -4,7 +4,7 @@
 #include "accelerator/accelerator.h"
 #include "coll/selection.h"
 #include "ompi/mca/pml/base/base.h"
-#include "p2p/connections.h"
+#include "runtime/connections.h"
 
 #include <limits.h>
 
@@ -17,7 +17,7 @@ static bool knows_other_jobs;
 
 static bool is_other_job(uint64_t name)
 {
-    return culvert_name_job(name) != culvert_name_job(culvert_ompi_context.launcher.name);
+    return culvert_name_job(name) != culvert_name_job(culvert_ompi_runtime.core.launcher.name);
 }
 
 static int add_processes(ompi_proc_t **processes, size_t count)
@@ -62,7 +62,10 @@ static int add_communicator(ompi_communicator_t *comm)
     for (int rank = 0; possible && rank < ompi_group_size(comm->c_remote_group); rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);
         if (is_other_job(name)) {
-            if (culvert_connection_hold(&culvert_ompi_context, name) != CULVERT_OK) {
+            culvert_ompi_lock();
+            const culvert_status_t held = culvert_connection_hold(&culvert_ompi_runtime, name);
+            culvert_ompi_unlock();
+            if (held != CULVERT_OK) {
                 return OMPI_ERR_OUT_OF_RESOURCE;
             }
             comm->c_pml_comm = (void *)&knows_other_jobs;
@@ -77,14 +80,16 @@ static int delete_communicator(ompi_communicator_t *comm)
     if (!culvert_ompi_is_running()) {
         return OMPI_SUCCESS;
     }
-    culvert_p2p_forget_comm(&culvert_ompi_context, culvert_ompi_id(comm));
+    culvert_ompi_lock();
+    culvert_p2p_forget_comm(&culvert_ompi_runtime.p2p, culvert_ompi_id(comm));
     for (int rank = 0; comm->c_pml_comm != NULL && rank < ompi_group_size(comm->c_remote_group);
          rank++) {
         const uint64_t name = culvert_ompi_peer(comm, rank);
         if (is_other_job(name)) {
-            culvert_connection_release(&culvert_ompi_context, name);
+            culvert_connection_release(&culvert_ompi_runtime, name);
         }
     }
+    culvert_ompi_unlock();
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
 }
@@ -125,7 +130,7 @@ static mca_pml_base_module_t *initialise(int *priority, bool progress_threads, b
         return NULL;
     }
     if (culvert_pml_requests_open() != OMPI_SUCCESS) {
-        culvert_context_close(&culvert_ompi_context);
+        culvert_runtime_close(&culvert_ompi_runtime);
         return NULL;
     }
     *priority = PRIORITY;

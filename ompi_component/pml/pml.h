@@ -16,6 +16,7 @@ typedef struct pml_request {
     int32_t references; /* the user's, and one while the core request is active */
     ompi_datatype_t *type;
     void *attached; /* a buffered send's space in the user's attached buffer */
+    culvert_callback_t callback;
     culvert_request_t core;
 } pml_request_t;
 
@@ -39,6 +40,16 @@ static inline culvert_status_t culvert_pml_describe(culvert_request_t *core, con
     core->host_reason = CULVERT_REASON_HOST_END;
     core->on_complete = NULL;
     return culvert_ompi_view(address, count, type, &core->view, &core->bytes);
+}
+
+/* Starts a core request, and returns an MPI error. */
+static inline int culvert_pml_post(culvert_status_t (*post)(culvert_p2p_t *, culvert_request_t *),
+                                   culvert_request_t *core)
+{
+    culvert_ompi_lock();
+    const culvert_status_t status = post(&culvert_ompi_runtime.p2p, core);
+    culvert_ompi_unlock();
+    return status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(status);
 }
 
 int culvert_pml_send(const void *address, size_t count, ompi_datatype_t *type, int rank, int tag,

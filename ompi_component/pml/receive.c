@@ -16,7 +16,7 @@ static inline int describe(culvert_request_t *core, void *address, size_t count,
 static int begin_receive(pml_request_t *request)
 {
     culvert_pml_request_activate(request);
-    return culvert_ompi_error(culvert_receive(&culvert_ompi_context, &request->core));
+    return culvert_pml_post(culvert_receive, &request->core);
 }
 
 CULVERT_HOT int culvert_pml_recv(void *address, size_t count, ompi_datatype_t *type, int rank,
@@ -30,7 +30,7 @@ CULVERT_HOT int culvert_pml_recv(void *address, size_t count, ompi_datatype_t *t
     /* Another thread may free either meanwhile. */
     OBJ_RETAIN(comm);
     culvert_ompi_retain_type(type);
-    culvert_receive(&culvert_ompi_context, &core);
+    culvert_pml_post(culvert_receive, &core);
     result = culvert_pml_wait(&core, status);
     culvert_ompi_release_type(type);
     OBJ_RELEASE(comm);
@@ -81,8 +81,10 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, int *matched,
     culvert_message_t *claimed = NULL;
     culvert_status_t found = CULVERT_PENDING;
     for (bool again = false;; again = true) {
-        found = culvert_probe(&culvert_ompi_context, envelope, peer, &match,
+        culvert_ompi_lock();
+        found = culvert_probe(&culvert_ompi_runtime.p2p, envelope, peer, &match,
                               message != NULL ? &claimed : NULL);
+        culvert_ompi_unlock();
         if (found != CULVERT_PENDING || (matched != NULL && again)) {
             break;
         }
@@ -150,7 +152,9 @@ int culvert_pml_imrecv(void *address, size_t count, ompi_datatype_t *type, ompi_
     }
     pml_request_t *request = CULVERT_CONTAINER(*handle, pml_request_t, super);
     culvert_pml_request_activate(request);
-    culvert_receive_claimed(&culvert_ompi_context, &request->core, (*message)->req_ptr);
+    culvert_ompi_lock();
+    culvert_receive_claimed(&culvert_ompi_runtime.p2p, &request->core, (*message)->req_ptr);
+    culvert_ompi_unlock();
     ompi_message_return(*message);
     *message = MPI_MESSAGE_NULL;
     OBJ_RELEASE(comm);

@@ -44,7 +44,9 @@ static CULVERT_HOT int free_request(ompi_request_t **handle)
 static int cancel_request(ompi_request_t *base, int complete)
 {
     (void)complete;
-    culvert_cancel(&culvert_ompi_context, &request_of(base)->core);
+    culvert_ompi_lock();
+    culvert_cancel(&request_of(base)->core);
+    culvert_ompi_unlock();
     return OMPI_SUCCESS;
 }
 
@@ -94,9 +96,10 @@ pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_dataty
     return request;
 }
 
-static CULVERT_HOT void on_complete(culvert_request_t *core)
+static CULVERT_HOT void complete(culvert_callback_t *callback)
 {
-    pml_request_t *request = CULVERT_CONTAINER(core, pml_request_t, core);
+    pml_request_t *request = CULVERT_CONTAINER(callback, pml_request_t, callback);
+    const culvert_request_t *core = &request->core;
     if (request->attached != NULL) {
         mca_pml_base_bsend_request_free(request->attached);
     }
@@ -105,6 +108,13 @@ static CULVERT_HOT void on_complete(culvert_request_t *core)
         core->status == CULVERT_OK ? MPI_SUCCESS : culvert_ompi_error(core->status);
     culvert_hand_over_completed(&request->handover, &request->super);
     release(request);
+}
+
+static void on_complete(culvert_request_t *core)
+{
+    pml_request_t *request = CULVERT_CONTAINER(core, pml_request_t, core);
+    request->callback.call = complete;
+    culvert_core_defer(&culvert_ompi_runtime.core, &request->callback);
 }
 
 void culvert_pml_request_activate(pml_request_t *request)

@@ -15,22 +15,26 @@ static inline culvert_status_t describe(culvert_request_t *core, const void *add
     return status;
 }
 
-static inline bool send_at_once(const void *address, size_t count, const ompi_datatype_t *type,
-                                int rank, int tag, mca_pml_base_send_mode_t mode,
-                                ompi_communicator_t *comm)
+static CULVERT_HOT bool send_at_once(const void *address, size_t count, const ompi_datatype_t *type,
+                                     int rank, int tag, mca_pml_base_send_mode_t mode,
+                                     ompi_communicator_t *comm)
 {
-    const size_t bytes = count * type->super.size;
-    return mode == MCA_PML_BASE_SEND_STANDARD &&
-           (type->super.flags & OPAL_DATATYPE_FLAG_PREDEFINED) &&
-           culvert_send_at_once(&culvert_ompi_context, culvert_ompi_peer(comm, rank),
-                                &(culvert_envelope_t){culvert_ompi_id(comm), comm->c_my_rank, tag},
-                                address, bytes);
+    if (mode != MCA_PML_BASE_SEND_STANDARD ||
+        !(type->super.flags & OPAL_DATATYPE_FLAG_PREDEFINED)) {
+        return false;
+    }
+    const culvert_envelope_t envelope = {culvert_ompi_id(comm), comm->c_my_rank, tag};
+    culvert_ompi_lock();
+    const bool sent = culvert_send_at_once(&culvert_ompi_runtime.p2p, culvert_ompi_peer(comm, rank),
+                                           &envelope, address, count * type->super.size);
+    culvert_ompi_unlock();
+    return sent;
 }
 
-static int begin_send(pml_request_t *request)
+static CULVERT_HOT int begin_send(pml_request_t *request)
 {
     culvert_pml_request_activate(request);
-    return culvert_ompi_error(culvert_send(&culvert_ompi_context, &request->core));
+    return culvert_pml_post(culvert_send, &request->core);
 }
 
 /* Packs the data into the attached buffer, and sends that with a request that nobody waits for. */
@@ -44,8 +48,7 @@ static int send_buffered(const culvert_request_t *core, ompi_communicator_t *com
             return MPI_ERR_BUFFER;
         }
     }
-    culvert_status_t status =
-        culvert_copy(&culvert_ompi_context, culvert_view_of(attached), core->view, core->bytes);
+    culvert_status_t status = culvert_ompi_copy(culvert_view_of(attached), core->view, core->bytes);
     pml_request_t *request = NULL;
     if (status == CULVERT_OK &&
         (request = culvert_pml_request_create(comm, MPI_BYTE, false)) == NULL) {
@@ -95,7 +98,7 @@ int culvert_pml_send(const void *address, size_t count, ompi_datatype_t *type, i
     }
     /* Another thread may free the type meanwhile. */
     culvert_ompi_retain_type(type);
-    culvert_send(&culvert_ompi_context, &core);
+    culvert_pml_post(culvert_send, &core);
     const int result = culvert_pml_wait(&core, MPI_STATUS_IGNORE);
     culvert_ompi_release_type(type);
     return result;

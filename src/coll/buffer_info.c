@@ -10,10 +10,10 @@ static culvert_reason_t checked(uint8_t reason)
     return reason < CULVERT_REASON_COUNT ? reason : CULVERT_REASON_EXPORT_FAILED;
 }
 
-static culvert_reason_t refusal_of(const culvert_buffer_info_t *buffer_info)
+static culvert_reason_t refusal_of(const culvert_buffer_info_t *info)
 {
-    return culvert_max(checked(buffer_info->refusal[CULVERT_SOURCES]),
-                       checked(buffer_info->refusal[CULVERT_TARGETS]));
+    return culvert_max(checked(info->refusal[CULVERT_SOURCES]),
+                       checked(info->refusal[CULVERT_TARGETS]));
 }
 
 /* The first member of each GPU, unless another has buffers that only it can reach. */
@@ -48,10 +48,10 @@ void culvert_agree(culvert_agreement_t *agreement)
     agreement->executors = 0;
     memset(agreement->executor_of, -1, sizeof agreement->executor_of);
     for (int member = 0; member < agreement->members; member++) {
-        const culvert_buffer_info_t *buffer_info = agreement->of[member];
-        agreement->opted_out |= buffer_info->opted_out;
-        veto = culvert_max(veto, checked(buffer_info->veto));
-        if (buffer_info->veto == CULVERT_REASON_NONE && agreement->executor_of[member] < 0) {
+        const culvert_buffer_info_t *info = agreement->of[member];
+        agreement->opted_out |= info->opted_out;
+        veto = culvert_max(veto, checked(info->veto));
+        if (info->veto == CULVERT_REASON_NONE && agreement->executor_of[member] < 0) {
             choose_executor(agreement, member);
         }
     }
@@ -73,9 +73,9 @@ void culvert_agree(culvert_agreement_t *agreement)
 
 static bool reaches(const culvert_agreement_t *agreement, int executor, int member, int side)
 {
-    const culvert_buffer_info_t *buffer_info = agreement->of[member];
-    return buffer_info->veto == CULVERT_REASON_NONE &&
-           (member == executor || buffer_info->refusal[side] == CULVERT_REASON_NONE);
+    const culvert_buffer_info_t *info = agreement->of[member];
+    return info->veto == CULVERT_REASON_NONE &&
+           (member == executor || info->refusal[side] == CULVERT_REASON_NONE);
 }
 
 int culvert_executor_for(const culvert_agreement_t *agreement, int from, int to)

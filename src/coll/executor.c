@@ -1,6 +1,6 @@
 #include "coll/executor.h"
 
-#include "p2p/attach.h"
+#include "peer/attach.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,33 +11,33 @@ typedef struct {
     const culvert_team_t *team;
     culvert_gpu_t *gpu;
     const culvert_agreement_t *agreement;
-    uint64_t addresses[CULVERT_TEAM_MAX][CULVERT_SIDES]; /* here; 0 until mapped */
+    uint64_t addresses[CULVERT_TEAM_MAX][CULVERT_SIDES]; /* in this process; 0 until mapped */
     culvert_status_t status;
 } execution_t;
 
 static culvert_status_t map_side(execution_t *execution, int member, int side)
 {
-    const culvert_buffer_info_t *buffer_info = execution->agreement->of[member];
+    const culvert_buffer_info_t *info = execution->agreement->of[member];
     culvert_executor_t *executor = execution->executor;
-    culvert_view_t view = {.base = buffer_info->side[side].address};
+    culvert_view_t view = {.base = info->side[side].address};
     if (member != execution->team->own) {
         const culvert_group_t *group = execution->task->group;
-        const culvert_status_t status = culvert_attach(
-            execution->task->context,
-            group->name_of(group, culvert_team_rank(execution->team, member)),
-            &buffer_info->side[side].handle, &buffer_info->gpu, execution->gpu, &view,
-            buffer_info->side[side].bytes, &executor->mappings[executor->held]);
+        const culvert_status_t status =
+            culvert_attach(execution->task->core,
+                           group->name_of(group, culvert_team_rank(execution->team, member)),
+                           &info->side[side].handle, &info->gpu, execution->gpu, &view,
+                           info->side[side].bytes, &executor->mappings[executor->held]);
         if (status != CULVERT_OK) {
             return status;
         }
         executor->held++;
-        executor->borrows |= buffer_info->side[side].handle.kind == CULVERT_HANDLE_POOL;
+        executor->borrows |= info->side[side].handle.kind == CULVERT_HANDLE_POOL;
     }
     execution->addresses[member][side] = view.base;
     return CULVERT_OK;
 }
 
-/* Where a part of a member's buffer is here. */
+/* The address, in this process, of a part of a member's buffer. */
 static uint64_t locate(execution_t *execution, int member, int side, culvert_extent_t part)
 {
     const uint64_t bytes = execution->agreement->of[member]->side[side].bytes;
@@ -100,8 +100,8 @@ static culvert_reason_t reduce(execution_t *execution, culvert_reduce_kind_t red
         return CULVERT_REASON_MAPPING_FAILED;
     }
     culvert_job_t *job = culvert_launch_begin(&execution->executor->launch, execution->task);
-    return culvert_engine_reduce(&execution->task->context->engine, execution->gpu,
-                                 reduction->element, &arguments, job) == CULVERT_OK
+    return culvert_engine_reduce(&execution->task->core->engine, execution->gpu, reduction->element,
+                                 &arguments, job) == CULVERT_OK
                ? CULVERT_REASON_NONE
                : CULVERT_REASON_KERNEL_FAILED;
 }
@@ -132,7 +132,7 @@ static culvert_reason_t copy(execution_t *execution)
         execution->status == CULVERT_OK ? CULVERT_REASON_NONE : CULVERT_REASON_MAPPING_FAILED;
     if (refusal == CULVERT_REASON_NONE && count > 0 &&
         culvert_engine_copy_batch(
-            &execution->task->context->engine, execution->gpu, copies, count,
+            &execution->task->core->engine, execution->gpu, copies, count,
             culvert_launch_begin(&execution->executor->launch, execution->task)) != CULVERT_OK) {
         refusal = CULVERT_REASON_KERNEL_FAILED;
     }
@@ -147,7 +147,7 @@ culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_ta
                                         const culvert_agreement_t *agreement,
                                         culvert_reduce_kind_t reduce_kind)
 {
-    /* The last job's are given back afterwards, so that none of them is closed and opened again. */
+    /* The last job's mappings are released afterwards, so that none is closed and opened again. */
     culvert_mapping_t *earlier[CULVERT_COUNT_OF(executor->mappings)];
     const int earlier_count = executor->held;
     memcpy(earlier, executor->mappings, earlier_count * sizeof(culvert_mapping_t *));
@@ -160,26 +160,26 @@ culvert_reason_t culvert_executor_start(culvert_executor_t *executor, culvert_ta
         agreement->reduces ? reduce(&execution, reduce_kind) : copy(&execution);
     if (refusal != CULVERT_REASON_NONE) {
         executor->launch.status = CULVERT_OK;
-        culvert_log(&task->context->log, CULVERT_LOG_FALLBACKS,
+        culvert_log(&task->core->log, CULVERT_LOG_FALLBACKS,
                     "%s cannot be done in one launch (%s). Using messages.", task->call->name,
                     culvert_cause());
     }
     for (int i = 0; i < earlier_count; i++) {
-        culvert_mappings_release(&task->context->mappings, earlier[i]);
+        culvert_mappings_release(&task->core->mappings, earlier[i]);
     }
     if (executor->borrows) {
-        while (culvert_launch_status(&executor->launch) == CULVERT_PENDING) {
-            culvert_engine_progress(&task->context->engine, false);
+        if (executor->launch.status == CULVERT_PENDING) {
+            culvert_engine_await(&task->core->engine, gpu, &executor->launch.job);
         }
-        culvert_executor_release(executor, task->context);
+        culvert_executor_release(executor, task->core);
     }
     return refusal;
 }
 
-void culvert_executor_release(culvert_executor_t *executor, culvert_context_t *context)
+void culvert_executor_release(culvert_executor_t *executor, culvert_core_t *core)
 {
     while (executor->held > 0) {
-        culvert_mappings_release(&context->mappings, executor->mappings[--executor->held]);
+        culvert_mappings_release(&core->mappings, executor->mappings[--executor->held]);
     }
     executor->borrows = false;
 }

@@ -1,5 +1,7 @@
-/* Makes this rank's buffer info about a round's buffers. Private to coll. The caller holds the
- * context lock. */
+/*
+ * Exposes this rank's buffers for a team round, and describes them in its buffer info. Private to
+ * coll.
+ */
 #ifndef CULVERT_COLL_EXPOSE_H
 #define CULVERT_COLL_EXPOSE_H
 
@@ -12,7 +14,7 @@ typedef struct {
 } culvert_exposed_t;
 
 /* The buffer info is all zeros, and for TEAM_COPY has room for the team's blocks. */
-void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t *buffer_info,
+void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t *info,
                           culvert_exposed_t *exposed);
 /* Executors keep their mappings, so they must hear when these buffers are freed. */
 void culvert_expose_to_executors(const culvert_runner_t *runner,

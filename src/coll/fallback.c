@@ -5,18 +5,17 @@
 #define SMALLEST_ROOM 4096
 
 /* Whether the executor did its share. */
-static bool heed(culvert_team_round_t *team_round, int executor)
+static bool heed(culvert_team_round_t *round, int executor)
 {
-    const culvert_executor_result_t *result = &team_round->results[executor];
-    culvert_task_t *task = team_round->runner->task;
+    const culvert_executor_result_t *result = &round->results[executor];
+    culvert_task_t *task = round->runner->task;
     if (result->failed) {
-        culvert_task_fail(task,
-                          CULVERT_FAIL(CULVERT_ERROR_CUDA, "the kernel failed on rank %d",
-                                       culvert_team_rank(team_round->runner->team, executor)));
+        culvert_task_fail(task, CULVERT_FAIL(CULVERT_ERROR_CUDA, "the kernel failed on rank %d",
+                                             culvert_team_rank(round->runner->team, executor)));
     }
     if (result->refusal == CULVERT_REASON_NONE) {
         culvert_task_took(task, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
-        team_round->executed = true;
+        round->executed = true;
     }
     return result->refusal == CULVERT_REASON_NONE;
 }
@@ -30,9 +29,9 @@ static culvert_step_t resolved(const culvert_runner_t *runner, size_t index)
     return step;
 }
 
-static void remaining_blocks(culvert_team_round_t *team_round, culvert_schedule_t *schedule)
+static void remaining_blocks(culvert_team_round_t *round, culvert_schedule_t *schedule)
 {
-    const culvert_runner_t *runner = team_round->runner;
+    const culvert_runner_t *runner = round->runner;
     const int own = runner->team->own;
     for (size_t i = runner->round; i < runner->next; i++) {
         const culvert_step_t step = resolved(runner, i);
@@ -41,9 +40,9 @@ static void remaining_blocks(culvert_team_round_t *team_round, culvert_schedule_
             continue;
         }
         const bool sends = step.action == CULVERT_STEP_SEND;
-        const int executor = culvert_executor_for(&team_round->agreement, sends ? own : member,
-                                                  sends ? member : own);
-        if (executor < 0 || !heed(team_round, executor)) {
+        const int executor =
+            culvert_executor_for(&round->agreement, sends ? own : member, sends ? member : own);
+        if (executor < 0 || !heed(round, executor)) {
             culvert_schedule_add(schedule, &step);
         }
     }
@@ -55,14 +54,14 @@ static bool needs_host(culvert_reason_t obstacle)
     return obstacle == CULVERT_REASON_NO_KERNEL || obstacle == CULVERT_REASON_KERNEL_FAILED;
 }
 
-static void spread(const culvert_team_round_t *team_round, culvert_schedule_t *schedule,
+static void spread(const culvert_team_round_t *round, culvert_schedule_t *schedule,
                    culvert_elements_t range, culvert_reason_t obstacle)
 {
-    const culvert_runner_t *runner = team_round->runner;
-    const culvert_agreement_t *agreement = &team_round->agreement;
+    const culvert_runner_t *runner = round->runner;
+    const culvert_agreement_t *agreement = &round->agreement;
     const culvert_step_t step = resolved(runner, runner->round);
     culvert_task_t *task = runner->task;
-    const culvert_parameters_t *parameters = &task->context->parameters;
+    const culvert_parameters_t *parameters = &task->core->parameters;
     const uint64_t bytes = range.count * task->call->reduction.size;
     uint64_t kept[CULVERT_TEAM_MAX];
     uint64_t room = UINT64_MAX;
@@ -96,23 +95,22 @@ static void spread(const culvert_team_round_t *team_round, culvert_schedule_t *s
     }
 }
 
-void culvert_team_round_fallback(culvert_team_round_t *team_round, culvert_schedule_t *schedule)
+void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t *schedule)
 {
-    const culvert_agreement_t *agreement = &team_round->agreement;
+    const culvert_agreement_t *agreement = &round->agreement;
     if (!agreement->reduces) {
-        remaining_blocks(team_round, schedule);
+        remaining_blocks(round, schedule);
         return;
     }
     if (agreement->obstacle != CULVERT_REASON_NONE) {
-        spread(team_round, schedule, (culvert_elements_t){0, agreement->of[0]->count},
+        spread(round, schedule, (culvert_elements_t){0, agreement->of[0]->count},
                agreement->obstacle);
     }
     for (uint64_t left = agreement->executors; left != 0; left &= left - 1) {
         const int executor = __builtin_ctzll(left);
-        if (!heed(team_round, executor)) {
-            const bool mapped =
-                team_round->results[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
-            spread(team_round, schedule, culvert_slice_of(agreement, executor),
+        if (!heed(round, executor)) {
+            const bool mapped = round->results[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
+            spread(round, schedule, culvert_slice_of(agreement, executor),
                    mapped ? CULVERT_REASON_KERNEL_FAILED : CULVERT_REASON_MAPPING_FAILED);
         }
     }

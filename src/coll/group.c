@@ -11,8 +11,9 @@
 
 void culvert_group_open(culvert_group_t *group)
 {
-    const int team_size = (int)group->context->parameters.team_size;
+    const int team_size = (int)group->coll->core->parameters.team_size;
     group->empty_votes = VOTES_BEFORE_PAUSING + FIRST_DOUBLINGS;
+    culvert_list_init(&group->awaiting_turn);
     group->flat = culvert_placement_even(group->size, group->remote_size, 1);
     if (group->one_node) {
         group->by_node = culvert_placement_even(group->size, group->remote_size, team_size);
@@ -26,14 +27,12 @@ void culvert_group_close(culvert_group_t *group)
 
 static void pass_turn(culvert_group_t *group)
 {
-    __atomic_store_n(&group->turn, group->turn + 1, __ATOMIC_RELEASE);
+    group->turn++;
+    culvert_coll_wake_first(group->coll, &group->awaiting_turn);
 }
 
-culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn)
+culvert_approach_t culvert_group_take_turn(culvert_group_t *group)
 {
-    if (__atomic_load_n(&group->turn, __ATOMIC_ACQUIRE) != turn) {
-        return CULVERT_APPROACH_LEARN;
-    }
     if (group->team_rounds_to_skip == 0) {
         return CULVERT_APPROACH_TEAMS;
     }
@@ -72,7 +71,7 @@ static bool is_time_to_vote(culvert_group_t *group)
 
 culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
 {
-    const culvert_parameters_t *parameters = &group->context->parameters;
+    const culvert_parameters_t *parameters = &group->coll->core->parameters;
     /* Between two groups, a rank that has no part in a call is not told its size. */
     if (group->remote_size > 0) {
         return facts->sized && facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
@@ -114,7 +113,7 @@ static CULVERT_APART culvert_status_t find_teams(culvert_group_t *group)
     }
     if (status == CULVERT_OK) {
         status = culvert_placement_by_node(&group->by_node, group->size, group->remote_size,
-                                           (int)group->context->parameters.team_size, nodes);
+                                           (int)group->coll->core->parameters.team_size, nodes);
     }
     free(nodes);
     return status;

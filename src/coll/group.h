@@ -1,7 +1,8 @@
 /*
  * The ranks of a communicator, as collectives see them, and how each call is approached. MPI lets
- * one thread at a time start a communicator's collectives, and that thread owns the group.
- * Operations in flight only read it, apart from the turn.
+ * one thread at a time start a communicator's collectives. That thread may choose an approach,
+ * number a call and count a vote without the lock, since operations in flight use none of those
+ * fields.
  */
 #ifndef CULVERT_COLL_GROUP_H
 #define CULVERT_COLL_GROUP_H
@@ -9,11 +10,11 @@
 #include "base/form.h"
 #include "coll/collective.h"
 #include "coll/placement.h"
-#include "p2p/note.h"
+#include "coll/run_queue.h"
 
 typedef struct culvert_group {
     /* Set by the caller; the rest starts as zeros. */
-    culvert_context_t *context;
+    culvert_coll_t *coll;
     uint32_t id;
     int rank;
     int size;
@@ -28,16 +29,17 @@ typedef struct culvert_group {
     culvert_placement_t by_node; /* made on first use */
     uint32_t started[CULVERT_FORM_COUNT];
     unsigned blocking_team_rounds; /* counted between two groups only */
+    /* For operations that LEARN. Only the one whose number equals `turn` may touch the last two. */
     uint64_t turns_given;
-    /* Whoever has the turn owns the two after it. */
     uint64_t turn;
+    culvert_link_t awaiting_turn;
     unsigned team_rounds_to_skip;
     unsigned last_skip;
     /* For small blocking calls that would be staged. */
     unsigned calls_since_vote;
-    unsigned empty_votes;  /* in a row; it starts as if there had been enough to pause */
-    unsigned device_votes; /* in a row */
-    bool has_staged;       /* this rank, since the last vote */
+    unsigned empty_votes;  /* in a row that found no device memory; it starts in a pause */
+    unsigned device_votes; /* in a row that found some */
+    bool has_staged;       /* this rank has staged device data since the last vote */
 } culvert_group_t;
 
 /* What every rank of the group knows alike about a call. */
@@ -46,23 +48,23 @@ typedef struct {
     bool sized;          /* all know `bytes`, which is not so in gatherv, say */
     uint64_t bytes;      /* of the largest block */
     bool all_to_all;     /* no rank can finish before every other has started */
-    bool has_team_round; /* its schedule on one team starts with a team round */
+    bool has_team_round; /* its schedule on one team starts with one */
 } culvert_call_facts_t;
 
-/* Ranks may mix host and device buffers, so none can choose an algorithm by its own. */
+/* Ranks may mix host and device buffers, so no rank can choose an algorithm by its own buffers. */
 typedef enum {
     CULVERT_APPROACH_HOST, /* Open MPI's algorithm, on host copies */
-    CULVERT_APPROACH_VOTE, /* the same if all ranks say that they have host buffers; else TEAMS */
-    /* TEAMS, after votes that found device buffers. Its team round takes the place of the vote. */
+    CULVERT_APPROACH_VOTE, /* HOST if all ranks vote that they have host buffers; else TEAMS */
+    /* TEAMS with no vote, because the last votes found device buffers. */
     CULVERT_APPROACH_SKIP_VOTE,
     CULVERT_APPROACH_FLAT,  /* a schedule of messages */
     CULVERT_APPROACH_TEAMS, /* a schedule with team rounds */
-    /* Without a size, nobody can tell whether a team round would cost much beside the data. So
-     * after one that found no device memory, the team does without for a while: FLAT works for all
-     * memory. */
+    /* For calls whose size is not known to all. After a team round that finds no device memory, the
+     * next such calls are FLAT, which works for all memory. */
     CULVERT_APPROACH_LEARN,
-    /* A rank with only host buffers goes ahead as for HOST, or if it is not blocking, FLAT. The
-     * others call a team round, and follow it if it answers. This costs a host program nothing. */
+    /* A rank with only host buffers opts out: it uses HOST, or if the call is not blocking, FLAT.
+     * The other ranks start a team round, and follow if they hear of an opt-out. This costs a host
+     * program nothing. */
     CULVERT_APPROACH_ASK
 } culvert_approach_t;
 
@@ -75,14 +77,15 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group,
 culvert_status_t culvert_group_teams(culvert_group_t *group, const culvert_placement_t **placement);
 
 /* Operations that LEARN take turns, in the order of their calls, so that every member decides from
- * the same team rounds. One that meets keeps the turn until it has met. */
+ * the same team rounds. This returns the next turn. */
 static inline uint64_t culvert_group_queue(culvert_group_t *group)
 {
     return group->turns_given++;
 }
 
-/* FLAT or TEAMS; or LEARN, if it is not yet this one's turn. */
-culvert_approach_t culvert_group_decide(culvert_group_t *group, uint64_t turn);
+/* Returns FLAT, and passes the turn on; or TEAMS, and the operation then ends its turn after its
+ * first team round. */
+culvert_approach_t culvert_group_take_turn(culvert_group_t *group);
 void culvert_group_end_turn(culvert_group_t *group, bool any_on_device);
 
 /* What a rank says in a vote. The largest wins. */

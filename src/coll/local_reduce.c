@@ -64,7 +64,7 @@ static CULVERT_APART culvert_reason_t launch_kernel(const job_t *job, uint64_t c
                                                     culvert_launch_t *launch)
 {
     const culvert_reduction_t *reduction = job->reduction;
-    culvert_context_t *context = job->task->context;
+    culvert_core_t *core = job->task->core;
     culvert_reduce_arguments_t arguments = {.bytes = count * reduction->extent,
                                             .op = reduction->op,
                                             .reduce_kind = job->reduce_kind,
@@ -73,12 +73,12 @@ static CULVERT_APART culvert_reason_t launch_kernel(const job_t *job, uint64_t c
         arguments.operand[i].input = job->inputs[i].view.base;
         arguments.operand[i].output = job->outputs[i].bytes > 0 ? job->outputs[i].view.base : 0;
     }
-    if (culvert_engine_reduce(&context->engine, job->inputs[0].gpu, reduction->element, &arguments,
+    if (culvert_engine_reduce(&core->engine, job->inputs[0].gpu, reduction->element, &arguments,
                               culvert_launch_begin(launch, job->task)) == CULVERT_OK) {
         return CULVERT_REASON_NONE;
     }
     launch->status = CULVERT_OK;
-    culvert_log(&context->log, CULVERT_LOG_FALLBACKS,
+    culvert_log(&core->log, CULVERT_LOG_FALLBACKS,
                 "a reduction kernel failed (%s). Using the host.", culvert_cause());
     return CULVERT_REASON_KERNEL_FAILED;
 }
@@ -141,7 +141,10 @@ static void reduce_chunk(job_t *job, uint64_t count)
                 copy(job, &job->outputs[i], &before, bytes);
             }
             if (job->status == CULVERT_OK) {
+                /* The application's own operation may call MPI. */
+                culvert_core_unlock(job->task->core);
                 reduction->combine(reduction->argument, before.view.base, total.view.base, count);
+                culvert_core_lock(job->task->core);
             }
         }
         if (job->reduce_kind == CULVERT_REDUCE_SCAN) {
@@ -183,16 +186,13 @@ CULVERT_APART culvert_status_t culvert_local_reduce(culvert_task_t *task,
     job.reduce_kind = reduce_kind;
     job.count = count;
     const uint64_t elements = bytes / job.reduction->size;
-    culvert_context_lock(task->context);
     if ((job.status = classify(&job, operands, bytes)) != CULVERT_OK) {
-        culvert_context_unlock(task->context);
         return job.status;
     }
     job.reason = refuse_kernel(&job);
     if (job.reason == CULVERT_REASON_NONE) {
         job.reason = launch_kernel(&job, elements, launch);
     }
-    culvert_context_unlock(task->context);
     if (job.reason == CULVERT_REASON_HOST_END) {
         job.reason = host_reason;
     }

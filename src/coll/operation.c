@@ -2,13 +2,22 @@
 
 #include "base/quantity.h"
 #include "coll/algorithms/algorithms.h"
-#include "cuda/host_function.h"
-#include "p2p/account.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #define MOST_STEPS_KEPT 64
+
+static bool run(culvert_runnable_t *runnable)
+{
+    culvert_operation_t *operation =
+        CULVERT_CONTAINER(runnable, culvert_operation_t, task.runnable);
+    const culvert_status_t status = culvert_operation_advance(operation);
+    if (status != CULVERT_PENDING) {
+        operation->completion.done(&operation->completion, status);
+    }
+    return status != CULVERT_PENDING;
+}
 
 static culvert_status_t plan(culvert_operation_t *operation, culvert_schedule_t *schedule,
                              const culvert_placement_t *placement)
@@ -18,7 +27,7 @@ static culvert_status_t plan(culvert_operation_t *operation, culvert_schedule_t 
     }
     culvert_schedule_clear(schedule);
     return culvert_plan_collective(schedule, operation->task.call, placement,
-                                   operation->group->rank, &operation->task.context->parameters);
+                                   operation->group->rank, &operation->task.core->parameters);
 }
 
 static culvert_status_t plan_by_teams(culvert_operation_t *operation)
@@ -53,7 +62,7 @@ static uint64_t bytes_in(const culvert_block_t *blocks, int count)
 }
 
 /* Between two groups, Open MPI does not pass a blocking call on to a rank that has no part in it.
- * So those are not counted, and their order alone keeps them apart. */
+ * So such calls are not numbered, and only their order keeps them apart. */
 static bool shares_a_number(const culvert_operation_t *operation)
 {
     return operation->group->remote_size > 0 && operation->facts.form == CULVERT_FORM_BLOCKING;
@@ -70,19 +79,21 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
     operation->team_rounds = 0;
     operation->opted_out = false;
     operation->nobody_on_device = false;
+    culvert_runnable_init(&operation->task.runnable,
+                          facts->form != CULVERT_FORM_BLOCKING ? run : NULL);
     operation->task.group = group;
-    operation->task.context = group->context;
+    operation->task.core = group->coll->core;
     operation->task.call = call;
     operation->task.status = CULVERT_OK;
     operation->task.keeps_mappings = facts->form == CULVERT_FORM_PERSISTENT &&
-                                     group->context->parameters.mapping_cache_entries > 0;
+                                     group->coll->core->parameters.mapping_cache_entries > 0;
     operation->task.bytes = culvert_max(bytes_in(call->sends, call->send_count),
                                         bytes_in(call->receives, call->receive_count));
     operation->task.number = 0;
     if (shares_a_number(operation)) {
         operation->team_rounds = group->blocking_team_rounds;
     } else if (call->kind != CULVERT_COLLECTIVE_REDUCE_LOCAL) {
-        /* That one sends nothing, and several threads may run it on one group. */
+        /* MPI_Reduce_local sends nothing, and so takes no number. */
         operation->task.number = culvert_group_number(group, facts->form);
     }
     if (approach == CULVERT_APPROACH_LEARN) {
@@ -101,7 +112,7 @@ void culvert_operation_close(culvert_operation_t *operation)
         operation->group->blocking_team_rounds = operation->team_rounds;
     }
     if (operation->team_round != NULL) {
-        culvert_team_round_release(operation->team_round, operation->task.context);
+        culvert_team_round_release(operation->team_round, operation->task.core);
     }
     if (operation->by_teams.capacity + operation->flat.capacity + operation->fallback.capacity >
         MOST_STEPS_KEPT) {
@@ -170,7 +181,7 @@ static culvert_status_t start(culvert_operation_t *operation)
 
 static bool is_traced(const culvert_task_t *task)
 {
-    return task->on_device && task->context->tracer != NULL;
+    return task->on_device && task->core->tracer != NULL;
 }
 
 static CULVERT_APART void begin_trace(culvert_operation_t *operation)
@@ -179,13 +190,13 @@ static CULVERT_APART void begin_trace(culvert_operation_t *operation)
     char name[96];
     snprintf(name, sizeof name, "%s of %s", task->call->name,
              culvert_format_bytes(task->bytes).text);
-    operation->trace = culvert_trace_begin(task->context->tracer, name);
+    operation->trace = culvert_trace_begin(task->core->tracer, name);
 }
 
 static CULVERT_APART void end_trace(const culvert_operation_t *operation, culvert_status_t status)
 {
     const culvert_task_t *task = &operation->task;
-    culvert_trace_end(task->context->tracer, operation->trace,
+    culvert_trace_end(task->core->tracer, operation->trace,
                       status == CULVERT_OK     ? culvert_path_name(task->route.path)
                       : status == CULVERT_BUSY ? "left to Open MPI"
                                                : "failed");
@@ -202,6 +213,10 @@ CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operat
     if (status == CULVERT_OK && is_traced(task)) {
         begin_trace(operation);
     }
+    if (status == CULVERT_OK && task->runnable.run != NULL) {
+        task->runnable.uses_gpu = task->on_device && task->status == CULVERT_OK;
+        culvert_coll_run(operation->group->coll, &task->runnable);
+    }
     return status;
 }
 
@@ -214,13 +229,11 @@ static culvert_status_t finish(culvert_operation_t *operation)
     }
     if (task->on_device && task->status == CULVERT_OK) {
         const culvert_algorithm_t algorithm = operation->runner.schedule->algorithm;
-        culvert_context_lock(task->context);
-        culvert_account_collective(task->context, task->call->name,
-                                   algorithm == CULVERT_ALGORITHM_DIRECT && operation->executed
-                                       ? CULVERT_ALGORITHM_EXECUTOR
-                                       : algorithm,
-                                   &task->route, task->bytes);
-        culvert_context_unlock(task->context);
+        culvert_stats_collective(operation->group->coll->p2p->stats, task->call->name,
+                                 algorithm == CULVERT_ALGORITHM_DIRECT && operation->executed
+                                     ? CULVERT_ALGORITHM_EXECUTOR
+                                     : algorithm,
+                                 &task->route, task->bytes);
     }
     return task->status;
 }
@@ -252,10 +265,13 @@ static CULVERT_APART culvert_status_t after_team_round(culvert_operation_t *oper
 
 static culvert_status_t take_turn(culvert_operation_t *operation)
 {
-    const culvert_approach_t approach = culvert_group_decide(operation->group, operation->turn);
-    if (approach == CULVERT_APPROACH_LEARN) {
+    culvert_group_t *group = operation->group;
+    if (group->turn != operation->turn) {
+        culvert_runnable_enqueue(&operation->task.runnable, &group->awaiting_turn);
         return CULVERT_PENDING;
     }
+    culvert_list_remove(&operation->task.runnable.queue);
+    const culvert_approach_t approach = culvert_group_take_turn(group);
     const culvert_status_t status =
         approach == CULVERT_APPROACH_TEAMS ? run_by_teams(operation) : run_flat(operation);
     if (approach == CULVERT_APPROACH_TEAMS && (status != CULVERT_OK || operation->team.size == 1)) {
@@ -311,12 +327,7 @@ static culvert_status_t advance(culvert_operation_t *operation)
 
 CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
 {
-    /* A host function's MPI call advances all operations, but the driver would fail this one there.
-     */
-    const culvert_task_t *task = &operation->task;
-    if (task->on_device && task->status == CULVERT_OK && culvert_in_host_function()) {
-        return CULVERT_PENDING;
-    }
+
     const culvert_status_t status = advance(operation);
     if (status != CULVERT_PENDING && is_traced(&operation->task)) {
         end_trace(operation, status);

@@ -1,8 +1,9 @@
 /*
- * A collective in flight on this rank. All three forms run this way: the caller opens it, and for
- * each run starts it and then advances it until it has ended. Nothing here waits for another rank.
- * One thread at a time calls an operation, without the context lock. It starts as zeros, must not
- * move, and keeps some memory from one call to the next.
+ * A collective in flight on this rank. The caller opens it, and starts it once for each run. It
+ * advances a blocking one itself, and progress advances the others. Nothing here waits for another
+ * rank.
+ *
+ * An operation starts as zeros, must not move, and keeps some memory from one call to the next.
  */
 #ifndef CULVERT_COLL_OPERATION_H
 #define CULVERT_COLL_OPERATION_H
@@ -10,6 +11,9 @@
 #include "coll/team_round.h"
 
 typedef struct {
+    /* Set by the caller, unless the call is blocking. It may be called within the start. */
+    culvert_completion_t completion;
+
     culvert_group_t *group;
     culvert_call_facts_t facts;
     culvert_approach_t approach;
@@ -43,8 +47,9 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
                                         const culvert_call_facts_t *facts,
                                         culvert_approach_t approach);
 culvert_status_t culvert_operation_start(culvert_operation_t *operation);
-/* CULVERT_PENDING until it has ended; a failure has been logged. CULVERT_BUSY, only for a blocking
- * ASK, means that nothing was done, and the caller follows a rank that went ahead. */
+/* For a blocking call. CULVERT_PENDING until it has ended; a failure has been logged. CULVERT_BUSY
+ * means that a rank has opted out, nothing was done, and the caller must use Open MPI's algorithm.
+ */
 culvert_status_t culvert_operation_advance(culvert_operation_t *operation);
 /* After this it may be opened again. */
 void culvert_operation_close(culvert_operation_t *operation);

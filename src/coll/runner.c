@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Neither is in the range that MPI's own messages have, so the two never match. */
+/* A collective's sources and tags are outside the range of MPI's own, so the two never match. */
 #define FIRST_SOURCE (INT32_C(1) << 30)
 #define FIRST_TAG (-(INT32_C(1) << 30))
 
@@ -13,9 +13,9 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
                                       const culvert_team_t *team)
 {
     if (runner->capacity < schedule->most_messages) {
-        free(runner->requests);
-        runner->requests = malloc(schedule->most_messages * sizeof *runner->requests);
-        runner->capacity = runner->requests != NULL ? schedule->most_messages : 0;
+        free(runner->messages);
+        runner->messages = malloc(schedule->most_messages * sizeof *runner->messages);
+        runner->capacity = runner->messages != NULL ? schedule->most_messages : 0;
     }
     runner->task = task;
     runner->schedule = schedule;
@@ -31,12 +31,12 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
 
 void culvert_runner_abandon(culvert_runner_t *runner)
 {
-    culvert_scratch_release(&runner->scratch, runner->task->context);
+    culvert_scratch_release(&runner->scratch, runner->task->core);
 }
 
 void culvert_runner_free(culvert_runner_t *runner)
 {
-    free(runner->requests);
+    free(runner->messages);
     culvert_scratch_free(&runner->scratch);
 }
 
@@ -63,27 +63,28 @@ static culvert_envelope_t envelope_of(const culvert_task_t *task, const culvert_
                                 FIRST_TAG - (int32_t)task->number};
 }
 
-/* Without a callback, a message of device data would count on this rank staying in MPI. */
 static void on_complete(culvert_request_t *request)
 {
-    __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
+    request->complete = true;
+    culvert_task_wake(CULVERT_CONTAINER(request, culvert_runner_message_t, request)->task);
 }
 
 static void post(culvert_runner_t *runner, const culvert_step_t *step)
 {
     culvert_task_t *task = runner->task;
+    culvert_p2p_t *p2p = task->group->coll->p2p;
     const bool sends = step->action == CULVERT_STEP_SEND;
     const culvert_view_t view =
         culvert_scratch_resolve(&runner->scratch, sends ? step->source : step->target).view;
     const culvert_envelope_t envelope = envelope_of(task, step);
     const uint64_t peer = task->group->name_of(task->group, step->peer);
     if (sends && view.layout == NULL && task->status == CULVERT_OK &&
-        culvert_send_at_once(task->context, peer, &envelope, culvert_view_pointer(view),
-                             step->bytes)) {
+        culvert_send_at_once(p2p, peer, &envelope, culvert_view_pointer(view), step->bytes)) {
         culvert_task_took(task, CULVERT_PATH_EAGER, CULVERT_REASON_NONE);
         return;
     }
-    culvert_request_t *request = &runner->requests[runner->posted++];
+    runner->messages[runner->posted].task = task;
+    culvert_request_t *request = &runner->messages[runner->posted++].request;
     for (bool again = true; again;) {
         const bool failed = task->status != CULVERT_OK;
         request->view = failed ? culvert_view_of(NULL) : view;
@@ -92,15 +93,12 @@ static void post(culvert_runner_t *runner, const culvert_step_t *step)
         request->flags = task->group->request_flags;
         request->peer = peer;
         request->host_reason = culvert_runner_host_reason(runner);
-        request->on_complete = task->on_device ? on_complete : NULL;
-        const culvert_status_t status =
-            (sends ? culvert_send : culvert_receive)(task->context, request);
-        /* The peer has heard nothing, and gets an empty message in its place. */
+        request->on_complete = on_complete;
+        const culvert_status_t status = (sends ? culvert_send : culvert_receive)(p2p, request);
+        /* After a failure to start, the peer has heard nothing. It gets an empty message instead.
+         */
         again = status != CULVERT_OK && !failed;
         task->status = again ? status : task->status;
-        while (again && !culvert_request_is_complete(request)) {
-            /* Another thread is about to call back. */
-        }
     }
 }
 
@@ -110,14 +108,12 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
     const culvert_scratch_t *scratch = &runner->scratch;
     culvert_buffer_t target;
     culvert_buffer_t source;
-    culvert_context_lock(task->context);
     culvert_status_t status = culvert_task_classify(
         task, culvert_scratch_resolve(scratch, step->target).view, step->bytes, &target);
     if (status == CULVERT_OK) {
         status = culvert_task_classify(task, culvert_scratch_resolve(scratch, step->source).view,
                                        step->bytes, &source);
     }
-    culvert_context_unlock(task->context);
     const culvert_reason_t reason = culvert_runner_host_reason(runner);
     if (status != CULVERT_OK ||
         (status = culvert_task_copy(task, &target, &source, step->bytes, reason)) != CULVERT_OK) {
@@ -144,7 +140,7 @@ static size_t reduce(culvert_runner_t *runner, const culvert_step_t *steps, size
     return count;
 }
 
-/* Returns whether the round needs a team round. */
+/* Returns whether the round is a team round. */
 static bool start_round(culvert_runner_t *runner)
 {
     const culvert_step_t *steps = runner->schedule->steps;
@@ -153,11 +149,11 @@ static bool start_round(culvert_runner_t *runner)
     }
     runner->posted = 0;
     runner->settled = 0;
-    const bool has_team_round =
+    const bool is_team_round =
         runner->team != NULL && steps[runner->round].action >= CULVERT_STEP_TEAM_COPY;
     for (size_t i = runner->round; i < runner->next; i++) {
         const culvert_step_t *step = &steps[i];
-        if (has_team_round && culvert_step_member(step, runner->team) >= 0) {
+        if (is_team_round && culvert_step_member(step, runner->team) >= 0) {
             continue;
         }
         if (step->action <= CULVERT_STEP_RECEIVE) {
@@ -168,7 +164,7 @@ static bool start_round(culvert_runner_t *runner)
             i += reduce(runner, step, runner->next - i) - 1;
         }
     }
-    return has_team_round;
+    return is_team_round;
 }
 
 static void settle(culvert_task_t *task, const culvert_request_t *request)
@@ -197,13 +193,13 @@ static void settle(culvert_task_t *task, const culvert_request_t *request)
 static bool round_has_ended(culvert_runner_t *runner)
 {
     for (; runner->settled < runner->posted; runner->settled++) {
-        const culvert_request_t *request = &runner->requests[runner->settled];
-        if (!culvert_request_is_complete(request)) {
+        const culvert_request_t *request = &runner->messages[runner->settled].request;
+        if (!request->complete) {
             return false;
         }
         settle(runner->task, request);
     }
-    const culvert_status_t status = culvert_launch_status(&runner->launch);
+    const culvert_status_t status = runner->launch.status;
     if (status != CULVERT_OK && status != CULVERT_PENDING) {
         runner->task->status = status;
         runner->launch.status = CULVERT_OK;
@@ -216,9 +212,13 @@ culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner)
     if (!runner->has_scratch) {
         const culvert_status_t status =
             culvert_scratch_acquire(&runner->scratch, runner->task, runner->schedule);
+        culvert_coll_t *coll = runner->task->group->coll;
         if (status == CULVERT_PENDING) {
+            culvert_runnable_enqueue(&runner->task->runnable, &coll->starved);
             return CULVERT_RUNNER_WAITS;
         }
+        culvert_list_remove(&runner->task->runnable.queue);
+        culvert_coll_wake_first(coll, &coll->starved);
         if (status != CULVERT_OK) {
             culvert_task_fail(runner->task, status);
         }
@@ -226,7 +226,7 @@ culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner)
     }
     while (round_has_ended(runner)) {
         if (runner->next == runner->schedule->count) {
-            culvert_scratch_release(&runner->scratch, runner->task->context);
+            culvert_scratch_release(&runner->scratch, runner->task->core);
             return CULVERT_RUNNER_ENDED;
         }
         if (start_round(runner)) {

@@ -1,21 +1,25 @@
-/* Runs a schedule's rounds, without ever waiting. Private to coll. One thread at a time calls it,
- * without the context lock. */
+/* Runs a schedule's rounds. It never waits for another rank. Private to coll. */
 #ifndef CULVERT_COLL_RUNNER_H
 #define CULVERT_COLL_RUNNER_H
 
 #include "coll/scratch.h"
 
+typedef struct {
+    culvert_request_t request;
+    culvert_task_t *task;
+} culvert_runner_message_t;
+
 /* Start from all zeros. */
 typedef struct {
     culvert_task_t *task;
     const culvert_schedule_t *schedule;
-    const culvert_team_t *team; /* NULL: it holds no team rounds, and does all steps itself */
-    size_t round;               /* the first step of the current one */
+    const culvert_team_t *team; /* NULL: there are no team rounds, and it does all steps */
+    size_t round;               /* the first step of the current round */
     size_t next;
     bool has_scratch;
     culvert_scratch_t scratch;
     culvert_launch_t launch;
-    culvert_request_t *requests;
+    culvert_runner_message_t *messages;
     size_t capacity;
     size_t posted;
     size_t settled;
@@ -23,8 +27,8 @@ typedef struct {
 
 typedef enum {
     CULVERT_RUNNER_WAITS,
-    /* The current round needs a team round. The caller does the round's steps within the team
-     * before it advances again. */
+    /* The current round is a team round. The caller does its steps within the team, and then
+     * advances the runner again. */
     CULVERT_RUNNER_AT_TEAM_ROUND,
     CULVERT_RUNNER_ENDED
 } culvert_runner_state_t;

@@ -1,5 +1,5 @@
 /* A schedule's scratch memory: part of the bounce buffer if that keeps the data on the GPU, and
- * otherwise host memory. Private to coll. These functions take the context lock themselves. */
+ * otherwise host memory. Private to coll.  */
 #ifndef CULVERT_COLL_SCRATCH_H
 #define CULVERT_COLL_SCRATCH_H
 
@@ -17,11 +17,11 @@ typedef struct {
 } culvert_scratch_t;
 
 /* The most device memory that one collective takes. The rest lets messages bounce meanwhile. */
-uint64_t culvert_scratch_limit(const culvert_context_t *context);
+uint64_t culvert_scratch_limit(const culvert_core_t *core);
 /* CULVERT_PENDING while it waits, briefly, for others to give device memory back. */
 culvert_status_t culvert_scratch_acquire(culvert_scratch_t *scratch, const culvert_task_t *task,
                                          const culvert_schedule_t *schedule);
-void culvert_scratch_release(culvert_scratch_t *scratch, culvert_context_t *context);
+void culvert_scratch_release(culvert_scratch_t *scratch, culvert_core_t *core);
 /* Frees its host memory, unless that is small. */
 void culvert_scratch_trim(culvert_scratch_t *scratch);
 void culvert_scratch_free(culvert_scratch_t *scratch);

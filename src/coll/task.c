@@ -2,7 +2,7 @@
 
 static void report(const culvert_task_t *task)
 {
-    culvert_log(&task->context->log, CULVERT_LOG_ALWAYS, "%s failed: %s.", task->call->name,
+    culvert_log(&task->core->log, CULVERT_LOG_ALWAYS, "%s failed: %s.", task->call->name,
                 culvert_cause());
 }
 
@@ -22,8 +22,8 @@ static bool is_inside(culvert_view_t view, uint64_t bytes, const culvert_buffer_
            address + bytes <= buffer->allocation + buffer->allocation_bytes;
 }
 
-/* The first block speaks for the others, unless it is on a GPU and they are outside its allocation.
- * Returns whether the buffer is anywhere but on the task's GPU. */
+/* The first block stands for the others, unless it is on a GPU and they are outside its allocation.
+ * Returns whether any of the buffer is elsewhere than on the task's GPU. */
 static bool survey_side(culvert_task_t *task, const culvert_block_t *blocks, int count,
                         culvert_buffer_t *buffer)
 {
@@ -64,19 +64,17 @@ void culvert_task_survey(culvert_task_t *task)
     task->surveyed[0].gpu = NULL;
     task->surveyed[1].gpu = NULL;
     if (culvert_driver.loaded) {
-        culvert_context_lock(task->context);
         const bool sends_apart =
             survey_side(task, task->call->sends, task->call->send_count, &task->surveyed[0]);
         const bool receives_apart =
             survey_side(task, task->call->receives, task->call->receive_count, &task->surveyed[1]);
-        culvert_context_unlock(task->context);
         task->gpu = sends_apart || receives_apart ? NULL : task->gpu;
     }
 }
 
 void culvert_task_took(culvert_task_t *task, culvert_path_t path, culvert_reason_t reason)
 {
-    /* Between two pieces of scratch, or of a host buffer; how the data got there says more. */
+    /* A host message moves data that is staged already, and that staging is what to report. */
     if (path == CULVERT_PATH_HOST || path <= task->route.path) {
         return;
     }
@@ -106,9 +104,7 @@ culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_
             return CULVERT_OK;
         }
     }
-    const culvert_status_t status =
-        culvert_buffer_classify(&task->context->gpus, view, bytes, buffer);
-    return status != CULVERT_OK ? status : culvert_buffer_trim(buffer, bytes);
+    return culvert_core_classify(task->core, view, bytes, buffer);
 }
 
 culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t *target,
@@ -122,11 +118,7 @@ culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t 
     if (target->gpu == NULL || source->gpu == NULL) {
         culvert_task_took(task, CULVERT_PATH_STAGED, reason);
     }
-    culvert_context_lock(task->context);
-    const culvert_status_t status =
-        culvert_engine_copy_now(&task->context->engine, target, source, bytes);
-    culvert_context_unlock(task->context);
-    return status;
+    return culvert_engine_copy_now(&task->core->engine, target, source, bytes);
 }
 
 static void on_ended(culvert_completion_t *completion, culvert_status_t status)
@@ -135,7 +127,8 @@ static void on_ended(culvert_completion_t *completion, culvert_status_t status)
     if (status != CULVERT_OK) {
         report(launch->task);
     }
-    __atomic_store_n(&launch->status, status, __ATOMIC_RELEASE);
+    launch->status = status;
+    culvert_task_wake(launch->task);
 }
 
 culvert_job_t *culvert_launch_begin(culvert_launch_t *launch, culvert_task_t *task)

@@ -3,7 +3,7 @@
  *
  * A rank that has failed stays in step with the others. It sends empty messages and takes in no
  * data, and a rank that gets an empty message fails too. So an error reaches every rank whose
- * result it would have spoilt, and none waits for ever.
+ * result it would have spoilt, and no rank waits for ever.
  */
 #ifndef CULVERT_COLL_TASK_H
 #define CULVERT_COLL_TASK_H
@@ -12,22 +12,28 @@
 #include "coll/schedule.h"
 
 typedef struct {
+    culvert_runnable_t runnable;
     const culvert_group_t *group;
-    culvert_context_t *context;
+    culvert_core_t *core;
     const culvert_collective_t *call;
     uint32_t number;
-    uint64_t bytes;               /* that it sends or that it receives, whichever is more */
+    uint64_t bytes;               /* that this rank sends or receives, whichever is more */
     bool keeps_mappings;          /* from one run to the next */
-    bool on_device;               /* any of this rank's buffers */
-    culvert_gpu_t *gpu;           /* that they are all on, if there is one */
-    culvert_buffer_t surveyed[2]; /* of what it sends and receives; unset if they have no GPU */
+    bool on_device;               /* any of this rank's buffers is */
+    culvert_gpu_t *gpu;           /* that they are all on, or NULL */
+    culvert_buffer_t surveyed[2]; /* the send and receive buffers; unset if on no GPU */
     culvert_status_t status;
     culvert_route_t route; /* the slowest that any data took */
 } culvert_task_t;
 
-/* Finds where the call's buffers are, and fails if one runs past the end of its allocation. It
- * takes the context lock itself. */
+/* Finds where the call's buffers are, and fails if one runs past the end of its allocation. */
 void culvert_task_survey(culvert_task_t *task);
+
+/* Has progress advance the collective, unless it is blocking. */
+static inline void culvert_task_wake(culvert_task_t *task)
+{
+    culvert_coll_wake(task->group->coll, &task->runnable);
+}
 
 /* Tells the user the recorded cause, if it is the first failure. */
 void culvert_task_fail(culvert_task_t *task, culvert_status_t status);
@@ -36,15 +42,15 @@ void culvert_task_took(culvert_task_t *task, culvert_path_t path, culvert_reason
 /* Why kernels cannot reduce the call's elements on this rank, as far as is known beforehand. */
 culvert_reason_t culvert_task_kernel_refusal(const culvert_task_t *task);
 
-/* Classifies a buffer that must hold all `bytes`. The caller holds the context lock. */
+/* Classifies a buffer that must hold all `bytes`.  */
 culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_t view,
                                        uint64_t bytes, culvert_buffer_t *buffer);
-/* Copies between classified buffers, and notes if that stages. It takes the lock itself. */
+/* Copies between classified buffers, and notes if that stages.  */
 culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t *target,
                                    const culvert_buffer_t *source, uint64_t bytes,
                                    culvert_reason_t reason);
 
-/* A job on the GPU that is polled. */
+/* A job on the GPU. Its status is CULVERT_PENDING while it runs, and a failure has been logged. */
 typedef struct {
     culvert_job_t job;
     culvert_task_t *task;
@@ -53,12 +59,5 @@ typedef struct {
 
 /* The job to give to the engine. The launch is pending until that ends. */
 culvert_job_t *culvert_launch_begin(culvert_launch_t *launch, culvert_task_t *task);
-
-/* A failure has been logged. */
-static inline culvert_status_t culvert_launch_status(const culvert_launch_t *launch)
-{
-    /* Acquire: pairs with the store by whichever thread made progress. */
-    return __atomic_load_n(&launch->status, __ATOMIC_ACQUIRE);
-}
 
 #endif

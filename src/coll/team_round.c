@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static size_t buffer_info_bytes(int members_with_blocks)
+static size_t info_bytes(int members_with_blocks)
 {
     return sizeof(culvert_buffer_info_t) +
            members_with_blocks * sizeof(culvert_extent_t[CULVERT_SIDES]);
@@ -12,28 +12,41 @@ static size_t buffer_info_bytes(int members_with_blocks)
 _Static_assert(sizeof(culvert_buffer_info_t) +
                        sizeof(culvert_extent_t[CULVERT_TEAM_MAX][CULVERT_SIDES]) <=
                    CULVERT_MAX_TEAM_MESSAGE,
-               "a buffer info is one note");
+               "a buffer info is one team message");
 
-culvert_status_t culvert_team_round_prepare(culvert_team_round_t **team_round, int members)
+static void on_sent(culvert_completion_t *completion, culvert_status_t status)
 {
-    if (*team_round == NULL || (*team_round)->capacity < members) {
-        free(*team_round);
-        if ((*team_round = calloc(1, sizeof **team_round + members * buffer_info_bytes(members))) ==
-            NULL) {
+    /* A failure marks the peer, and whoever waits for that peer hears of it. */
+    (void)status;
+    culvert_team_round_t *round = CULVERT_CONTAINER(completion, culvert_team_round_t, sent);
+    round->sends_pending--;
+    culvert_task_wake(round->runner->task);
+}
+
+static void on_arrived(culvert_completion_t *completion, culvert_status_t status)
+{
+    (void)status;
+    culvert_task_wake(
+        CULVERT_CONTAINER(completion, culvert_team_round_t, waiter.completion)->runner->task);
+}
+
+culvert_status_t culvert_team_round_prepare(culvert_team_round_t **round, int members)
+{
+    if (*round == NULL || (*round)->capacity < members) {
+        free(*round);
+        if ((*round = calloc(1, sizeof **round + members * info_bytes(members))) == NULL) {
             return CULVERT_OUT_OF_MEMORY("a collective");
         }
-        (*team_round)->capacity = members;
+        (*round)->capacity = members;
+        (*round)->sent.done = on_sent;
+        (*round)->waiter.completion.done = on_arrived;
     }
     return CULVERT_OK;
 }
 
-void culvert_team_round_release(culvert_team_round_t *team_round, culvert_context_t *context)
+void culvert_team_round_release(culvert_team_round_t *round, culvert_core_t *core)
 {
-    if (team_round->executor.held > 0) {
-        culvert_context_lock(context);
-        culvert_executor_release(&team_round->executor, context);
-        culvert_context_unlock(context);
-    }
+    culvert_executor_release(&round->executor, core);
 }
 
 /* No member is ever more than one team round ahead of another, so the serial may wrap. */
@@ -44,113 +57,109 @@ static culvert_envelope_t envelope_of(const culvert_group_t *group, uint32_t num
                                 (int32_t)(number << 3 | (serial % 4) << 1 | result)};
 }
 
-static culvert_envelope_t envelope_from(const culvert_team_round_t *team_round, int member)
+static culvert_envelope_t envelope_from(const culvert_team_round_t *round, int member)
 {
-    const culvert_task_t *task = team_round->runner->task;
-    return envelope_of(task->group, task->number, team_round->serial,
-                       team_round->stage == CULVERT_TEAM_ROUND_RESULTS, member);
+    const culvert_task_t *task = round->runner->task;
+    return envelope_of(task->group, task->number, round->serial,
+                       round->stage == CULVERT_TEAM_ROUND_RESULTS, member);
 }
 
-static uint64_t name_of(const culvert_team_round_t *team_round, int member)
+static uint64_t name_of(const culvert_team_round_t *round, int member)
 {
-    const culvert_group_t *group = team_round->runner->task->group;
-    return group->name_of(group, culvert_team_rank(team_round->runner->team, member));
+    const culvert_group_t *group = round->runner->task->group;
+    return group->name_of(group, culvert_team_rank(round->runner->team, member));
 }
 
-static culvert_buffer_info_t *buffer_info_of(culvert_team_round_t *team_round, int member)
+static culvert_buffer_info_t *info_of(culvert_team_round_t *round, int member)
 {
-    return (culvert_buffer_info_t *)(team_round->buffer_infos +
-                                     member * team_round->buffer_info_bytes / sizeof(uint64_t));
+    return (culvert_buffer_info_t *)(round->infos + member * round->info_bytes / sizeof(uint64_t));
 }
 
 /* Zeros at the end are left out, such as the blocks that a rooted collective does not have. */
-static size_t bytes_to_send(const culvert_buffer_info_t *buffer_info, size_t bytes)
+static size_t bytes_to_send(const culvert_buffer_info_t *info, size_t bytes)
 {
     static const uint64_t zero = 0;
-    if (buffer_info->veto != CULVERT_REASON_NONE) {
+    if (info->veto != CULVERT_REASON_NONE) {
         return offsetof(culvert_buffer_info_t, gpu);
     }
-    while (bytes > sizeof *buffer_info &&
-           memcmp((const char *)buffer_info + bytes - sizeof zero, &zero, sizeof zero) == 0) {
+    while (bytes > sizeof *info &&
+           memcmp((const char *)info + bytes - sizeof zero, &zero, sizeof zero) == 0) {
         bytes -= sizeof zero;
     }
     return bytes;
 }
 
-static void speak(culvert_team_round_t *team_round, const void *data, size_t bytes)
+static void send_to_all(culvert_team_round_t *round, const void *data, size_t bytes)
 {
-    const culvert_team_t *team = team_round->runner->team;
-    culvert_task_t *task = team_round->runner->task;
-    const culvert_note_t note = {envelope_from(team_round, team->own), data, bytes};
+    const culvert_team_t *team = round->runner->team;
+    culvert_task_t *task = round->runner->task;
+    const culvert_team_message_t message = {envelope_from(round, team->own), data, bytes};
     for (int member = 0; member < team->size; member++) {
         const culvert_status_t status =
-            member != team->own ? culvert_note_send(task->context, name_of(team_round, member),
-                                                    &note, &team_round->outbox)
-                                : CULVERT_OK;
-        if (status != CULVERT_OK) {
+            member != team->own
+                ? culvert_team_message_send(task->group->coll->team_messages,
+                                            name_of(round, member), &message, &round->sent)
+                : CULVERT_OK;
+        if (status == CULVERT_PENDING) {
+            round->sends_pending++;
+        } else if (status != CULVERT_OK) {
             culvert_task_fail(task, status);
         }
     }
 }
 
-/* True once all awaited notes have come. One that cannot come is taken to say no. */
-static bool listen_to(culvert_team_round_t *team_round)
+/* True once all awaited messages have come. A member that has failed counts as having a veto. */
+static bool receive_awaited(culvert_team_round_t *round)
 {
-    culvert_task_t *task = team_round->runner->task;
-    const bool results = team_round->stage == CULVERT_TEAM_ROUND_RESULTS;
-    for (; team_round->awaited != 0; team_round->awaited &= team_round->awaited - 1) {
-        const int member = __builtin_ctzll(team_round->awaited);
-        void *record = results ? (void *)&team_round->results[member]
-                               : (void *)buffer_info_of(team_round, member);
-        const size_t bytes =
-            results ? sizeof(culvert_executor_result_t) : team_round->buffer_info_bytes;
-        const culvert_status_t status =
-            culvert_note_take(task->context, name_of(team_round, member),
-                              envelope_from(team_round, member), record, bytes);
+    culvert_task_t *task = round->runner->task;
+    const bool results = round->stage == CULVERT_TEAM_ROUND_RESULTS;
+    for (; round->awaited != 0; round->awaited &= round->awaited - 1) {
+        const int member = __builtin_ctzll(round->awaited);
+        void *record = results ? (void *)&round->results[member] : (void *)info_of(round, member);
+        const size_t bytes = results ? sizeof(culvert_executor_result_t) : round->info_bytes;
+        const culvert_status_t status = culvert_team_message_take(
+            task->group->coll->team_messages, name_of(round, member), envelope_from(round, member),
+            record, bytes, task->runnable.run != NULL ? &round->waiter : NULL);
         if (status == CULVERT_PENDING) {
             return false;
         }
         if (status != CULVERT_OK) {
             culvert_task_fail(task, status);
             memset(record, 0, bytes);
-            buffer_info_of(team_round, member)->veto = CULVERT_REASON_HOST_END;
+            info_of(round, member)->veto = CULVERT_REASON_HOST_END;
         }
     }
     return true;
 }
 
-CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *team_round,
+CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *round,
                                                         const culvert_runner_t *runner,
                                                         unsigned serial)
 {
     const culvert_team_t *team = runner->team;
-    culvert_agreement_t *agreement = &team_round->agreement;
+    culvert_agreement_t *agreement = &round->agreement;
     agreement->members = team->size;
     agreement->reduces = runner->schedule->steps[runner->round].action == CULVERT_STEP_TEAM_REDUCE;
-    team_round->runner = runner;
-    team_round->serial = serial;
-    team_round->stage = CULVERT_TEAM_ROUND_BUFFER_INFOS;
-    team_round->awaited = (UINT64_MAX >> (64 - team->size)) & ~(UINT64_C(1) << team->own);
-    team_round->executed = false;
-    team_round->buffer_info_bytes = buffer_info_bytes(agreement->reduces ? 0 : team->size);
+    round->runner = runner;
+    round->serial = serial;
+    round->stage = CULVERT_TEAM_ROUND_BUFFER_INFOS;
+    round->awaited = (UINT64_MAX >> (64 - team->size)) & ~(UINT64_C(1) << team->own);
+    round->executed = false;
+    round->info_bytes = info_bytes(agreement->reduces ? 0 : team->size);
     for (int member = 0; member < team->size; member++) {
-        agreement->of[member] = buffer_info_of(team_round, member);
+        agreement->of[member] = info_of(round, member);
     }
-    culvert_buffer_info_t *own =
-        memset(buffer_info_of(team_round, team->own), 0, team_round->buffer_info_bytes);
-    culvert_context_lock(runner->task->context);
-    culvert_expose_round(runner, own, &team_round->exposed);
-    speak(team_round, own, bytes_to_send(own, team_round->buffer_info_bytes));
-    culvert_context_unlock(runner->task->context);
+    culvert_buffer_info_t *own = memset(info_of(round, team->own), 0, round->info_bytes);
+    culvert_expose_round(runner, own, &round->exposed);
+    send_to_all(round, own, bytes_to_send(own, round->info_bytes));
 }
 
-/* All members see the same, and then none of them goes on with the round. */
-static bool counts_agree(const culvert_team_round_t *team_round)
+/* All members see the same counts, so if those disagree, every member stops. */
+static bool counts_agree(const culvert_team_round_t *round)
 {
-    const culvert_agreement_t *agreement = &team_round->agreement;
+    const culvert_agreement_t *agreement = &round->agreement;
     const bool scatters =
-        team_round->runner->schedule->steps[team_round->runner->round].reduce_kind ==
-        CULVERT_REDUCE_SCATTER;
+        round->runner->schedule->steps[round->runner->round].reduce_kind == CULVERT_REDUCE_SCATTER;
     const uint64_t count = agreement->of[0]->count;
     uint64_t left = count;
     for (int member = 0; agreement->reduces && member < agreement->members; member++) {
@@ -164,74 +173,67 @@ static bool counts_agree(const culvert_team_round_t *team_round)
     return !scatters || left == 0;
 }
 
-static void agree(culvert_team_round_t *team_round)
+static void agree(culvert_team_round_t *round)
 {
-    const culvert_runner_t *runner = team_round->runner;
-    culvert_agreement_t *agreement = &team_round->agreement;
+    const culvert_runner_t *runner = round->runner;
+    culvert_agreement_t *agreement = &round->agreement;
     const int own = runner->team->own;
     culvert_agree(agreement);
-    if (!agreement->opted_out && !counts_agree(team_round)) {
+    if (!agreement->opted_out && !counts_agree(round)) {
         culvert_task_fail(runner->task,
                           CULVERT_FAIL(CULVERT_ERROR_TRUNCATED, "the ranks gave different counts"));
         agreement->executors = 0;
         agreement->obstacle = CULVERT_REASON_NONE;
     }
-    team_round->stage = CULVERT_TEAM_ROUND_RESULTS;
-    team_round->awaited = agreement->executors & ~(UINT64_C(1) << own);
+    round->stage = CULVERT_TEAM_ROUND_RESULTS;
+    round->awaited = agreement->executors & ~(UINT64_C(1) << own);
     if (culvert_members_contain(agreement->executors, own)) {
-        team_round->stage = CULVERT_TEAM_ROUND_LAUNCH;
-        team_round->results[own].refusal = culvert_executor_start(
-            &team_round->executor, runner->task, runner->team, team_round->exposed.gpu, agreement,
-            runner->schedule->steps[runner->round].reduce_kind);
+        round->stage = CULVERT_TEAM_ROUND_LAUNCH;
+        round->results[own].refusal =
+            culvert_executor_start(&round->executor, runner->task, runner->team, round->exposed.gpu,
+                                   agreement, runner->schedule->steps[runner->round].reduce_kind);
     }
-    culvert_expose_to_executors(runner, agreement, &team_round->exposed);
+    culvert_expose_to_executors(runner, agreement, &round->exposed);
 }
 
-static void give_result(culvert_team_round_t *team_round, culvert_status_t status)
+static void send_result(culvert_team_round_t *round, culvert_status_t status)
 {
-    culvert_task_t *task = team_round->runner->task;
-    culvert_executor_result_t *result = &team_round->results[team_round->runner->team->own];
+    culvert_task_t *task = round->runner->task;
+    culvert_executor_result_t *result = &round->results[round->runner->team->own];
     result->failed = status != CULVERT_OK;
     task->status = task->status != CULVERT_OK ? task->status : status;
-    team_round->stage = CULVERT_TEAM_ROUND_RESULTS;
-    speak(team_round, result, sizeof *result);
+    round->stage = CULVERT_TEAM_ROUND_RESULTS;
+    send_to_all(round, result, sizeof *result);
     if (!task->keeps_mappings) {
-        culvert_executor_release(&team_round->executor, task->context);
+        culvert_executor_release(&round->executor, task->core);
     }
 }
 
-CULVERT_HOT CULVERT_APART bool culvert_team_round_advance(culvert_team_round_t *team_round)
+CULVERT_HOT CULVERT_APART bool culvert_team_round_advance(culvert_team_round_t *round)
 {
-    culvert_context_t *context = team_round->runner->task->context;
-    culvert_context_lock(context);
-    if (team_round->stage == CULVERT_TEAM_ROUND_BUFFER_INFOS && listen_to(team_round)) {
-        agree(team_round);
+
+    if (round->stage == CULVERT_TEAM_ROUND_BUFFER_INFOS && receive_awaited(round)) {
+        agree(round);
     }
-    if (team_round->stage == CULVERT_TEAM_ROUND_LAUNCH &&
-        culvert_launch_status(&team_round->executor.launch) != CULVERT_PENDING) {
-        give_result(team_round, culvert_launch_status(&team_round->executor.launch));
+    if (round->stage == CULVERT_TEAM_ROUND_LAUNCH &&
+        round->executor.launch.status != CULVERT_PENDING) {
+        send_result(round, round->executor.launch.status);
     }
-    /* A note that has not left would hold up its receiver once this rank leaves MPI. */
-    const bool ended = team_round->stage == CULVERT_TEAM_ROUND_RESULTS && listen_to(team_round) &&
-                       team_round->outbox.pending == 0;
-    culvert_context_unlock(context);
-    return ended;
+    /* A message that has not left would hold up its receiver once this rank leaves MPI. */
+    return round->stage == CULVERT_TEAM_ROUND_RESULTS && receive_awaited(round) &&
+           round->sends_pending == 0;
 }
 
 void culvert_team_round_opt_out(const culvert_group_t *group, uint32_t number, unsigned serial,
                                 culvert_responder_t *responder)
 {
     static const uint8_t opted_out = true; /* a buffer info's first field */
-    responder->answer = (culvert_note_t){envelope_of(group, number, serial, false, group->rank),
-                                         &opted_out, sizeof opted_out};
-    culvert_context_lock(group->context);
-    culvert_responder_start(group->context, responder);
-    culvert_context_unlock(group->context);
+    responder->answer = (culvert_team_message_t){
+        envelope_of(group, number, serial, false, group->rank), &opted_out, sizeof opted_out};
+    culvert_responder_start(group->coll->team_messages, responder, group->size);
 }
 
 void culvert_team_round_end_opt_out(const culvert_group_t *group, culvert_responder_t *responder)
 {
-    culvert_context_lock(group->context);
-    culvert_responder_stop(responder);
-    culvert_context_unlock(group->context);
+    culvert_responder_stop(group->coll->team_messages, responder);
 }

@@ -1,7 +1,7 @@
 /*
- * A team's part in one round. Every member sends its buffer info to all. Each GPU's executor then
- * does what it can reach, and sends all its executor result. What is left becomes a schedule of
- * messages. Private to coll. One thread at a time calls it, without the context lock.
+ * A round that a team does together. Every member sends its buffer info to all. Each GPU's executor
+ * then does what it can reach, and sends its result to all. What is left becomes a fallback
+ * schedule of messages. Private to coll.
  */
 #ifndef CULVERT_COLL_TEAM_ROUND_H
 #define CULVERT_COLL_TEAM_ROUND_H
@@ -24,32 +24,34 @@ typedef struct {
         CULVERT_TEAM_ROUND_RESULTS
     } stage;
     uint64_t awaited; /* a bit for each member */
-    bool executed;    /* some of this rank's data */
-    culvert_outbox_t outbox;
+    bool executed;    /* an executor has moved some of this rank's data */
+    unsigned sends_pending;
+    culvert_completion_t sent;
+    culvert_team_waiter_t waiter;
     culvert_exposed_t exposed;
     culvert_agreement_t agreement;
     culvert_executor_result_t results[CULVERT_TEAM_MAX];
     culvert_executor_t executor;
-    size_t buffer_info_bytes;
-    uint64_t buffer_infos[];
+    size_t info_bytes;
+    uint64_t infos[];
 } culvert_team_round_t;
 
-/* Makes one, or a larger one, for any number of team rounds of a team of this size. The caller
- * frees it. */
-culvert_status_t culvert_team_round_prepare(culvert_team_round_t **team_round, int members);
+/* Allocates the state for all rounds of a team of this size, unless `*round` is large enough. The
+ * caller frees it. */
+culvert_status_t culvert_team_round_prepare(culvert_team_round_t **round, int members);
 /* Gives back the mappings that a persistent operation has kept. */
-void culvert_team_round_release(culvert_team_round_t *team_round, culvert_context_t *context);
+void culvert_team_round_release(culvert_team_round_t *round, culvert_core_t *core);
 
 /* For the runner's current round. `serial` counts the operation's team rounds. */
-void culvert_team_round_start(culvert_team_round_t *team_round, const culvert_runner_t *runner,
+void culvert_team_round_start(culvert_team_round_t *round, const culvert_runner_t *runner,
                               unsigned serial);
 /* True once it has ended. */
-bool culvert_team_round_advance(culvert_team_round_t *team_round);
-/* Adds what no executor did to an empty schedule. Not if a member went ahead. */
-void culvert_team_round_fallback(culvert_team_round_t *team_round, culvert_schedule_t *schedule);
+bool culvert_team_round_advance(culvert_team_round_t *round);
+/* Adds what no executor did to an empty schedule. Not if a member has opted out. */
+void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t *schedule);
 
-/* For a rank of a group that is one team, which goes ahead without team round. Until the second
- * call, it answers each buffer info by saying so. */
+/* For a rank that skips the team round of a group that is one team. Until the second call, it
+ * answers each buffer info by saying that it has opted out. */
 void culvert_team_round_opt_out(const culvert_group_t *group, uint32_t number, unsigned serial,
                                 culvert_responder_t *responder);
 void culvert_team_round_end_opt_out(const culvert_group_t *group, culvert_responder_t *responder);

@@ -178,6 +178,27 @@ CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine, bool mo
     return ended;
 }
 
+void culvert_engine_flush(culvert_engine_t *engine)
+{
+    CULVERT_LIST_EACH(link, &engine->devices) {
+        culvert_queue_progress(CULVERT_CONTAINER(link, culvert_engine_device_t, link), false);
+    }
+}
+
+void culvert_engine_await(culvert_engine_t *engine, culvert_gpu_t *gpu, const culvert_job_t *job)
+{
+    culvert_engine_device_t *device = device_of(engine, gpu);
+    culvert_queue_progress(device, false);
+    /* If the context is gone, so is the job's work. Progress reports a failure. */
+    while (culvert_gpu_is_alive(gpu)) {
+        if (culvert_gpu_enter(gpu) == CULVERT_OK) {
+            culvert_stream_wait(&device->streams[CULVERT_STREAM_DEVICE], job->ticket);
+            culvert_gpu_leave();
+            return;
+        }
+    }
+}
+
 static culvert_status_t track_and_leave(culvert_engine_t *engine, culvert_status_t status,
                                         culvert_stream_t *stream, culvert_job_t *job,
                                         uint64_t ticket)

@@ -59,6 +59,12 @@ void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu);
 /* Returns how many jobs ended. `more_expected` says that further copies may be about to come. */
 unsigned culvert_engine_progress(culvert_engine_t *engine, bool more_expected);
 
+/* Launches the copies that are queued. */
+void culvert_engine_flush(culvert_engine_t *engine);
+/* Returns when the GPU has done a batch of copies or a reduction. Progress still completes the job.
+ */
+void culvert_engine_await(culvert_engine_t *engine, culvert_gpu_t *gpu, const culvert_job_t *job);
+
 /* A small copy on the GPU starts only in progress, in one launch with others. */
 culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,

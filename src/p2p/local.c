@@ -1,6 +1,7 @@
-/* Messages and copies inside the process. They need neither the wire nor credit. */
+#include "p2p/local.h"
+
 #include "cuda/host_function.h"
-#include "p2p/account.h"
+#include "p2p/match_queue.h"
 #include "p2p/message.h"
 
 #include <stdlib.h>
@@ -39,9 +40,9 @@ static bool copy_later(culvert_request_t *receive, culvert_request_t *send)
     }
     receive->local_send = send;
     receive->job.completion.done = on_copied;
-    return culvert_engine_copy(&receive->context->engine, target->gpu, culvert_place_in(target, 0),
-                               culvert_place_in(&send->buffer, 0), target->bytes,
-                               &receive->job) == CULVERT_OK;
+    return culvert_engine_copy(&receive->p2p->core->engine, target->gpu,
+                               culvert_place_in(target, 0), culvert_place_in(&send->buffer, 0),
+                               target->bytes, &receive->job) == CULVERT_OK;
 }
 
 typedef struct {
@@ -53,28 +54,27 @@ typedef struct {
 
 static culvert_status_t deliver(void *argument)
 {
-    culvert_request_t *receive = ((const delivery_t *)argument)->receive;
-    culvert_request_t *send = ((const delivery_t *)argument)->send;
-    const culvert_message_body_t *body = ((const delivery_t *)argument)->body;
-    const culvert_buffer_t *source = ((const delivery_t *)argument)->source;
-    culvert_context_t *context = receive->context;
+    const delivery_t *delivery = argument;
+    culvert_request_t *receive = delivery->receive;
+    culvert_request_t *send = delivery->send;
+    const culvert_message_body_t *body = delivery->body;
+    const culvert_buffer_t *source = delivery->source;
+    culvert_p2p_t *p2p = receive->p2p;
     const culvert_buffer_t *target = &receive->buffer;
     culvert_status_t status = culvert_receive_accept(receive, body->source, body->tag, body->bytes);
     if (status == CULVERT_OK) {
-        const culvert_route_facts_t facts = {.paths = context->parameters.paths,
+        const culvert_route_facts_t facts = {.paths = p2p->core->parameters.paths,
                                              .same_process = true,
                                              .sender.device = body->flags & CULVERT_RTS_DEVICE,
                                              .receiver.device = target->gpu != NULL};
         const culvert_route_t route = culvert_route(&facts);
-        culvert_account_message(receive, NULL, &route);
-        receive->path = route.path;
-        receive->ipc_refusal = route.refused[CULVERT_PATH_LOCAL];
+        culvert_receive_took(receive, NULL, route);
         if (route.path == CULVERT_PATH_LOCAL && copy_later(receive, send)) {
             return CULVERT_OK;
         }
         status = route.path == CULVERT_PATH_LOCAL
-                     ? culvert_engine_copy_now(&context->engine, target, source, target->bytes)
-                     : copy_staged(&context->engine, target, source);
+                     ? culvert_engine_copy_now(&p2p->core->engine, target, source, target->bytes)
+                     : copy_staged(&p2p->core->engine, target, source);
     }
     culvert_request_complete(receive, status);
     if (send != NULL) {
@@ -98,8 +98,8 @@ CULVERT_APART void culvert_local_deliver(culvert_request_t *receive, culvert_req
 static culvert_status_t keep(culvert_matcher_t *matcher, culvert_request_t *send,
                              const culvert_message_body_t *body)
 {
-    culvert_context_t *context = send->context;
-    const bool buffered = send->bytes <= context->parameters.eager_limit &&
+    culvert_p2p_t *p2p = send->p2p;
+    const bool buffered = send->bytes <= p2p->core->parameters.eager_limit &&
                           (send->flags & CULVERT_REQUEST_SYNCHRONOUS) == 0;
     const uint64_t held = buffered ? send->bytes : 0;
     culvert_message_t *message = malloc(sizeof *message + held);
@@ -108,7 +108,7 @@ static culvert_status_t keep(culvert_matcher_t *matcher, culvert_request_t *send
     }
     const culvert_buffer_t copy = culvert_host_buffer(message->storage, held);
     const culvert_status_t status =
-        culvert_engine_copy_now(&context->engine, &copy, &send->buffer, held);
+        culvert_engine_copy_now(&p2p->core->engine, &copy, &send->buffer, held);
     if (status != CULVERT_OK) {
         free(message);
         return status;
@@ -126,35 +126,14 @@ CULVERT_APART culvert_status_t culvert_local_send(culvert_request_t *send)
                                          .flags = send->buffer.gpu != NULL ? CULVERT_RTS_DEVICE : 0,
                                          .bytes = send->bytes};
     send->path = CULVERT_PATH_LOCAL;
-    culvert_matcher_t *matcher = culvert_channel_find(send->context, send->envelope.comm_id);
+    culvert_matcher_t *matcher = culvert_match_queue_find(send->p2p, send->envelope.comm_id);
     if (matcher == NULL) {
         return CULVERT_ERROR_NO_MEMORY;
     }
-    culvert_request_t *receive = culvert_channel_take_receive(matcher, body.source, body.tag);
+    culvert_request_t *receive = culvert_match_queue_take_receive(matcher, body.source, body.tag);
     if (receive != NULL) {
         culvert_local_deliver(receive, send, &body, &send->buffer);
         return CULVERT_PENDING;
     }
     return keep(matcher, send, &body);
-}
-
-static culvert_status_t classify(culvert_context_t *context, culvert_view_t view, uint64_t bytes,
-                                 culvert_buffer_t *buffer)
-{
-    const culvert_status_t status = culvert_buffer_classify(&context->gpus, view, bytes, buffer);
-    return status != CULVERT_OK ? status : culvert_buffer_trim(buffer, bytes);
-}
-
-culvert_status_t culvert_copy(culvert_context_t *context, culvert_view_t target,
-                              culvert_view_t source, uint64_t bytes)
-{
-    culvert_buffer_t to;
-    culvert_buffer_t from;
-    culvert_context_lock(context);
-    culvert_status_t status = classify(context, target, bytes, &to);
-    if (status == CULVERT_OK && (status = classify(context, source, bytes, &from)) == CULVERT_OK) {
-        status = culvert_engine_copy_now(&context->engine, &to, &from, bytes);
-    }
-    culvert_context_unlock(context);
-    return status;
 }

@@ -1,6 +1,6 @@
 #include "p2p/match.h"
 
-#include "p2p/protocol.h"
+#include "peer/header.h"
 
 enum {
     EXACT,

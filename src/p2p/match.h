@@ -1,11 +1,11 @@
 /*
- * MPI's matching rules for one communicator, in constant time.
+ * MPI's matching rules for one communicator, in constant time. The caller owns the records.
  *
- * A receive has one of four patterns, by which of source and tag are wildcards. A message tries the
- * oldest receive first, which is usually the one. Only if not are the receives filed in a queue for
- * their key, and it takes the oldest of the four that could want it. A waiting
- * message is filed under each pattern that has been asked for. A negative tag is Open MPI's own,
- * and no wildcard matches it. The caller owns the records.
+ * A receive has one of four patterns, by which of its source and tag are wildcards. An arriving
+ * message first tries the oldest receive, which usually matches. Only if that fails are the
+ * receives put in a hash table, and the message takes the oldest of the four patterns' first
+ * receives. An unexpected message is put in a table under each pattern that receives have used. A
+ * negative tag is Open MPI's own, and no wildcard matches it.
  */
 #ifndef CULVERT_P2P_MATCH_H
 #define CULVERT_P2P_MATCH_H
@@ -16,7 +16,7 @@
 
 typedef struct {
     culvert_link_t link;
-    uint64_t stamp; /* 0 until it is filed */
+    uint64_t stamp; /* 0 until it is in the table */
     culvert_entry_t entry;
 } culvert_posted_t;
 

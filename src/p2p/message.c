@@ -1,7 +1,9 @@
 #include "p2p/message.h"
 
-#include "p2p/account.h"
-#include "p2p/eager_ipc.h"
+#include "p2p/local.h"
+#include "p2p/match_queue.h"
+#include "transfer/eager_ipc.h"
+#include "transfer/rndv.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,34 +23,11 @@ static bool has_mailbox(const culvert_arrival_t *arrival)
     return arrival->header.kind == CULVERT_KIND_RTS && arrival->header.message.mailbox != 0;
 }
 
-uint64_t culvert_arrival_bytes(const culvert_arrival_t *arrival)
-{
-    return arrival->header.kind == CULVERT_KIND_EAGER ? arrival->payload.bytes
-                                                      : arrival->header.message.bytes;
-}
-
-static culvert_header_t finish_for(const culvert_arrival_t *arrival)
-{
-    return (culvert_header_t){
-        .kind = CULVERT_KIND_FIN,
-        .transfer = {.to = arrival->header.message.id, .path = CULVERT_PATH_EAGER}};
-}
-
-culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t source, int32_t tag,
-                                        uint64_t bytes)
-{
-    if (bytes > request->bytes) {
-        request->status = CULVERT_ERROR_TRUNCATED;
-        bytes = request->bytes;
-    }
-    request->match = (culvert_match_t){source, tag, bytes};
-    return culvert_buffer_trim(&request->buffer, bytes);
-}
-
+/* Lets the sender finish without a receive. */
 static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
 {
     culvert_peer_t *peer = arrival->peer;
-    culvert_payload_drop(peer->context, &arrival->payload);
+    culvert_payload_drop(peer->peers, &arrival->payload);
     if (is_eager(arrival)) {
         culvert_peer_consume(peer, arrival->payload.bytes);
     }
@@ -57,8 +36,8 @@ static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
         data != NULL) {
         culvert_eager_ipc_empty(arrival);
     } else if (arrival->header.kind == CULVERT_KIND_RTS) {
-        const culvert_header_t finish = finish_for(arrival);
-        culvert_peer_tell(peer, &finish);
+        const culvert_header_t fin = culvert_rndv_fin_for(arrival);
+        culvert_peer_tell(peer, &fin);
     }
 }
 
@@ -68,7 +47,7 @@ static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *r
     if (!culvert_buffer_is_plain_host(buffer)) {
         const culvert_buffer_t source = culvert_host_buffer(data, buffer->bytes);
         const culvert_status_t status =
-            culvert_engine_copy_now(&request->context->engine, buffer, &source, buffer->bytes);
+            culvert_engine_copy_now(&request->p2p->core->engine, buffer, &source, buffer->bytes);
         if (status != CULVERT_OK) {
             culvert_request_fail(request, status);
         }
@@ -78,7 +57,7 @@ static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *r
     } else if (buffer->bytes > 0) {
         memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
     }
-    culvert_account_eager(request, peer);
+    culvert_stats_eager(request->p2p->stats, peer, request->match.tag, buffer);
 }
 
 static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *request)
@@ -88,19 +67,24 @@ static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *r
     if (arrival->header.kind == CULVERT_KIND_EAGER) {
         culvert_request_complete(request, CULVERT_OK);
     } else {
-        const culvert_header_t finish = finish_for(arrival);
-        culvert_request_complete_telling(request, arrival->peer, &finish);
+        const culvert_header_t fin = culvert_rndv_fin_for(arrival);
+        culvert_request_complete_telling(request, arrival->peer, &fin);
     }
 }
 
-static CULVERT_APART culvert_status_t deliver_announced(const culvert_arrival_t *arrival,
-                                                        culvert_request_t *request)
+static CULVERT_APART culvert_status_t deliver_rndv(const culvert_arrival_t *arrival,
+                                                   culvert_request_t *request)
 {
     const void *data = NULL;
     const culvert_status_t status =
         has_mailbox(arrival) ? culvert_eager_ipc_take(arrival, &data) : CULVERT_OK;
     if (data == NULL) {
-        return status != CULVERT_OK ? status : culvert_incoming_start(arrival, request);
+        request->sender = arrival->peer;
+        return status != CULVERT_OK
+                   ? status
+                   : culvert_rndv_receive(request->p2p->transfers, arrival, &request->buffer,
+                                          request->flags & CULVERT_REQUEST_SELF_CONTAINED,
+                                          culvert_request_outcome(request));
     }
     copy_in(arrival->peer, data, request);
     culvert_eager_ipc_empty(arrival);
@@ -115,8 +99,7 @@ static void deliver(const culvert_arrival_t *arrival, culvert_request_t *request
         culvert_receive_accept(request, body->source, body->tag, culvert_arrival_bytes(arrival));
     if (status == CULVERT_OK && is_eager(arrival)) {
         deliver_eager(arrival, request);
-    } else if (status != CULVERT_OK ||
-               (status = deliver_announced(arrival, request)) != CULVERT_OK) {
+    } else if (status != CULVERT_OK || (status = deliver_rndv(arrival, request)) != CULVERT_OK) {
         culvert_request_complete(request, status);
         refuse(arrival);
     }
@@ -127,13 +110,13 @@ static uint64_t bytes_held(const culvert_arrival_t *arrival)
     return arrival->payload.rndv == NULL && arrival->peer != NULL ? arrival->payload.bytes : 0;
 }
 
-static culvert_message_t *keep(const culvert_arrival_t *arrival)
+static culvert_message_t *keep(culvert_p2p_t *p2p, const culvert_arrival_t *arrival)
 {
     const size_t attached = arrival->header.attachment_bytes;
     const size_t held = bytes_held(arrival);
     culvert_message_t *message = malloc(sizeof *message + attached + held);
     if (message == NULL) {
-        culvert_payload_drop(arrival->peer->context, &arrival->payload);
+        culvert_payload_drop(arrival->peer->peers, &arrival->payload);
         return NULL;
     }
     message->arrival = *arrival;
@@ -144,21 +127,20 @@ static culvert_message_t *keep(const culvert_arrival_t *arrival)
         message->arrival.payload.data =
             memcpy(message->storage + attached, arrival->payload.data, held);
     }
-    culvert_counters_t *counters = &arrival->peer->context->counters;
-    counters->held_bytes += held;
-    counters->held_bytes_peak = culvert_max(counters->held_bytes_peak, counters->held_bytes);
+    p2p->held_bytes += held;
+    p2p->held_bytes_peak = culvert_max(p2p->held_bytes_peak, p2p->held_bytes);
     return message;
 }
 
-static void free_message(culvert_context_t *context, culvert_message_t *message)
+static void free_message(culvert_p2p_t *p2p, culvert_message_t *message)
 {
-    context->counters.held_bytes -= bytes_held(&message->arrival);
+    p2p->held_bytes -= bytes_held(&message->arrival);
     free(message);
 }
 
 void culvert_message_deliver(culvert_message_t *message, culvert_request_t *request)
 {
-    culvert_context_t *context = request->context;
+    culvert_p2p_t *p2p = request->p2p;
     const culvert_arrival_t *arrival = &message->arrival;
     if (arrival->peer != NULL) {
         deliver(arrival, request);
@@ -169,40 +151,40 @@ void culvert_message_deliver(culvert_message_t *message, culvert_request_t *requ
         culvert_local_deliver(request, send, &arrival->header.message,
                               send != NULL ? &send->buffer : &copy);
     }
-    free_message(context, message);
+    free_message(p2p, message);
 }
 
-CULVERT_APART void culvert_message_drop(culvert_context_t *context, culvert_message_t *message)
+CULVERT_APART void culvert_message_drop(culvert_p2p_t *p2p, culvert_message_t *message)
 {
     if (message->arrival.peer != NULL) {
         refuse(&message->arrival);
     } else if (message->local_send != NULL) {
         culvert_request_complete(message->local_send, CULVERT_OK);
     }
-    free_message(context, message);
+    free_message(p2p, message);
 }
 
 /* The arrival is next in its peer's order. `message` holds it if it came early. */
-static culvert_status_t match(const culvert_arrival_t *arrival, culvert_message_t *message)
+static culvert_status_t match(culvert_p2p_t *p2p, const culvert_arrival_t *arrival,
+                              culvert_message_t *message)
 {
-    culvert_context_t *context = arrival->peer->context;
     const culvert_message_body_t *body = &arrival->header.message;
     arrival->peer->expected_sequence++;
-    culvert_matcher_t *matcher = culvert_channel_find(context, arrival->header.comm_id);
-    if (matcher == NULL || context->closing) {
+    culvert_matcher_t *matcher = culvert_match_queue_find(p2p, arrival->header.comm_id);
+    if (matcher == NULL || p2p->core->closing) {
         if (message != NULL) {
-            culvert_message_drop(context, message);
+            culvert_message_drop(p2p, message);
         } else {
             refuse(arrival);
         }
         return matcher == NULL ? CULVERT_OUT_OF_MEMORY("a communicator") : CULVERT_OK;
     }
-    culvert_request_t *request = culvert_channel_take_receive(matcher, body->source, body->tag);
+    culvert_request_t *request = culvert_match_queue_take_receive(matcher, body->source, body->tag);
     if (request != NULL && message == NULL) {
         deliver(arrival, request);
     } else if (request != NULL) {
         culvert_message_deliver(message, request);
-    } else if (message != NULL || (message = keep(arrival)) != NULL) {
+    } else if (message != NULL || (message = keep(p2p, arrival)) != NULL) {
         culvert_matcher_keep(matcher, &message->unexpected, body->source, body->tag);
     } else {
         return CULVERT_OUT_OF_MEMORY("an unexpected message");
@@ -212,60 +194,60 @@ static culvert_status_t match(const culvert_arrival_t *arrival, culvert_message_
 
 static void leave_reorder_buffer(culvert_message_t *message)
 {
-    culvert_table_remove(&message->arrival.peer->early_by_sequence, &message->EARLY_ENTRY);
+    culvert_table_remove(&message->arrival.peer->reorder.by_sequence, &message->EARLY_ENTRY);
     culvert_list_remove(&message->EARLY_LINK);
 }
 
-static CULVERT_APART culvert_status_t keep_early(const culvert_arrival_t *arrival, uint32_t lead)
+static CULVERT_APART culvert_status_t keep_early(culvert_p2p_t *p2p,
+                                                 const culvert_arrival_t *arrival, uint32_t lead)
 {
     culvert_peer_t *peer = arrival->peer;
     const uint64_t sequence = peer->expected_sequence + lead;
-    if (lead > INT32_MAX || culvert_table_first(&peer->early_by_sequence, sequence) != NULL) {
-        culvert_payload_drop(peer->context, &arrival->payload);
+    if (lead > INT32_MAX || culvert_table_first(&peer->reorder.by_sequence, sequence) != NULL) {
+        culvert_payload_drop(peer->peers, &arrival->payload);
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent a sequence number twice");
     }
-    culvert_message_t *message = keep(arrival);
+    culvert_message_t *message = keep(p2p, arrival);
     if (message == NULL) {
         return CULVERT_OUT_OF_MEMORY("an early message");
     }
-    culvert_table_append(&peer->early_by_sequence, &message->EARLY_ENTRY, sequence);
-    culvert_list_append(&peer->early, &message->EARLY_LINK);
+    culvert_table_append(&peer->reorder.by_sequence, &message->EARLY_ENTRY, sequence);
+    culvert_list_append(&peer->reorder.all, &message->EARLY_LINK);
     return CULVERT_OK;
 }
 
-culvert_status_t culvert_message_arrived(const culvert_arrival_t *arrival)
+culvert_status_t culvert_p2p_arrived(culvert_p2p_t *p2p, const culvert_arrival_t *arrival)
 {
     culvert_peer_t *peer = arrival->peer;
     if (is_eager(arrival)) {
         peer->accepted += culvert_eager_cost(arrival->payload.bytes);
-        if (peer->accepted - peer->announced > peer->context->parameters.eager_credit) {
+        if (peer->accepted - peer->announced > peer->core->parameters.eager_credit) {
             return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent more than its credit");
         }
     }
     const uint32_t lead = arrival->header.message.sequence - (uint32_t)peer->expected_sequence;
     if (lead != 0) {
-        return keep_early(arrival, lead);
+        return keep_early(p2p, arrival, lead);
     }
-    culvert_status_t status = match(arrival, NULL);
-    while (status == CULVERT_OK && !culvert_list_is_empty(&peer->early)) {
+    culvert_status_t status = match(p2p, arrival, NULL);
+    while (status == CULVERT_OK && !culvert_list_is_empty(&peer->reorder.all)) {
         culvert_entry_t *entry =
-            culvert_table_first(&peer->early_by_sequence, peer->expected_sequence);
+            culvert_table_first(&peer->reorder.by_sequence, peer->expected_sequence);
         if (entry == NULL) {
             break;
         }
         culvert_message_t *message = CULVERT_CONTAINER(entry, culvert_message_t, EARLY_ENTRY);
         leave_reorder_buffer(message);
-        status = match(&message->arrival, message);
+        status = match(p2p, &message->arrival, message);
     }
     return status;
 }
 
-void culvert_messages_abandon(culvert_peer_t *peer)
+void culvert_messages_drop_early(culvert_p2p_t *p2p, culvert_peer_t *peer)
 {
-    CULVERT_LIST_EACH(link, &peer->early) {
+    CULVERT_LIST_EACH(link, &peer->reorder.all) {
         culvert_message_t *message = CULVERT_CONTAINER(link, culvert_message_t, EARLY_LINK);
         leave_reorder_buffer(message);
-        culvert_message_drop(peer->context, message);
+        culvert_message_drop(p2p, message);
     }
-    culvert_channels_fail_receives(peer);
 }

@@ -34,40 +34,74 @@ static description_t describe(const culvert_request_t *request)
 CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_status_t status)
 {
     request->status = status;
-    if (!request->context->closing) {
-        culvert_log(&request->context->log, CULVERT_LOG_ALWAYS, "a %s failed: %s.",
+    if (!request->p2p->core->closing) {
+        culvert_log(&request->p2p->core->log, CULVERT_LOG_ALWAYS, "a %s failed: %s.",
                     describe(request).text, culvert_cause());
     }
 }
 
 CULVERT_APART void culvert_request_begin_on_device(culvert_request_t *request)
 {
-    culvert_context_t *context = request->context;
-    context->device_requests++;
-    context->large_device_requests += request->bytes > context->parameters.eager_limit;
-    if (context->tracer != NULL) {
-        request->trace = culvert_trace_begin(context->tracer, describe(request).text);
+    culvert_p2p_t *p2p = request->p2p;
+    p2p->device_requests++;
+    p2p->large_device_requests += request->bytes > p2p->core->parameters.eager_limit;
+    if (p2p->core->tracer != NULL) {
+        request->trace = culvert_trace_begin(p2p->core->tracer, describe(request).text);
     }
 }
 
 CULVERT_APART void culvert_request_end_on_device(const culvert_request_t *request)
 {
-    culvert_context_t *context = request->context;
-    context->device_requests--;
-    context->large_device_requests -= request->bytes > context->parameters.eager_limit;
-    if (context->tracer != NULL) {
-        culvert_trace_end(context->tracer, request->trace,
+    culvert_p2p_t *p2p = request->p2p;
+    p2p->device_requests--;
+    p2p->large_device_requests -= request->bytes > p2p->core->parameters.eager_limit;
+    if (p2p->core->tracer != NULL) {
+        culvert_trace_end(p2p->core->tracer, request->trace,
                           request->cancelled              ? "cancelled"
                           : request->status != CULVERT_OK ? "failed"
                                                           : culvert_path_name(request->path));
     }
 }
 
+void culvert_receive_took(culvert_request_t *request, culvert_peer_t *sender, culvert_route_t route)
+{
+    request->path = route.path;
+    request->ipc_refusal = route.refused[sender != NULL ? CULVERT_PATH_IPC : CULVERT_PATH_LOCAL];
+    for (culvert_path_t path = 0; path < route.path; path++) {
+        if (route.refused[path] == CULVERT_REASON_HOST_END) {
+            route.refused[path] = request->host_reason;
+        }
+    }
+    culvert_stats_message(request->p2p->stats, sender, request->match.tag, &request->buffer,
+                          &route);
+}
+
+static void on_transfer_ended(culvert_completion_t *completion, culvert_status_t status)
+{
+    culvert_request_t *request =
+        CULVERT_CONTAINER(completion, culvert_request_t, outcome.completion);
+    const culvert_route_t *route = &request->outcome.route;
+    if (request->is_send) {
+        request->path = route->path;
+        request->ipc_refusal = route->refused[CULVERT_PATH_IPC];
+    } else if (status == CULVERT_OK) {
+        culvert_receive_took(request, request->sender, *route);
+    }
+    culvert_request_complete(request, status);
+}
+
+culvert_outcome_t *culvert_request_outcome(culvert_request_t *request)
+{
+    request->outcome.completion.done = on_transfer_ended;
+    return &request->outcome;
+}
+
 static void on_told(culvert_completion_t *completion, culvert_status_t status)
 {
     /* The data has moved, whatever became of the header. */
     (void)status;
-    culvert_request_complete(CULVERT_CONTAINER(completion, culvert_request_t, sent), CULVERT_OK);
+    culvert_request_complete(CULVERT_CONTAINER(completion, culvert_request_t, outcome.completion),
+                             CULVERT_OK);
 }
 
 CULVERT_APART void culvert_request_complete_telling(culvert_request_t *request,
@@ -75,9 +109,9 @@ CULVERT_APART void culvert_request_complete_telling(culvert_request_t *request,
                                                     const culvert_header_t *header)
 {
     const bool wait = request->flags & CULVERT_REQUEST_SELF_CONTAINED;
-    request->sent.done = on_told;
+    request->outcome.completion.done = on_told;
     const culvert_status_t status =
-        culvert_peer_send(peer, header, NULL, 0, false, wait ? &request->sent : NULL);
+        culvert_peer_send(peer, header, NULL, 0, false, wait ? &request->outcome.completion : NULL);
     if (status != CULVERT_PENDING || !wait) {
         culvert_request_complete(request, CULVERT_OK);
     }

@@ -1,20 +1,14 @@
-/* How requests begin and end. Private to p2p. The caller holds the context lock. */
+/* How requests begin and end. Private to p2p. */
 #ifndef CULVERT_P2P_REQUEST_H
 #define CULVERT_P2P_REQUEST_H
 
-#include "p2p/peer.h"
-
-/* The largest host message that is eager where a ring has room for it. */
-static inline uint64_t culvert_ring_eager_limit(const culvert_context_t *context)
-{
-    return culvert_max(context->parameters.eager_limit, context->parameters.ring_eager_limit);
-}
+#include "p2p/p2p.h"
 
 void culvert_request_begin_on_device(culvert_request_t *request);
 void culvert_request_end_on_device(const culvert_request_t *request);
 
-static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
-                                                     culvert_request_t *request, bool is_send)
+static inline culvert_status_t culvert_request_begin(culvert_p2p_t *p2p, culvert_request_t *request,
+                                                     bool is_send)
 {
     request->status = CULVERT_OK;
     request->cancelled = false;
@@ -23,20 +17,32 @@ static inline culvert_status_t culvert_request_begin(culvert_context_t *context,
     request->match = (culvert_match_t){request->envelope.source, request->envelope.tag,
                                        is_send ? request->bytes : 0};
     request->is_send = is_send;
-    request->context = context;
+    request->p2p = p2p;
     request->matcher = NULL;
     const culvert_status_t status =
-        culvert_buffer_classify(&context->gpus, request->view, request->bytes, &request->buffer);
+        culvert_buffer_classify(&p2p->core->gpus, request->view, request->bytes, &request->buffer);
     if (request->buffer.gpu != NULL) {
         culvert_request_begin_on_device(request);
     }
     return status;
 }
 
+/* Sets a receive's result for this message, and cuts its buffer to the bytes that will move. */
+static inline culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t source,
+                                                      int32_t tag, uint64_t bytes)
+{
+    if (bytes > request->bytes) {
+        request->status = CULVERT_ERROR_TRUNCATED;
+        bytes = request->bytes;
+    }
+    request->match = (culvert_match_t){source, tag, bytes};
+    return culvert_buffer_trim(&request->buffer, bytes);
+}
+
 /* The driver may refuse to open an IPC handle while a freed allocation at the same address in its
- * owner is still mapped, and the application would get that error for a mapping of ours. So before
- * data that could hold a handle leaves, dead exports are revoked, and before its receive completes,
- * their mappings are closed. */
+ * owner is still mapped. The application would then get an error because of Culvert's mapping. So
+ * before data that could hold a handle is sent, freed exports are revoked. Before its receive
+ * completes, their mappings are closed. */
 static inline bool culvert_could_hold_handle(const culvert_buffer_t *buffer)
 {
     return buffer->gpu == NULL && buffer->bytes >= sizeof(CUipcMemHandle);
@@ -52,7 +58,7 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
     if (status != CULVERT_OK) {
         culvert_request_fail(request, status);
     }
-    culvert_closer_t *closer = &request->context->mappings.closer;
+    culvert_closer_t *closer = &request->p2p->core->mappings.closer;
     if (request->buffer.gpu != NULL) {
         culvert_request_end_on_device(request);
     } else if (closer->count > 0 && !request->is_send && request->match.bytes > 0 &&
@@ -61,12 +67,19 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
     }
     if (request->on_complete == NULL) {
         __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
-    } else if (!request->context->closing) {
-        culvert_list_append(&request->context->finished, &request->link);
+    } else {
+        request->on_complete(request);
     }
 }
 
-/* Completes it, along with sending the last header of its transfer. */
+/* Notes and counts the route of a received message. `sender` is NULL for a message to self. */
+void culvert_receive_took(culvert_request_t *request, culvert_peer_t *sender,
+                          culvert_route_t route);
+/* The outcome to give to a transfer, which then completes the request. */
+culvert_outcome_t *culvert_request_outcome(culvert_request_t *request);
+/* Sends a header, and completes the request: at once, or if it is self-contained, when that has
+ * left.
+ */
 void culvert_request_complete_telling(culvert_request_t *request, culvert_peer_t *peer,
                                       const culvert_header_t *header);
 

@@ -1,20 +1,21 @@
-/* Starts a send. The sender alone decides between eager and rendezvous. */
-#include "p2p/eager_ipc.h"
-#include "p2p/message.h"
+/* Starts a send: to this process itself, eagerly, or by a rendezvous. */
+#include "p2p/local.h"
+#include "transfer/rndv.h"
 
 #include <stdlib.h>
 
 static void on_eager_sent(culvert_completion_t *completion, culvert_status_t status)
 {
-    culvert_request_t *request = CULVERT_CONTAINER(completion, culvert_request_t, sent);
+    culvert_request_t *request =
+        CULVERT_CONTAINER(completion, culvert_request_t, outcome.completion);
     free(request->copy);
     culvert_request_complete(request, status);
 }
 
-static void revoke_dead_exports(culvert_context_t *context, const culvert_buffer_t *buffer)
+static void revoke_freed_exports(culvert_core_t *core, const culvert_buffer_t *buffer)
 {
-    if (culvert_could_hold_handle(buffer) && !culvert_list_is_empty(&context->exports.all)) {
-        culvert_exports_sweep_for(&context->exports, buffer);
+    if (culvert_could_hold_handle(buffer) && !culvert_list_is_empty(&core->exports.all)) {
+        culvert_exports_sweep_for(&core->exports, buffer);
     }
 }
 
@@ -25,7 +26,7 @@ static culvert_status_t send_eager(culvert_peer_t *peer, const culvert_envelope_
 {
     *copy = NULL;
     if (!culvert_buffer_is_plain_host(buffer)) {
-        const culvert_status_t status = culvert_pack_copy(peer->context, buffer, copy);
+        const culvert_status_t status = culvert_core_pack(peer->core, buffer, copy);
         if (status != CULVERT_OK) {
             return status;
         }
@@ -48,94 +49,76 @@ static culvert_status_t send_eager(culvert_peer_t *peer, const culvert_envelope_
     return status;
 }
 
-static culvert_reason_t refuse_eager(const culvert_peer_t *peer, bool device, uint64_t bytes)
-{
-    const culvert_parameters_t *parameters = &peer->context->parameters;
-    return culvert_route_eager(parameters->paths, device, bytes <= parameters->eager_limit,
-                               culvert_peer_has_credit(peer, bytes));
-}
-
 /* CULVERT_PENDING if something else will complete the request. */
-static culvert_status_t start(culvert_context_t *context, culvert_request_t *request)
+static culvert_status_t start(culvert_p2p_t *p2p, culvert_request_t *request)
 {
-    if (request->peer == context->launcher.name) {
+    culvert_core_t *core = p2p->core;
+    if (request->peer == core->launcher.name) {
         return culvert_local_send(request);
     }
-    culvert_peer_t *peer = culvert_peer_find(context, request->peer);
+    culvert_peer_t *peer = culvert_peer_find(p2p->peers, request->peer);
     if (peer == NULL) {
         return CULVERT_ERROR_NO_MEMORY;
     }
     if (peer->endpoint == NULL && culvert_peer_reach(peer) != CULVERT_OK) {
         return CULVERT_ERROR_WIRE;
     }
-    revoke_dead_exports(context, &request->buffer);
-    culvert_reason_t refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
+    revoke_freed_exports(core, &request->buffer);
+    const culvert_send_t send = {.buffer = &request->buffer,
+                                 .envelope = request->envelope,
+                                 .blocking = request->on_complete == NULL,
+                                 .synchronous = request->flags & CULVERT_REQUEST_SYNCHRONOUS,
+                                 .self_contained = request->flags & CULVERT_REQUEST_SELF_CONTAINED,
+                                 .beside_kernels = p2p->large_device_requests > 0};
+    culvert_reason_t refusal = culvert_select_eager(peer, &send);
     if (refusal == CULVERT_REASON_NO_CREDIT) {
         /* A rank that only sends has no other occasion to read the credit that came back. */
-        culvert_context_poll(context);
-        refusal = refuse_eager(peer, request->buffer.gpu != NULL, request->bytes);
+        core->poll(core);
+        refusal = culvert_select_eager(peer, &send);
     }
-    if (refusal == CULVERT_REASON_NONE && request->buffer.gpu != NULL &&
-        culvert_eager_ipc_is_better(peer, request)) {
-        refusal = CULVERT_REASON_NOT_APPLICABLE;
+    if (refusal != CULVERT_REASON_NONE || send.synchronous) {
+        return culvert_rndv_send(p2p->transfers, peer, &send, refusal,
+                                 culvert_request_outcome(request));
     }
-    request->sent.done = on_eager_sent;
-    return refusal == CULVERT_REASON_NONE && (request->flags & CULVERT_REQUEST_SYNCHRONOUS) == 0
-               ? send_eager(peer, &request->envelope, &request->buffer, &request->copy,
-                            &request->sent)
-               : culvert_outgoing_start(peer, request, refusal);
+    request->outcome.completion.done = on_eager_sent;
+    return send_eager(peer, &request->envelope, &request->buffer, &request->copy,
+                      &request->outcome.completion);
 }
 
-CULVERT_HOT culvert_status_t culvert_send(culvert_context_t *context, culvert_request_t *request)
+CULVERT_HOT culvert_status_t culvert_send(culvert_p2p_t *p2p, culvert_request_t *request)
 {
-    culvert_context_lock(context);
-    culvert_status_t status = culvert_request_begin(context, request, true);
+    culvert_status_t status = culvert_request_begin(p2p, request, true);
     if (status == CULVERT_OK && request->buffer.gpu != NULL) {
         status = culvert_buffer_trim(&request->buffer, request->bytes);
     }
-    if (status != CULVERT_OK || (status = start(context, request)) != CULVERT_PENDING) {
+    if (status != CULVERT_OK || (status = start(p2p, request)) != CULVERT_PENDING) {
         culvert_request_complete(request, status);
     }
-    culvert_context_unlock(context);
     return status == CULVERT_PENDING ? CULVERT_OK : status;
 }
 
-static bool has_room(const culvert_peer_t *peer, size_t bytes)
-{
-    culvert_wire_t *wire = peer->context->wire;
-    return wire->ops->has_room(wire, peer->endpoint, CULVERT_MAX_EAGER_HEADER + bytes);
-}
-
 /* Whatever fails here fails again, and is reported, in the ordinary send that follows. */
-static bool try_at_once(culvert_peer_t *peer, const culvert_envelope_t *envelope, const void *data,
-                        size_t bytes)
+CULVERT_HOT bool culvert_send_at_once(culvert_p2p_t *p2p, uint64_t name,
+                                      const culvert_envelope_t *envelope, const void *data,
+                                      size_t bytes)
 {
-    culvert_context_t *context = peer->context;
+    culvert_core_t *core = p2p->core;
+    if (bytes > culvert_ring_eager_limit(core) || name == core->launcher.name) {
+        return false;
+    }
+    culvert_peer_t *peer = culvert_peer_find(p2p->peers, name);
+    const size_t packet_bytes = CULVERT_MAX_EAGER_HEADER + bytes;
     culvert_buffer_t buffer;
     void *copy = NULL;
-    if (peer->endpoint == NULL || !culvert_peer_has_credit(peer, bytes) || !has_room(peer, bytes) ||
-        culvert_buffer_was_on_device(&context->gpus, data) ||
-        culvert_buffer_classify(&context->gpus, culvert_view_of(data), bytes, &buffer) !=
-            CULVERT_OK ||
+    if (peer == NULL || peer->endpoint == NULL || !culvert_peer_has_credit(peer, bytes) ||
+        !culvert_peer_has_room(peer, packet_bytes) ||
+        culvert_buffer_was_on_device(&core->gpus, data) ||
+        culvert_buffer_classify(&core->gpus, culvert_view_of(data), bytes, &buffer) != CULVERT_OK ||
         buffer.gpu != NULL) {
         return false;
     }
     const uint64_t sent = peer->sent;
-    revoke_dead_exports(context, &buffer);
-    return (peer->sent == sent || has_room(peer, bytes)) &&
+    revoke_freed_exports(core, &buffer);
+    return (peer->sent == sent || culvert_peer_has_room(peer, packet_bytes)) &&
            send_eager(peer, envelope, &buffer, &copy, NULL) == CULVERT_OK;
-}
-
-CULVERT_HOT bool culvert_send_at_once(culvert_context_t *context, uint64_t name,
-                                      const culvert_envelope_t *envelope, const void *data,
-                                      size_t bytes)
-{
-    if (bytes > culvert_ring_eager_limit(context) || name == context->launcher.name) {
-        return false;
-    }
-    culvert_context_lock(context);
-    culvert_peer_t *peer = culvert_peer_find(context, name);
-    const bool sent = peer != NULL && try_at_once(peer, envelope, data, bytes);
-    culvert_context_unlock(context);
-    return sent;
 }

@@ -1,14 +1,14 @@
 /*
- * Memory that a sender shares with one receiver on its node. A mailbox lets the two settle, with
- * one atomic exchange, who moves a message, even while the other is outside MPI. It also has room
- * for the data of a small one. Its word holds an id that is never reused, so a late exchange fails.
+ * Memory that a sender shares with one receiver on its node. A mailbox lets the two settle who
+ * moves a message, with one atomic exchange, even while the other is outside MPI. It also has room
+ * for a small message's data. Its word holds an id that is never reused, so a late exchange fails.
  *
- * For a small message:
+ * For eager IPC:
  *   OPEN --sender--> FILLED --receiver--> FREE       the data is in the mailbox
- *   OPEN --receiver--> TAKEN                         it stays in the sender's buffer
- * For a delegated copy, which its sender asks its receiver to run:
- *   ASKED --receiver--> RUNNING --receiver--> DONE or FAILED
- *   ASKED --sender--> FREE                           it was taken back
+ *   OPEN --receiver--> TAKEN                         the data stays in the send buffer
+ * For a delegated copy, between the rank that asks and the executor:
+ *   ASKED --executor--> RUNNING --executor--> DONE or FAILED
+ *   ASKED --asker--> FREE                            the request timed out
  */
 #ifndef CULVERT_WIRE_MAILBOXES_H
 #define CULVERT_WIRE_MAILBOXES_H
@@ -37,12 +37,12 @@ typedef struct {
 /* All zeros is unused. The pages of `data` take memory only once they are written. */
 typedef struct {
     char data[CULVERT_MAILBOX_COUNT][CULVERT_MAILBOX_BYTES];
-    uint64_t sender;  /* its name plus 1 */
-    uint64_t welcome; /* the receiver's word on mapping small device messages; 0: never */
+    uint64_t sender;     /* its name plus 1 */
+    uint64_t preference; /* the receiver's, about eager IPC; 0: it wants none */
+    /* For delegated copies. Each is the id of a request. */
+    _Alignas(64) uint64_t copies_read; /* the last that the executor has read */
     _Alignas(64) uint64_t
-        delegated_copy_seen; /* the id of the last that the receiver has looked at */
-    _Alignas(64) uint64_t
-        delegated_copy_ended; /* its GPU writes this: up to it, RUNNING means DONE */
+        copies_ended; /* the executor's GPU writes it: up to it, RUNNING is DONE */
     culvert_mailbox_t all[CULVERT_MAILBOX_COUNT];
 } culvert_mailboxes_t;
 

@@ -104,18 +104,29 @@ static void an_executor_outside_mpi_holds_nobody_up(void)
 {
     int *done = shared_flags();
     link_t link = link_create(MEMORY_DEVICE);
+    /* The executor must have left MPI before the others begin. */
+    if (rank == 0) {
+        raise_flag(&done[ranks]);
+    }
+    await_flag(&done[ranks]);
     for (int round = 0; rank > 0 && round < 3; round++) {
         exchange(&link, 1, round % 2);
+    }
+    /* Only when every buffer has been reused does the executor read the requests that timed out. */
+    for (int side = 0; side < 2; side++) {
+        buffer_write(&link.in[side], NULL, 0);
     }
     raise_flag(&done[rank]);
     for (int other = 0; other < ranks; other++) {
         await_flag(&done[other]);
     }
-    /* It now finds delegated copies that were taken back, and must leave their buffers alone. */
-    buffer_write(&link.in[0], NULL, 0);
+    const unsigned long long before = counter(LAUNCHES);
     MPI_Barrier(WORLD);
     MPI_Barrier(WORLD);
-    buffer_expect(&link.in[0], NULL, 0);
+    CHECK_EQUAL(counter(LAUNCHES), before);
+    for (int side = 0; side < 2; side++) {
+        buffer_expect(&link.in[side], NULL, 0);
+    }
     link_free(&link);
 }
 

@@ -143,6 +143,40 @@ static void a_late_receive_gets_what_was_sent(void)
     buffer_free(&out);
 }
 
+/* Whoever is to lose stays outside MPI until the other's call has completed. */
+static void each_side_can_win_the_mailbox(void)
+{
+    int *done = shared_flags();
+    buffer_t out = buffer_create(MEMORY_DEVICE, 4000, 104);
+    buffer_t in = buffer_create(MEMORY_DEVICE, 4000, 104);
+    warm_up(&out, &in);
+    for (int round = 0; round < 8; round++) {
+        const bool sender_wins = round % 2;
+        MPI_Request request;
+        buffer_fill(&out, out.bytes, round);
+        buffer_write(&in, NULL, 0);
+        MPI_Barrier(WORLD);
+        path_taken("pml");
+        if (rank == 0) {
+            MPI_Isend(out.data, (int)out.bytes, MPI_BYTE, 1, 0, WORLD, &request);
+        }
+        if (sender_wins != (rank == 0)) {
+            await_flag(&done[round]);
+        }
+        if (rank == 0) {
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            buffer_write(&out, NULL, 0);
+        } else {
+            MPI_Recv(in.data, (int)in.bytes, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            buffer_check(&in, in.bytes, round);
+            CHECK_PATH("pml", sender_wins ? "eager" : "ipc");
+        }
+        raise_flag(&done[round]);
+    }
+    buffer_free(&in);
+    buffer_free(&out);
+}
+
 static void a_buffer_is_mapped_after_its_eager_uses(void)
 {
     int *received = shared_flags();
@@ -191,5 +225,5 @@ static void small_rooted_collectives_learn_of_device_buffers(void)
 
 TEST_MAIN(CASE(pending_messages_share_one_launch, 0), CASE(messages_to_self_share_one_launch, 0),
           CASE(a_mapped_send_needs_no_receiver, 0), CASE(a_late_receive_gets_what_was_sent, 0),
-          CASE(a_buffer_is_mapped_after_its_eager_uses, 0),
+          CASE(each_side_can_win_the_mailbox, 0), CASE(a_buffer_is_mapped_after_its_eager_uses, 0),
           CASE(small_rooted_collectives_learn_of_device_buffers, 0))

@@ -1,6 +1,9 @@
 if HAVE_CMOCKA
 check_LTLIBRARIES += libunit.la
+libunit_la_CPPFLAGS = $(AM_CPPFLAGS) -DSIMULATED_DRIVER='"$(abs_builddir)/.libs/libcuda.so.1"'
 libunit_la_SOURCES = \
+	test/unit/device.c \
+	test/unit/device.h \
 	test/unit/model.c \
 	test/unit/model.h \
 	test/unit/network.c \
@@ -42,7 +45,8 @@ test_unit_without_reordering_LDADD = $(UNIT_LIBS)
 CLEANFILES += without_credit.c without_reordering.c
 
 without_credit.c: src/p2p/send.c
-	$(AM_V_GEN)sed 's/culvert_peer_has_credit(peer, bytes)/true/' \
+	$(AM_V_GEN)sed -e 's/!culvert_peer_has_credit(peer, bytes)/false/' \
+		-e 's/refusal == CULVERT_REASON_NO_CREDIT/& \&\& (refusal = CULVERT_REASON_NONE)/' \
 		$(srcdir)/src/p2p/send.c >$@
 without_reordering.c: src/p2p/message.c
 	$(AM_V_GEN)sed 's/if (lead != 0)/if (false)/' $(srcdir)/src/p2p/message.c >$@

@@ -25,7 +25,7 @@ static void check_round_trip(const void *encoded, size_t bytes, const culvert_pa
     }
 }
 
-static void start_requests(culvert_context_t *context, culvert_request_t *requests)
+static void start_requests(culvert_p2p_t *p2p, culvert_request_t *requests)
 {
     for (int i = 0; i < REQUESTS; i++) {
         const bool sends = i < 2;
@@ -34,7 +34,7 @@ static void start_requests(culvert_context_t *context, culvert_request_t *reques
                                 .bytes = ROOM,
                                 .envelope = {0, sends ? 0 : CULVERT_ANY, sends ? 0 : CULVERT_ANY},
                                 .peer = sends ? 1 : CULVERT_ANY_PEER};
-        (sends ? culvert_send : culvert_receive)(context, &requests[i]);
+        (sends ? culvert_send : culvert_receive)(p2p, &requests[i]);
     }
 }
 
@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     parameters.eager_credit = 1000;
     network_open(0, &parameters);
     node_t *node = &network.nodes[0];
-    start_requests(&node->context, requests);
+    start_requests(&node->runtime.p2p, requests);
     /* Each record is the header's length, half the payload's, and the header. */
     while (size > 2 && data[0] <= size - 2) {
         const size_t bytes = data[0];
@@ -57,8 +57,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (header != NULL) {
             memcpy(header, data + 2, bytes);
             check_round_trip(header, bytes, &payload);
-            node->handlers.arrived(&node->context, header, bytes, &payload);
-            culvert_context_progress(&node->context);
+            node->handlers.arrived(&node->runtime, header, bytes, &payload);
+            culvert_progress(&node->runtime);
         }
         free(header);
         data += 2 + bytes;

@@ -8,11 +8,13 @@
 
 typedef struct operation {
     culvert_request_t request;
+    culvert_callback_t callback;
     int rank;
     int peer; /* or CULVERT_ANY */
     bool strided;
     bool done;
-    unsigned char *memory;
+    bool on_device;
+    unsigned char *memory;     /* where the processor reaches the buffer */
     struct operation *partner; /* by the model */
     /* A message is delivered by the wire, and visible once all before it are. */
     bool delivered;
@@ -29,7 +31,9 @@ static struct {
     int arrival_order[MOST_OPERATIONS];
     int arrivals;
     uint64_t held[NETWORK_RANKS][NETWORK_RANKS];
-    bool mourns[NETWORK_RANKS][NETWORK_RANKS];
+    bool knows_of_death[NETWORK_RANKS][NETWORK_RANKS];
+    bool any_died;
+    model_memory_t memory;
     bool stopped[NETWORK_RANKS];
     uint64_t credit_limit;
     culvert_layout_t every_other_byte;
@@ -84,7 +88,7 @@ static void make_visible(operation_t *send)
 static void on_delivery(int label, bool carries_data)
 {
     operation_t *delivered = &model.sends[label];
-    if (model.stopped[delivered->peer] || model.mourns[delivered->peer][delivered->rank]) {
+    if (model.stopped[delivered->peer] || model.knows_of_death[delivered->peer][delivered->rank]) {
         return;
     }
     delivered->delivered = true;
@@ -106,7 +110,8 @@ static void on_delivery(int label, bool carries_data)
 
 static void on_death(int rank, int dead)
 {
-    model.mourns[rank][dead] = true;
+    model.knows_of_death[rank][dead] = true;
+    model.any_died = true;
     for (operation_t *receive = model.receives; receive < model.receives + model.receive_count;
          receive++) {
         receive->withdrawn |=
@@ -114,9 +119,32 @@ static void on_death(int rank, int dead)
     }
 }
 
-static void on_sent(culvert_request_t *request)
+static culvert_runtime_t *runtime_of(int rank)
 {
-    operation_t *send = CULVERT_CONTAINER(request, operation_t, request);
+    return &network.nodes[rank].runtime;
+}
+
+/* The buffer is the application's again, and it overwrites it. */
+static void reuse_buffer(operation_t *operation)
+{
+    if (!operation->on_device) {
+        free(operation->memory);
+    } else if (operation->memory != NULL) {
+        memset(operation->memory, 0, 2 * operation->request.bytes + 1);
+    }
+    operation->memory = NULL;
+}
+
+static void on_complete(culvert_request_t *request)
+{
+    operation_t *operation = CULVERT_CONTAINER(request, operation_t, request);
+    culvert_core_defer(&runtime_of(operation->rank)->core, &operation->callback);
+}
+
+static void on_sent(culvert_callback_t *callback)
+{
+    operation_t *send = CULVERT_CONTAINER(callback, operation_t, callback);
+    const culvert_request_t *request = &send->request;
     assert_false(send->done);
     send->done = true;
     if (request->status != CULVERT_OK) {
@@ -124,9 +152,7 @@ static void on_sent(culvert_request_t *request)
     } else if (request->flags & CULVERT_REQUEST_SYNCHRONOUS) {
         assert_true(send->partner != NULL || model.stopped[send->peer]);
     }
-    /* The buffer may be reused now. */
-    free(send->memory);
-    send->memory = NULL;
+    reuse_buffer(send);
 }
 
 static void check_data(const operation_t *receive)
@@ -149,9 +175,10 @@ static void check_data(const operation_t *receive)
     }
 }
 
-static void on_received(culvert_request_t *request)
+static void on_received(culvert_callback_t *callback)
 {
-    operation_t *receive = CULVERT_CONTAINER(request, operation_t, request);
+    operation_t *receive = CULVERT_CONTAINER(callback, operation_t, callback);
+    const culvert_request_t *request = &receive->request;
     assert_false(receive->done);
     receive->done = true;
     if (receive->partner == NULL) {
@@ -160,24 +187,30 @@ static void on_received(culvert_request_t *request)
         }
         assert_true(request->cancelled || request->status == CULVERT_ERROR_WIRE);
     } else if (request->status != CULVERT_ERROR_WIRE ||
-               !network.nodes[receive->partner->rank].dead) {
+               /* A device message also fails if its executor dies during the copy. */
+               !(network.nodes[receive->partner->rank].dead ||
+                 (receive->on_device && model.any_died))) {
         check_data(receive);
     }
-    free(receive->memory);
-    receive->memory = NULL;
+    reuse_buffer(receive);
 }
 
 static void prepare(operation_t *operation, int rank, int peer, size_t bytes, bool strided)
 {
     *operation = (operation_t){.rank = rank, .peer = peer, .strided = strided};
-    operation->memory = malloc(2 * bytes + 1);
+    void *address = NULL;
+    operation->on_device = model.memory != MODEL_HOST;
+    operation->memory = operation->on_device
+                            ? device_allocate(model.memory, rank, 2 * bytes + 1, &address)
+                            : (address = malloc(2 * bytes + 1));
     assert_non_null(operation->memory);
     memset(operation->memory, GUARD, 2 * bytes + 1);
-    operation->request =
-        (culvert_request_t){.view = {.base = (uintptr_t)operation->memory,
-                                     .layout = strided ? &model.every_other_byte : NULL},
-                            .bytes = bytes,
-                            .peer = peer == CULVERT_ANY ? CULVERT_ANY_PEER : (uint64_t)peer};
+    operation->request = (culvert_request_t){
+        .view = {.base = (uintptr_t)address, .layout = strided ? &model.every_other_byte : NULL},
+        .bytes = bytes,
+        .host_reason = CULVERT_REASON_HOST_END,
+        .on_complete = on_complete,
+        .peer = peer == CULVERT_ANY ? CULVERT_ANY_PEER : (uint64_t)peer};
 }
 
 int model_send(int from, int to, uint32_t comm_id, int tag, size_t bytes, unsigned flags,
@@ -192,18 +225,21 @@ int model_send(int from, int to, uint32_t comm_id, int tag, size_t bytes, unsign
     }
     send->request.envelope = (culvert_envelope_t){comm_id, from, tag};
     send->request.flags = flags;
-    send->request.on_complete = on_sent;
+    send->callback.call = on_sent;
     if (from == to) {
         make_visible(send);
     }
     network.label = number;
-    culvert_context_t *sender = &network.nodes[from].context;
+    culvert_runtime_t *sender = runtime_of(from);
+    culvert_core_lock(&sender->core);
     if (flags == 0 && !strided && number % 2 == 0 &&
-        culvert_send_at_once(sender, (uint64_t)to, &send->request.envelope, send->memory, bytes)) {
-        on_sent(&send->request);
+        culvert_send_at_once(&sender->p2p, (uint64_t)to, &send->request.envelope,
+                             culvert_view_pointer(send->request.view), bytes)) {
+        on_sent(&send->callback);
     } else {
-        culvert_send(sender, &send->request);
+        culvert_send(&sender->p2p, &send->request);
     }
+    culvert_core_unlock(&sender->core);
     return number;
 }
 
@@ -213,13 +249,16 @@ void model_receive(int rank, uint32_t comm_id, int source, int tag, size_t room,
     operation_t *receive = &model.receives[model.receive_count++];
     prepare(receive, rank, source, room, strided);
     receive->request.envelope = (culvert_envelope_t){comm_id, source, tag};
-    receive->request.on_complete = on_received;
+    receive->callback.call = on_received;
     operation_t *send = first_waiting(&receive->request.envelope, rank);
     if (send != NULL) {
         pair(send, receive);
     }
-    receive->withdrawn = send == NULL && source != CULVERT_ANY && model.mourns[rank][source];
-    culvert_receive(&network.nodes[rank].context, &receive->request);
+    receive->withdrawn =
+        send == NULL && source != CULVERT_ANY && model.knows_of_death[rank][source];
+    culvert_core_lock(&runtime_of(rank)->core);
+    culvert_receive(&runtime_of(rank)->p2p, &receive->request);
+    culvert_core_unlock(&runtime_of(rank)->core);
 }
 
 void model_probe(int rank, uint32_t comm_id, int source, int tag)
@@ -228,7 +267,7 @@ void model_probe(int rank, uint32_t comm_id, int source, int tag)
     const operation_t *send = first_waiting(&wanted, rank);
     culvert_match_t match;
     const culvert_status_t status =
-        culvert_probe(&network.nodes[rank].context, wanted, CULVERT_ANY_PEER, &match, NULL);
+        culvert_probe(&runtime_of(rank)->p2p, wanted, CULVERT_ANY_PEER, &match, NULL);
     if (status != (send != NULL ? CULVERT_OK : CULVERT_PENDING) ||
         (send != NULL && (match.source != send->rank || match.bytes != send->request.bytes))) {
         fail_msg("a probe got another message than the model's");
@@ -241,11 +280,18 @@ void model_cancel(int rank)
         operation_t *receive = &model.receives[i];
         if (receive->rank == rank && !receive->done) {
             receive->withdrawn = receive->partner == NULL;
-            culvert_cancel(&network.nodes[rank].context, &receive->request);
+            culvert_core_lock(&runtime_of(rank)->core);
+            culvert_cancel(&receive->request);
+            culvert_core_unlock(&runtime_of(rank)->core);
             assert_int_equal(receive->request.cancelled, receive->withdrawn);
             return;
         }
     }
+}
+
+void model_use_memory(model_memory_t memory)
+{
+    model.memory = memory;
 }
 
 bool model_send_is_complete(int message)
@@ -285,7 +331,7 @@ void model_settle(void)
         }
         for (int turn = 0; turn < 4 * NETWORK_RANKS; turn++) {
             if (!network.nodes[turn % NETWORK_RANKS].dead) {
-                culvert_context_progress(&network.nodes[turn % NETWORK_RANKS].context);
+                culvert_progress(runtime_of(turn % NETWORK_RANKS));
             }
         }
     }
@@ -299,8 +345,10 @@ void model_open(uint64_t seed, const culvert_parameters_t *parameters, uint64_t 
 {
     static const culvert_run_t one_byte = {.length = 1, .count = {1, 1}};
     model.send_count = model.receive_count = model.arrivals = 0;
+    model.any_died = false;
+    model.memory = MODEL_HOST;
     memset(model.held, 0, sizeof model.held);
-    memset(model.mourns, 0, sizeof model.mourns);
+    memset(model.knows_of_death, 0, sizeof model.knows_of_death);
     memset(model.stopped, 0, sizeof model.stopped);
     model.credit_limit = parameters->eager_credit;
     assert_int_equal(culvert_layout_init(&model.every_other_byte, &one_byte, 1, 2), CULVERT_OK);
@@ -316,9 +364,10 @@ void model_close(void)
 {
     network_close();
     for (int i = 0; i < model.send_count; i++) {
-        free(model.sends[i].memory);
+        reuse_buffer(&model.sends[i]);
     }
     for (int i = 0; i < model.receive_count; i++) {
-        free(model.receives[i].memory);
+        reuse_buffer(&model.receives[i]);
     }
+    device_free_all();
 }

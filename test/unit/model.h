@@ -6,10 +6,13 @@
 #ifndef CULVERT_TEST_MODEL_H
 #define CULVERT_TEST_MODEL_H
 
+#include "device.h"
 #include "network.h"
 
 void model_open(uint64_t seed, const culvert_parameters_t *parameters, uint64_t first_count);
 void model_close(void);
+/* The kind of memory of the next buffers. It is MODEL_HOST after opening. */
+void model_use_memory(model_memory_t memory);
 
 /* `strided` puts a gap after every byte of the buffer. Returns the message's number. */
 int model_send(int from, int to, uint32_t comm_id, int tag, size_t bytes, unsigned flags,

@@ -1,8 +1,12 @@
 #include "network.h"
 
+#include "runtime/connections.h"
 #include "unit.h"
 
+#include <sys/mman.h>
+
 #define LOOK_AHEAD 12
+#define MAILBOX_BYTES sizeof(culvert_mailboxes_t[NETWORK_RANKS])
 
 typedef enum {
     DEPART, /* at the sender: read the payload, and complete */
@@ -201,6 +205,7 @@ static void arrive(culvert_wire_t *wire, event_t *event)
     const culvert_payload_t payload = {
         event->copy, event->bytes, event->by_rndv ? (culvert_rndv_payload_t *)(void *)event : NULL};
     network.in_flight--;
+    network.delivered[packet.header[0] & 0x7f]++;
     culvert_list_remove(&event->link);
     culvert_list_append(&offers, &event->link);
     if (packet.label >= 0) {
@@ -244,8 +249,8 @@ static void handle(culvert_wire_t *wire, event_t *event)
         free_event(event);
         culvert_record_cause("the peer died");
         node_of(wire)->handlers.failed(
-            culvert_peer_find(node_of(wire)->handlers.owner, (uint64_t)was.from));
-        culvert_peers_attend(node_of(wire)->handlers.owner);
+            culvert_peer_find(&node_of(wire)->runtime.peers, (uint64_t)was.from));
+        culvert_connections_attend(&node_of(wire)->runtime);
         network.on_death(rank_of(wire), was.from);
     }
 }
@@ -280,7 +285,7 @@ static void wire_destroy(culvert_wire_t *wire)
 static culvert_status_t look_up(uint64_t name, void **peer_address, size_t *bytes)
 {
     return name < NETWORK_RANKS
-               ? culvert_context_peer_address(&network.nodes[name].context, peer_address, bytes)
+               ? culvert_peers_own_address(&network.nodes[name].runtime.peers, peer_address, bytes)
                : CULVERT_FAIL(CULVERT_ERROR_WIRE, "there is no such process");
 }
 
@@ -289,6 +294,16 @@ static bool wire_supports_rndv(culvert_wire_t *wire, culvert_endpoint_t *endpoin
 {
     (void)wire, (void)endpoint;
     return below(&network.seed, 8) != 0;
+}
+
+static culvert_mailboxes_t *wire_mailboxes_to(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
+{
+    return &network.nodes[rank_behind(endpoint)].mailboxes[rank_of(wire)];
+}
+
+static culvert_mailboxes_t *wire_mailboxes_from(culvert_wire_t *wire, uint64_t name)
+{
+    return &node_of(wire)->mailboxes[name];
 }
 
 static void idle(void) {}
@@ -305,7 +320,9 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
                                            .decline = wire_decline,
                                            .progress = wire_progress,
                                            .pending = wire_pending,
-                                           .destroy = wire_destroy};
+                                           .destroy = wire_destroy,
+                                           .mailboxes_to = wire_mailboxes_to,
+                                           .mailboxes_from = wire_mailboxes_from};
     network.seed = seed;
     network.in_flight = 0;
     network.label = -1;
@@ -316,10 +333,13 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
         const culvert_launcher_t launcher = {
             .name = (uint64_t)rank, .job_size = NETWORK_RANKS, .look_up = look_up, .idle = idle};
         node->wire = (culvert_wire_t){.ops = &ops, .address = "", .address_bytes = 1};
+        node->mailboxes =
+            mmap(NULL, MAILBOX_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        assert_true(node->mailboxes != MAP_FAILED);
         node->dead = false;
         node->pending = 0;
         culvert_list_init(&node->events);
-        assert_int_equal(culvert_context_open(&node->context, parameters, &launcher, &node->wire),
+        assert_int_equal(culvert_runtime_open(&node->runtime, parameters, &launcher, &node->wire),
                          CULVERT_OK);
     }
 }
@@ -327,10 +347,11 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
 void network_start_counters(uint64_t start)
 {
     for (int pair = 0; pair < NETWORK_RANKS * NETWORK_RANKS; pair++) {
-        culvert_context_t *context = &network.nodes[pair / NETWORK_RANKS].context;
-        context->last_transfer_id = start;
+        culvert_runtime_t *runtime = &network.nodes[pair / NETWORK_RANKS].runtime;
+        runtime->transfers.last_id = start;
         if (pair / NETWORK_RANKS != pair % NETWORK_RANKS) {
-            culvert_peer_t *peer = culvert_peer_find(context, (uint64_t)(pair % NETWORK_RANKS));
+            culvert_peer_t *peer =
+                culvert_peer_find(&runtime->peers, (uint64_t)(pair % NETWORK_RANKS));
             assert_non_null(peer);
             peer->next_sequence = peer->expected_sequence = peer->sent = peer->received = start;
             peer->spent = peer->credited = peer->accepted = peer->consumed = peer->announced =
@@ -351,21 +372,31 @@ void network_kill(int rank, bool noticed)
 
 void network_close(void)
 {
-    /* Closing a context may look up another's peer address, so all stop sending first. */
+    /* Closing a runtime may look up another's peer address, so all stop sending first. */
     for (int rank = 0; rank < NETWORK_RANKS; rank++) {
-        CULVERT_LIST_EACH(link, &network.nodes[rank].context.peers) {
+        CULVERT_LIST_EACH(link, &network.nodes[rank].runtime.peers.all) {
             CULVERT_CONTAINER(link, culvert_peer_t, link)->failed = true;
         }
     }
     for (int rank = 0; rank < NETWORK_RANKS; rank++) {
         /* A rank that died has sends that never left, and they hold copies. */
-        network.nodes[rank].context.closing = true;
+        network.nodes[rank].runtime.core.closing = true;
         CULVERT_LIST_EACH(link, &network.nodes[rank].events) {
             if (event_of(link)->kind == DEPART) {
                 finish(&network.nodes[rank].wire, event_of(link)->sent, CULVERT_ERROR_WIRE);
             }
         }
-        culvert_context_close(&network.nodes[rank].context);
+        culvert_runtime_close(&network.nodes[rank].runtime);
+    }
+    for (int pair = 0; pair < NETWORK_RANKS * NETWORK_RANKS; pair++) {
+        /* No message of the model is all zeros. */
+        static const char zeros[8];
+        const culvert_mailboxes_t *mailboxes =
+            &network.nodes[pair / NETWORK_RANKS].mailboxes[pair % NETWORK_RANKS];
+        network.mailboxes_filled += memcmp(mailboxes->data, zeros, sizeof zeros) != 0;
+    }
+    for (int rank = 0; rank < NETWORK_RANKS; rank++) {
+        munmap(network.nodes[rank].mailboxes, MAILBOX_BYTES);
     }
     for (int rank = 0; rank <= NETWORK_RANKS; rank++) {
         culvert_link_t *list = rank < NETWORK_RANKS ? &network.nodes[rank].events : &offers;

@@ -1,11 +1,12 @@
 /*
- * Several contexts in one process, joined by a wire that delays and reorders by a seed. Like UCX,
- * it reads a borrowed payload late, and completes some sends at once and others from progress.
+ * Several runtimes in one process, joined by a wire that delays and reorders by a seed. Like UCX,
+ * it reads a borrowed payload late, and completes some sends at once and others from progress. Like
+ * the rings, it has mailboxes.
  */
 #ifndef CULVERT_TEST_NETWORK_H
 #define CULVERT_TEST_NETWORK_H
 
-#include "p2p/peer.h"
+#include "runtime/progress.h"
 
 #define NETWORK_RANKS 3
 
@@ -14,7 +15,8 @@ typedef struct {
     culvert_wire_handlers_t handlers;
     size_t pending;
     bool promised_room;
-    culvert_context_t context;
+    culvert_runtime_t runtime;
+    culvert_mailboxes_t *mailboxes; /* from each rank */
     culvert_link_t events;
     bool dead;
 } node_t;
@@ -22,7 +24,9 @@ typedef struct {
 typedef struct {
     uint64_t seed;
     node_t nodes[NETWORK_RANKS];
-    size_t in_flight; /* headers */
+    size_t in_flight;                            /* headers */
+    unsigned long delivered[CULVERT_KIND_COUNT]; /* in all runs */
+    unsigned long mailboxes_filled;              /* as seen when a run ends */
     /* Each EAGER or RTS header is labelled with this as it is sent. */
     int label;
     int held_label; /* the wire keeps this one back; -1: none */

@@ -1,53 +1,51 @@
 /* How a receiver ends its delegated copies, in states that a real executor cannot be held in. */
-#include "p2p/delegated_copy.h"
-#include "p2p/mailboxes.h"
+#include "peer/mailboxes.h"
+#include "transfer/delegated_copy.h"
 #include "unit.h"
 
-#define DELEGATED_COPIES 3
+#define COPIES 3
 
 typedef struct {
-    culvert_part_t part;
+    culvert_fragment_t fragment;
     culvert_status_t result;
-} delegated_copy_t;
+} copy_t;
 
-static culvert_context_t context;
+static culvert_core_t core = {.parameters.executor_patience = UINT32_MAX};
+static culvert_transfers_t transfers;
 static culvert_mailboxes_t mailboxes;
 static culvert_peer_t executor;
-static delegated_copy_t delegated_copies[DELEGATED_COPIES];
+static copy_t copies[COPIES];
 
 static void on_ended(culvert_completion_t *completion, culvert_status_t status)
 {
-    delegated_copy_t *delegated_copy =
-        CULVERT_CONTAINER(completion, delegated_copy_t, part.job.completion);
-    assert_int_equal(delegated_copy->result, CULVERT_PENDING);
-    delegated_copy->result = status;
+    copy_t *copy = CULVERT_CONTAINER(completion, copy_t, fragment.job.completion);
+    assert_int_equal(copy->result, CULVERT_PENDING);
+    copy->result = status;
 }
 
-/* Their ids count from 1. The receiver's patience does not end by itself. */
-static void ask(const culvert_mailbox_state_t states[DELEGATED_COPIES])
+/* The requests' ids count from 1. They do not time out by themselves. */
+static void ask(const culvert_mailbox_state_t states[COPIES])
 {
-    context = (culvert_context_t){.parameters.executor_patience = UINT32_MAX,
-                                  .asked.deadline = UINT64_MAX};
-    executor = (culvert_peer_t){.context = &context, .name = 5, .mailboxes_to = &mailboxes};
-    mailboxes.delegated_copy_ended = 0;
-    culvert_list_init(&context.asked.parts);
-    for (unsigned i = 0; i < DELEGATED_COPIES; i++) {
+    transfers = (culvert_transfers_t){.core = &core, .delegated_copy.timeout_at = UINT64_MAX};
+    executor = (culvert_peer_t){.core = &core, .name = 5, .mailboxes_to = &mailboxes};
+    mailboxes.copies_ended = 0;
+    culvert_list_init(&transfers.delegated_copy.asked);
+    for (unsigned i = 0; i < COPIES; i++) {
         culvert_mailbox_t *mailbox = culvert_mailboxes_find_free(&executor);
-        delegated_copies[i] =
-            (delegated_copy_t){.part = {.job.completion.done = on_ended,
-                                        .delegated_copy = {&executor, mailbox, i + 1}},
-                               .result = CULVERT_PENDING};
+        copies[i] = (copy_t){.fragment = {.job.completion.done = on_ended,
+                                          .delegation = {&executor, mailbox, i + 1}},
+                             .result = CULVERT_PENDING};
         culvert_mailboxes_hold(&executor, mailbox);
         culvert_mailbox_set(mailbox, i + 1, states[i]);
-        culvert_list_append(&context.asked.parts, &delegated_copies[i].part.queue);
+        culvert_list_append(&transfers.delegated_copy.asked, &copies[i].fragment.queue);
     }
 }
 
-static void expect(const culvert_status_t results[DELEGATED_COPIES])
+static void expect(const culvert_status_t results[COPIES])
 {
-    culvert_delegated_copies_watch(&context);
-    for (unsigned i = 0; i < DELEGATED_COPIES; i++) {
-        assert_int_equal(delegated_copies[i].result, results[i]);
+    culvert_delegated_copies_progress(&transfers);
+    for (unsigned i = 0; i < COPIES; i++) {
+        assert_int_equal(copies[i].result, results[i]);
         assert_int_equal(executor.mailboxes_held[0] >> i & 1, results[i] == CULVERT_PENDING);
     }
 }
@@ -69,7 +67,7 @@ TEST(a_lost_executor_fails_only_the_copy_that_it_had_begun)
 TEST(a_copy_that_the_gpu_has_ended_outlives_its_executor)
 {
     ASK(RUNNING, RUNNING, RUNNING);
-    mailboxes.delegated_copy_ended = 2;
+    mailboxes.copies_ended = 2;
     executor.failed = true;
     EXPECT(OK, OK, ERROR_WIRE);
 }
@@ -77,25 +75,25 @@ TEST(a_copy_that_the_gpu_has_ended_outlives_its_executor)
 TEST(the_word_of_the_gpu_does_not_cover_a_copy_that_failed)
 {
     ASK(FAILED, RUNNING, RUNNING);
-    mailboxes.delegated_copy_ended = 2;
+    mailboxes.copies_ended = 2;
     EXPECT(BUSY, OK, PENDING);
 }
 
 TEST(a_running_copy_is_never_taken_back)
 {
     ASK(RUNNING, ASKED, ASKED);
-    context.asked.deadline = 0;
+    transfers.delegated_copy.timeout_at = 0;
     EXPECT(PENDING, PENDING, PENDING);
 }
 
-TEST(delegated_copies_taken_back_go_together_and_cannot_be_begun_late)
+TEST(requests_that_time_out_go_together_and_cannot_be_begun_late)
 {
     ASK(ASKED, ASKED, ASKED);
     EXPECT(PENDING, PENDING, PENDING);
-    context.asked.deadline = 0;
+    transfers.delegated_copy.timeout_at = 0;
     EXPECT(BUSY, BUSY, BUSY);
-    for (unsigned i = 0; i < DELEGATED_COPIES; i++) {
-        assert_false(culvert_mailbox_change(delegated_copies[i].part.delegated_copy.mailbox, i + 1,
+    for (unsigned i = 0; i < COPIES; i++) {
+        assert_false(culvert_mailbox_change(copies[i].fragment.delegation.mailbox, i + 1,
                                             CULVERT_MAILBOX_ASKED, CULVERT_MAILBOX_RUNNING));
     }
 }
@@ -104,4 +102,4 @@ UNIT_MAIN(RUN(a_lost_executor_fails_only_the_copy_that_it_had_begun),
           RUN(a_copy_that_the_gpu_has_ended_outlives_its_executor),
           RUN(the_word_of_the_gpu_does_not_cover_a_copy_that_failed),
           RUN(a_running_copy_is_never_taken_back),
-          RUN(delegated_copies_taken_back_go_together_and_cannot_be_begun_late))
+          RUN(requests_that_time_out_go_together_and_cannot_be_begun_late))

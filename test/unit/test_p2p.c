@@ -1,13 +1,18 @@
-/* Seeded properties of src/p2p, over a wire that delays and reorders. A failure prints its seed. */
+/*
+ * Seeded properties of messages, over a wire that delays and reorders. A failure prints its seed.
+ * With device buffers the simulated GPU runs on threads, so a seed may not repeat a run exactly.
+ */
 #include "model.h"
-#include "p2p/connections.h"
+#include "runtime/connections.h"
 #include "unit.h"
 
 #define SEEDS 120
+#define DEVICE_SEEDS 42
 #define EAGER_LIMIT 100
-#define CLOSE_PATIENCE 1000000
+#define MOST_CLOSING_STEPS 1000000
 
 static uint64_t seed;
+static bool uses_device;
 static int running_seed = -1;
 
 static int report_seed(void **state __attribute__((unused)))
@@ -18,9 +23,9 @@ static int report_seed(void **state __attribute__((unused)))
     return 0;
 }
 
-static culvert_context_t *context_of(int rank)
+static culvert_runtime_t *runtime_of(int rank)
 {
-    return &network.nodes[rank].context;
+    return &network.nodes[rank].runtime;
 }
 
 /* The credit limit holds from no small message to a handful. */
@@ -37,6 +42,10 @@ static void begin(int number)
     parameters.pipeline_size = number % 7 == 0 ? 64 : 8200;
     parameters.pipeline_depth = 1 + (uint64_t)number % 3;
     parameters.close_timeout = 0;
+    parameters.bounce_size = number % 3 == 1 ? 16384 : 1 << 20;
+    parameters.eager_uses = 0;
+    parameters.warn_size = 0;
+    parameters.executor_patience = number % 2 ? 20 : 1000000;
     running_seed = number;
     seed = (uint64_t)number;
     model_open(seed, &parameters, starts[number % 4]);
@@ -46,7 +55,7 @@ static void close_all(void)
 {
     bool closing[NETWORK_RANKS] = {false};
     for (int step = 0, busy = 1; busy; step++) {
-        assert_true(step < CLOSE_PATIENCE);
+        assert_true(step < MOST_CLOSING_STEPS);
         busy = 0;
         for (int rank = 0; rank < NETWORK_RANKS; rank++) {
             if (network.nodes[rank].dead) {
@@ -55,13 +64,13 @@ static void close_all(void)
             if (!closing[rank] && below(&seed, 8) == 0) {
                 closing[rank] = true;
                 model_stop(rank);
-                culvert_connections_close(context_of(rank));
+                culvert_connections_close(runtime_of(rank));
             }
-            culvert_context_progress(context_of(rank));
+            culvert_progress(runtime_of(rank));
         }
         for (int rank = 0; rank < NETWORK_RANKS; rank++) {
             busy |= !network.nodes[rank].dead &&
-                    (!closing[rank] || culvert_connections_remaining(context_of(rank)) > 0);
+                    (!closing[rank] || culvert_connections_remaining(runtime_of(rank)) > 0);
         }
     }
 }
@@ -70,14 +79,15 @@ static void end(bool anyone_died)
 {
     close_all();
     for (int rank = 0; rank < NETWORK_RANKS && !anyone_died; rank++) {
-        assert_int_equal(context_of(rank)->failed_peers, 0);
-        assert_int_equal(context_of(rank)->transfers.keys, 0);
-        assert_int_equal(context_of(rank)->counters.backlog_bytes, 0);
+        assert_int_equal(runtime_of(rank)->peers.failed, 0);
+        assert_int_equal(runtime_of(rank)->transfers.by_id.keys, 0);
+        assert_int_equal(runtime_of(rank)->transfers.backlog_bytes, 0);
         /* No header is left on the wire, so the counts were drained. */
         assert_int_equal(network.in_flight, 0);
     }
     model_close();
     running_seed = -1;
+    uses_device = false;
 }
 
 static size_t random_size(void)
@@ -100,6 +110,11 @@ static void random_step(int rank)
     const int source = (int)below(&seed, NETWORK_RANKS + 1) - 1;
     const int tag = below(&seed, 8) == 0 ? -7 : (int)below(&seed, 4) - 1;
     const unsigned action = below(&seed, 20);
+    if (uses_device) {
+        static const model_memory_t kinds[] = {MODEL_HOST,     MODEL_MAPPABLE,   MODEL_MAPPABLE,
+                                               MODEL_MAPPABLE, MODEL_UNMAPPABLE, MODEL_UNMAPPABLE};
+        model_use_memory(kinds[below(&seed, CULVERT_COUNT_OF(kinds))]);
+    }
     if (action < 4) {
         random_send(rank, (int)below(&seed, NETWORK_RANKS));
     } else if (action < 8) {
@@ -110,7 +125,7 @@ static void random_step(int rank)
     } else if (action == 9) {
         model_cancel(rank);
     } else {
-        culvert_context_progress(context_of(rank));
+        culvert_progress(runtime_of(rank));
     }
 }
 
@@ -132,6 +147,54 @@ TEST(random_traffic_matches_the_model)
     }
 }
 
+/* In some runs the driver fails, so that protocols refuse and the next takes over. */
+static void begin_on_device(int number)
+{
+    static const char *const failing[] = {
+        NULL, "cuMemImportFromShareableHandle", NULL, "cuLaunchKernel", NULL, "cuMemHostRegister",
+        NULL};
+    device_start(failing[number % CULVERT_COUNT_OF(failing)]);
+    begin(number);
+    uses_device = true;
+}
+
+TEST(every_device_protocol_matches_the_model)
+{
+    memset(network.delivered, 0, sizeof network.delivered);
+    for (int number = 0; number < DEVICE_SEEDS; number++) {
+        begin_on_device(number);
+        random_steps(1000, NETWORK_RANKS);
+        model_settle();
+        end(false);
+    }
+    static const culvert_header_kind_t kinds[] = {
+        CULVERT_KIND_RTR_PUT, CULVERT_KIND_PUT_DONE, CULVERT_KIND_RTR_PIPELINE, CULVERT_KIND_DATA,
+        CULVERT_KIND_BOUNCE,  CULVERT_KIND_RELEASE,  CULVERT_KIND_DELEGATE};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(kinds); i++) {
+        assert_in_range(network.delivered[kinds[i]], DEVICE_SEEDS / 4, UINT32_MAX);
+    }
+    assert_true(network.mailboxes_filled > 0);
+}
+
+TEST(device_transfers_end_when_a_rank_closes_or_dies)
+{
+    for (int number = 0; number < 2 * DEVICE_SEEDS; number++) {
+        const bool dies = number % 2;
+        begin_on_device(number / 2);
+        random_steps(7 * (unsigned)number, NETWORK_RANKS);
+        if (dies) {
+            network_kill(2, true);
+            random_steps(300, 2);
+            for (int step = 0; runtime_of(0)->peers.failed + runtime_of(1)->peers.failed < 2;
+                 step++) {
+                culvert_progress(runtime_of(step % 2));
+            }
+            model_settle();
+        }
+        end(dies);
+    }
+}
+
 TEST(a_stalled_receiver_holds_only_its_credit_limit)
 {
     for (int number = 0; number < SEEDS; number++) {
@@ -139,11 +202,11 @@ TEST(a_stalled_receiver_holds_only_its_credit_limit)
         for (int i = 0; i < 200; i++) {
             random_send(i % 2, 2);
             /* It drains the wire but posts nothing, or is outside MPI altogether. */
-            culvert_context_progress(context_of(number % 2 ? 2 : i % 2));
+            culvert_progress(runtime_of(number % 2 ? 2 : i % 2));
         }
         random_steps(200, 2);
-        assert_true(context_of(2)->counters.held_bytes_peak <=
-                    2 * context_of(2)->parameters.eager_credit);
+        assert_true(runtime_of(2)->p2p.held_bytes_peak <=
+                    2 * runtime_of(2)->core.parameters.eager_credit);
         model_settle();
         end(false);
     }
@@ -157,7 +220,7 @@ TEST(a_small_send_completes_with_no_word_from_its_receiver)
             const int message = model_send(0, 1, 0, 0, EAGER_LIMIT, 0, i % 2);
             for (int step = 0; !model_send_is_complete(message); step++) {
                 assert_true(step < 1000);
-                culvert_context_progress(context_of(0));
+                culvert_progress(runtime_of(0));
             }
         }
         model_settle();
@@ -173,16 +236,17 @@ TEST(credit_returns_on_a_one_way_stream)
             model_receive(1, 0, 0, 0, 8, false);
             model_send(0, 1, 0, 0, 8, 0, false);
             for (int step = 0; step < 20; step++) {
-                culvert_context_progress(context_of(step % 2));
+                culvert_progress(runtime_of(step % 2));
             }
         }
         model_settle();
-        const culvert_context_t *receiver = context_of(1);
+        const culvert_runtime_t *receiver = runtime_of(1);
         const uint64_t batch =
-            culvert_divide_up(receiver->parameters.eager_credit / 4, culvert_eager_cost(8));
+            culvert_divide_up(receiver->core.parameters.eager_credit / 4, culvert_eager_cost(8));
         assert_int_equal(
-            receiver->tally.totals[CULVERT_TRAFFIC_MESSAGES][CULVERT_PATH_EAGER].operations, 400);
-        assert_int_equal(receiver->counters.control_messages, 400 / batch);
+            receiver->stats.tally.totals[CULVERT_TRAFFIC_MESSAGES][CULVERT_PATH_EAGER].operations,
+            400);
+        assert_int_equal(receiver->peers.control_messages, 400 / batch);
         end(false);
     }
 }
@@ -196,11 +260,11 @@ TEST(a_long_rendezvous_run_between_two_eager_sends)
         for (int i = 0; i < 1100; i++) {
             model_send(0, 1, 0, 0, EAGER_LIMIT + 1, 0, false);
             model_receive(1, 0, 0, CULVERT_ANY, EAGER_LIMIT + 1, false);
-            culvert_context_progress(context_of(i % 3 == 0 ? 0 : 1));
+            culvert_progress(runtime_of(i % 3 == 0 ? 0 : 1));
         }
         model_send(0, 1, 0, 0, 9, 0, false);
         for (int step = 0; step < 3000; step++) {
-            culvert_context_progress(context_of(step % 2));
+            culvert_progress(runtime_of(step % 2));
         }
         network.held_label = -1;
         model_settle();
@@ -224,8 +288,8 @@ TEST(a_dead_peer_fails_only_what_names_it)
         random_steps(3 * (unsigned)number, NETWORK_RANKS);
         network_kill(2, true);
         random_steps(300, 2);
-        for (int step = 0; context_of(0)->failed_peers + context_of(1)->failed_peers < 2; step++) {
-            culvert_context_progress(context_of(step % 2));
+        for (int step = 0; runtime_of(0)->peers.failed + runtime_of(1)->peers.failed < 2; step++) {
+            culvert_progress(runtime_of(step % 2));
         }
         model_settle();
         end(true);
@@ -237,8 +301,8 @@ TEST(closing_gives_up_on_a_silent_peer)
     begin(1);
     model_send(0, 2, 0, 0, 5000, 0, false);
     network_kill(2, false);
-    culvert_connections_drain(context_of(0));
-    assert_int_not_equal(culvert_connections_remaining(context_of(0)), 0);
+    culvert_runtime_drain(runtime_of(0));
+    assert_int_not_equal(culvert_connections_remaining(runtime_of(0)), 0);
     model_close();
     running_seed = -1;
 }
@@ -249,4 +313,6 @@ UNIT_MAIN(SEEDED(random_traffic_matches_the_model),
           SEEDED(a_small_send_completes_with_no_word_from_its_receiver),
           SEEDED(credit_returns_on_a_one_way_stream),
           SEEDED(a_long_rendezvous_run_between_two_eager_sends), SEEDED(it_closes_in_every_state),
-          SEEDED(a_dead_peer_fails_only_what_names_it), SEEDED(closing_gives_up_on_a_silent_peer))
+          SEEDED(a_dead_peer_fails_only_what_names_it), SEEDED(closing_gives_up_on_a_silent_peer),
+          SEEDED(every_device_protocol_matches_the_model),
+          SEEDED(device_transfers_end_when_a_rank_closes_or_dies))

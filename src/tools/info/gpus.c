@@ -47,13 +47,13 @@ static const char *unless_exclusive(const subject_t *subject, const char *cure)
 static culvert_status_t classify(const subject_t *subject, CUdeviceptr address,
                                  culvert_buffer_t *buffer)
 {
-    return culvert_buffer_classify(&subject->survey->context.gpus,
-                                   (culvert_view_t){.base = address}, TRIAL_BYTES, buffer);
+    return culvert_buffer_classify(&subject->survey->core.gpus, (culvert_view_t){.base = address},
+                                   TRIAL_BYTES, buffer);
 }
 
 static culvert_status_t share(const subject_t *subject, const culvert_buffer_t *buffer, int ordinal)
 {
-    return partner_share(&subject->survey->partner, &subject->survey->context.exports, buffer,
+    return partner_share(&subject->survey->partner, &subject->survey->core.exports, buffer,
                          ordinal);
 }
 
@@ -120,7 +120,7 @@ static void try_vmm(const subject_t *subject, finding_t *finding)
 static culvert_reason_t try_bounce(const subject_t *subject)
 {
     culvert_region_t region;
-    if (culvert_bounces_reserve(&subject->survey->context.bounces, subject->gpu->memory.gpu,
+    if (culvert_bounces_reserve(&subject->survey->core.ipc_bounce, subject->gpu->memory.gpu,
                                 TRIAL_BYTES, &region) != CULVERT_OK) {
         return CULVERT_REASON_NO_BOUNCE_BUFFER;
     }

@@ -116,7 +116,7 @@ static void survey_node(bool json, FILE *stream)
     survey_network(&survey);
     survey_routes(&survey);
     (json ? survey_print_json : survey_print_text)(&survey, stream);
-    culvert_context_close(&survey.context);
+    culvert_core_close(&survey.core);
 }
 
 int main(int count, char **arguments)

@@ -89,7 +89,7 @@ static const gpu_survey_t *nearest_gpu(const survey_t *survey, int nic)
 
 static void measure_distances(survey_t *survey, gpu_survey_t *gpu)
 {
-    culvert_topology_t *topology = &survey->context.topology;
+    culvert_topology_t *topology = &survey->core.topology;
     for (int i = 0; i < survey->nics.count; i++) {
         culvert_distance_t distance = CULVERT_DISTANCE_ANY;
         gpu->distances[i] =

@@ -2,7 +2,8 @@
  * is taken to be like this one. */
 #include "tools/info/survey.h"
 
-#include "p2p/transfer.h"
+#include "peer/expose.h"
+#include "transfer/rdma_get.h"
 
 #define IPC_PATHS (UINT64_C(1) << CULVERT_PATH_IPC | UINT64_C(1) << CULVERT_PATH_IPC_BOUNCE)
 
@@ -41,9 +42,9 @@ static culvert_route_t between_nodes(survey_t *survey, const gpu_survey_t *gpu,
     culvert_gpudirect_t *gpudirect = NULL;
     culvert_registration_t *registration = NULL;
     const culvert_rdma_end_t end =
-        culvert_rdma_survey(&survey->context, buffer, &gpudirect, &registration);
+        culvert_rdma_prepare(&survey->core, buffer, &gpudirect, &registration);
     culvert_registration_release(&registration);
-    return over_the_network(large_message(paths, culvert_share_refusal(&far_away, buffer),
+    return over_the_network(large_message(paths, culvert_expose_refusal(&far_away, buffer),
                                           fabric ? CULVERT_REASON_NONE : CULVERT_REASON_OTHER_NODE),
                             end);
 }
@@ -51,7 +52,7 @@ static culvert_route_t between_nodes(survey_t *survey, const gpu_survey_t *gpu,
 static void conclude_gpudirect(survey_t *survey, gpu_survey_t *gpu)
 {
     const culvert_gpudirect_t *gpudirect =
-        culvert_gpudirect_find(&survey->context.gpudirects, gpu->memory.gpu);
+        culvert_gpudirect_find(&survey->core.gpudirects, gpu->memory.gpu);
     if (gpudirect == NULL) {
         tool_abort("out of host memory");
     }

@@ -107,31 +107,19 @@ culvert_status_t survey_open_mpi(survey_t *survey)
     return status;
 }
 
-static void ignore_handlers(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers)
-{
-    (void)wire, (void)handlers;
-}
-
-static void destroy_nothing(culvert_wire_t *wire)
-{
-    (void)wire;
-}
-
 void survey_ucx(survey_t *survey)
 {
-    /* The GPUs are worth surveying even if UCX does not start, and nothing is sent. */
-    static const culvert_wire_ops_t idle_ops = {.listen = ignore_handlers,
-                                                .destroy = destroy_nothing};
-    static culvert_wire_t idle = {.ops = &idle_ops};
     package_t *ucx = &survey->ucx;
-    culvert_wire_t *wire = &idle;
+    culvert_wire_t *wire = NULL;
     snprintf(ucx->version, sizeof ucx->version, "%s", ucp_get_version_string());
     ucx->library = library_path(dlsym(RTLD_DEFAULT, "ucp_get_version"));
     ucx->has_cuda = answer_of(culvert_ucx_claims(NULL).has_cuda);
     finding_conclude(&ucx->usable, culvert_ucx_create(1, 1, NULL, &wire),
                      "Check UCX_TLS and UCX_NET_DEVICES against what ucx_info -d lists");
-    if (culvert_context_open(&survey->context, &survey->parameters,
-                             &(culvert_launcher_t){.job_size = 1}, wire) != CULVERT_OK) {
-        tool_abort("%s", culvert_cause());
+    if (wire != NULL) {
+        wire->ops->destroy(wire);
     }
+    /* No peer maps anything, so nothing is revoked. */
+    culvert_core_open(&survey->core, &survey->parameters, &(culvert_launcher_t){.job_size = 1},
+                      NULL, NULL);
 }

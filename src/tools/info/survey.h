@@ -1,11 +1,12 @@
 /*
- * What culvert-info finds on one node. The library's own code makes the trials, on a context that
+ * What culvert-info finds on one node. The library's own code makes the trials, on a core that
  * has no peers. A survey is taken once, and lasts until the program ends.
  */
 #ifndef CULVERT_INFO_SURVEY_H
 #define CULVERT_INFO_SURVEY_H
 
-#include "p2p/context.h"
+#include "core/core.h"
+#include "route/route.h"
 #include "tools/info/finding.h"
 #include "tools/info/partner.h"
 
@@ -83,7 +84,7 @@ typedef struct {
     culvert_parameters_t parameters;
     const char *settings[CULVERT_PARAMETER_COUNT]; /* as typed; NULL for a default */
     partner_t partner;
-    culvert_context_t context;
+    culvert_core_t core;
     int gpu_count;
     gpu_survey_t *gpus;
     finding_t rdma; /* whether any port can be used */

@@ -140,7 +140,7 @@ void survey_print_json(const survey_t *survey, FILE *stream)
     culvert_json_object(&json, NULL);
     culvert_json_number(&json, "format", INFO_FORMAT);
     culvert_json_string(&json, "culvert", PACKAGE_VERSION);
-    culvert_json_string(&json, "node", survey->context.log.node);
+    culvert_json_string(&json, "node", survey->core.log.node);
     write_package(&json, "open_mpi", &survey->open_mpi);
     write_package(&json, "ucx", &survey->ucx);
     write_package(&json, "cuda_driver", &survey->driver);

@@ -271,7 +271,7 @@ void survey_print_text(const survey_t *survey, FILE *stream)
     const size_t most_notes =
         (sizeof *survey + survey->gpu_count * sizeof *survey->gpus) / sizeof(finding_t);
     page_t page = {stream, survey, tool_allocate(most_notes * sizeof(finding_t *)), 0};
-    print_wrapped(stream, "", "Culvert %s on %s", PACKAGE_VERSION, survey->context.log.node);
+    print_wrapped(stream, "", "Culvert %s on %s", PACKAGE_VERSION, survey->core.log.node);
     print_verdict(&page, "  CUDA IPC        ",
                   offsetof(gpu_survey_t, capabilities[CAPABILITY_IPC]));
     print_verdict(&page, "  GPUDirect RDMA  ", offsetof(gpu_survey_t, gpudirect));

@@ -1,0 +1,65 @@
+#include "coll/run_queue.h"
+
+#include "cuda/host_function.h"
+
+void culvert_coll_open(culvert_coll_t *coll, culvert_p2p_t *p2p,
+                       culvert_team_messages_t *team_messages)
+{
+    *coll = (culvert_coll_t){.core = p2p->core, .p2p = p2p, .team_messages = team_messages};
+    culvert_list_init(&coll->ready);
+    culvert_list_init(&coll->starved);
+}
+
+void culvert_runnable_init(culvert_runnable_t *runnable, bool (*run)(culvert_runnable_t *))
+{
+    *runnable = (culvert_runnable_t){.run = run};
+    culvert_list_init(&runnable->ready);
+    culvert_list_init(&runnable->queue);
+}
+
+void culvert_coll_wake(culvert_coll_t *coll, culvert_runnable_t *runnable)
+{
+    if (runnable->is_running) {
+        runnable->was_woken = true;
+    } else if (runnable->run != NULL && culvert_list_is_empty(&runnable->ready)) {
+        culvert_list_append(&coll->ready, &runnable->ready);
+    }
+}
+
+void culvert_coll_wake_first(culvert_coll_t *coll, culvert_link_t *queue)
+{
+    if (!culvert_list_is_empty(queue)) {
+        culvert_coll_wake(coll, CULVERT_CONTAINER(queue->next, culvert_runnable_t, queue));
+    }
+}
+
+bool culvert_coll_run(culvert_coll_t *coll, culvert_runnable_t *runnable)
+{
+    runnable->is_running = true;
+    runnable->was_woken = false;
+    const bool ended = runnable->run(runnable);
+    runnable->is_running = false;
+    if (!ended && runnable->was_woken) {
+        culvert_coll_wake(coll, runnable);
+    }
+    return ended;
+}
+
+CULVERT_APART unsigned culvert_coll_progress(culvert_coll_t *coll)
+{
+    culvert_link_t postponed;
+    unsigned ended = 0;
+    culvert_list_init(&postponed);
+    culvert_coll_wake_first(coll, &coll->starved);
+    for (culvert_link_t *link; (link = culvert_list_pop(&coll->ready)) != NULL;) {
+        culvert_runnable_t *runnable = CULVERT_CONTAINER(link, culvert_runnable_t, ready);
+        /* The driver refuses its calls in a stream's host function. */
+        if (runnable->uses_gpu && culvert_in_host_function()) {
+            culvert_list_append(&postponed, link);
+        } else {
+            ended += culvert_coll_run(coll, runnable);
+        }
+    }
+    culvert_list_splice(&coll->ready, &postponed);
+    return ended;
+}

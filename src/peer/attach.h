@@ -1,0 +1,28 @@
+/* Maps a buffer that another process has exposed, for one of this rank's GPUs. The caller gives the
+ * mapping back with culvert_mappings_release. */
+#ifndef CULVERT_PEER_ATTACH_H
+#define CULVERT_PEER_ATTACH_H
+
+#include "core/core.h"
+
+/* As culvert_mappings_acquire, for an export on the GPU `where`. If that is another GPU than `gpu`,
+ * this fails when the trial of peer access between the two has given wrong data. */
+culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
+                                const culvert_handle_t *handle, const culvert_uuid_t *where,
+                                culvert_gpu_t *gpu, culvert_view_t *view, uint64_t bytes,
+                                culvert_mapping_t **mapping);
+
+/* A remote buffer as this process reaches it. It must not move, since `place` refers to the rest.
+ */
+typedef struct {
+    culvert_place_t place;
+    culvert_remote_t remote;
+    culvert_layout_t layout;
+} culvert_attachment_t;
+
+/* The same for the buffer that the caller has put in `attachment->remote`. */
+culvert_status_t culvert_attach_remote(culvert_core_t *core, uint64_t owner, culvert_gpu_t *gpu,
+                                       uint64_t bytes, culvert_attachment_t *attachment,
+                                       culvert_mapping_t **mapping);
+
+#endif

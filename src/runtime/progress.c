@@ -1,0 +1,98 @@
+#include "runtime/progress.h"
+
+#include "cuda/host_function.h"
+#include "runtime/connections.h"
+#include "transfer/delegated_copy.h"
+#include "transfer/eager_ipc.h"
+#include "transfer/pipeline.h"
+#include "transfer/rdma_get.h"
+
+/* Each list is tested here, so that a host program pays for none of these calls. */
+static inline unsigned move_data(culvert_runtime_t *runtime)
+{
+    culvert_transfers_t *transfers = &runtime->transfers;
+    culvert_engine_t *engine = &runtime->core.engine;
+    culvert_wire_t *wire = runtime->peers.wire;
+    unsigned events = wire->ops->progress(wire);
+    if (!culvert_list_is_empty(&transfers->eager_ipc.sends)) {
+        events += culvert_eager_ipc_progress(transfers);
+    }
+    if (!culvert_list_is_empty(&transfers->delegated_copy.asked)) {
+        events += culvert_delegated_copies_progress(transfers);
+    }
+    if (engine->jobs > 0) {
+        events += culvert_engine_progress(engine, runtime->p2p.device_requests > engine->jobs ||
+                                                      transfers->delegated_copy.for_others > 0);
+    }
+    return events;
+}
+
+static inline void keep_house(culvert_runtime_t *runtime)
+{
+    culvert_core_t *core = &runtime->core;
+    if (runtime->peers.need_attention) {
+        culvert_connections_attend(runtime);
+    }
+    if (!culvert_list_is_empty(&runtime->peers.disconnected)) {
+        culvert_peers_release_ended(&runtime->peers);
+    }
+    if (!culvert_list_is_empty(&core->exports.all)) {
+        culvert_exports_sweep(&core->exports);
+    }
+    if (core->mappings.closer.count > 0) {
+        culvert_closer_progress(&core->mappings.closer);
+    }
+}
+
+static unsigned poll_here(culvert_runtime_t *runtime)
+{
+    culvert_transfers_t *transfers = &runtime->transfers;
+    unsigned events = 0;
+    do {
+        events += move_data(runtime);
+    } while (!culvert_list_is_empty(&transfers->delegated_copy.attended) &&
+             culvert_delegated_copies_need_attending(transfers));
+    if (!culvert_list_is_empty(&runtime->core.gpudirects.all)) {
+        events += culvert_gpudirects_progress(&runtime->core.gpudirects);
+        culvert_rdma_get_progress(transfers);
+    }
+    if (!culvert_list_is_empty(&transfers->pipeline.starved)) {
+        culvert_pipeline_progress(transfers);
+    }
+    keep_house(runtime);
+    return events;
+}
+
+typedef struct {
+    culvert_runtime_t *runtime;
+    unsigned events;
+} poll_t;
+
+static CULVERT_APART culvert_status_t poll_on_proxy(void *argument)
+{
+    poll_t *poll = argument;
+    poll->events = poll_here(poll->runtime);
+    return CULVERT_OK;
+}
+
+CULVERT_HOT CULVERT_APART unsigned culvert_progress_poll(culvert_core_t *core)
+{
+    poll_t poll = {CULVERT_CONTAINER(core, culvert_runtime_t, core), 0};
+    return !culvert_list_is_empty(&core->gpus.all) && culvert_in_host_function() &&
+                   culvert_call_by_proxy(poll_on_proxy, &poll) == CULVERT_OK
+               ? poll.events
+               : poll_here(poll.runtime);
+}
+
+unsigned culvert_progress(culvert_runtime_t *runtime)
+{
+    if (!culvert_core_try_lock(&runtime->core)) {
+        return 0;
+    }
+    unsigned events = culvert_progress_poll(&runtime->core);
+    if (culvert_coll_has_work(&runtime->coll)) {
+        events += culvert_coll_progress(&runtime->coll);
+    }
+    culvert_core_unlock(&runtime->core);
+    return events;
+}
