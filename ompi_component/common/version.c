@@ -4,6 +4,8 @@
 
 #include "ompi/runtime/params.h"
 
+static ompi_request_wait_all_fn_t own_wait_all;
+
 #if OMPI_MAJOR_VERSION >= 5
 
 #include "ompi/mca/bml/base/base.h"
@@ -72,9 +74,19 @@ void culvert_ompi_transports_close(void)
     mca_bml.bml_finalize();
 }
 
-void culvert_ompi_mend_wait_all(bool on)
+/* With MPI_STATUSES_IGNORE, late releases of 5.0 return success although a request has failed. */
+static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
 {
-    (void)on;
+    for (size_t i = 0; i < count; i++) {
+        if (requests[i]->req_persistent && requests[i]->req_state == OMPI_REQUEST_INACTIVE) {
+            requests[i]->req_status.MPI_ERROR = MPI_SUCCESS;
+        }
+    }
+    int result = own_wait_all(count, requests, statuses);
+    for (size_t i = 0; result == MPI_SUCCESS && i < count; i++) {
+        result = requests[i]->req_status.MPI_ERROR == MPI_SUCCESS ? result : MPI_ERR_IN_STATUS;
+    }
+    return result;
 }
 
 bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), void *argument)
@@ -110,14 +122,13 @@ int culvert_ompi_transports_add(ompi_proc_t **processes, size_t count)
 
 void culvert_ompi_transports_close(void) {}
 
-static ompi_request_wait_all_fn_t own_wait_all;
-
 static bool has_failed(const ompi_request_t *request)
 {
     return request->req_state != OMPI_REQUEST_INACTIVE && REQUEST_COMPLETE(request) &&
            request->req_status.MPI_ERROR != MPI_SUCCESS;
 }
 
+/* With threads, Open MPI 4 hangs if a request has failed before the wait begins. */
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
 {
     bool failed = false;
@@ -139,14 +150,6 @@ static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_
     return MPI_ERR_IN_STATUS;
 }
 
-void culvert_ompi_mend_wait_all(bool on)
-{
-    if (on) {
-        own_wait_all = ompi_request_functions.req_wait_all;
-    }
-    ompi_request_functions.req_wait_all = on ? wait_all : own_wait_all;
-}
-
 bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), void *argument)
 {
     return opal_pmix.fence_nb != NULL &&
@@ -154,3 +157,11 @@ bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), voi
 }
 
 #endif
+
+void culvert_ompi_mend_wait_all(bool on)
+{
+    if (on) {
+        own_wait_all = ompi_request_functions.req_wait_all;
+    }
+    ompi_request_functions.req_wait_all = on ? wait_all : own_wait_all;
+}

@@ -84,8 +84,7 @@ culvert_status_t culvert_ompi_transports_open(bool threaded);
 int culvert_ompi_transports_add(ompi_proc_t **processes, size_t count);
 void culvert_ompi_transports_close(void);
 
-/* With threads, MPI_Waitall before 5.0 spins for ever if one of its requests has failed already.
- * This replaces it, or restores it. */
+/* Open MPI's MPI_Waitall mishandles a request that has failed. This wraps it, or restores it. */
 void culvert_ompi_mend_wait_all(bool on);
 
 /* Starts a barrier of the job in its launcher, and returns false if there is none. Another thread

@@ -22,10 +22,13 @@ static bool is_other_job(uint64_t name)
 
 static int add_processes(ompi_proc_t **processes, size_t count)
 {
+    /* Open MPI 5.0 gives a count of 0 for the processes of a job that it connects to. */
+    bool other_job = count == 0;
     for (size_t i = 0; i < count; i++) {
-        if (is_other_job(culvert_ompi_name(processes[i]->super.proc_name))) {
-            __atomic_store_n(&knows_other_jobs, true, __ATOMIC_RELAXED);
-        }
+        other_job |= is_other_job(culvert_ompi_name(processes[i]->super.proc_name));
+    }
+    if (other_job) {
+        __atomic_store_n(&knows_other_jobs, true, __ATOMIC_RELAXED);
     }
     int result = mca_pml_base_pml_check_selected("culvert", processes, count);
     if (result == OMPI_SUCCESS) {

@@ -10,8 +10,9 @@ needs_sim() {
 
 test_no_other_coll_component_gets_device_pointers() {
     local setting
+    # Open MPI's own cuda component crashes unless basic is below it, whatever the PML.
     for setting in 'coll basic,tuned,libnbc,self' 'coll_tuned_priority 100' 'coll_libnbc_priority 200' \
-        'coll_basic_priority 100' 'coll_culvert_priority 20'; do
+        'coll_basic_priority 100 --mca coll ^cuda' 'coll_culvert_priority 20'; do
         # shellcheck disable=SC2086
         succeeds launch --mca $setting -np 2 "${device_calls[@]}"
     done
