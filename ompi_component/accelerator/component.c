@@ -1,4 +1,4 @@
-/* When the accelerator component takes part. */
+/* Decides whether the accelerator component takes part. */
 #include "accelerator/accelerator.h"
 
 #include "coll/selection.h"
@@ -49,7 +49,7 @@ static opal_accelerator_base_module_t *initialise(void)
                : NULL;
 }
 
-/* Open MPI calls it without looking whether there is one. */
+/* Open MPI calls this without checking for NULL. */
 static void finalise(opal_accelerator_base_module_t *module)
 {
     (void)module;

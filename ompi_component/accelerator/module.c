@@ -1,4 +1,4 @@
-/* What Open MPI asks of an accelerator, answered from the PML's context. */
+/* What Open MPI asks of an accelerator, answered from the PML's runtime. */
 #include "accelerator/accelerator.h"
 
 #if CULVERT_HAS_ACCELERATOR

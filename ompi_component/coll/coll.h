@@ -45,14 +45,14 @@ typedef struct {
 bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking);
 int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result);
 
-/* On device memory. */
+/* MPI_Reduce_local on device memory. */
 int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call);
 
-/* For the other two forms where the user has excluded the component. It returns an MPI error, and
- * has logged the cause, if the call has a device buffer. */
+/* For non-blocking and persistent calls, where the user has excluded the component. It returns an
+ * MPI error, and has logged the cause, if the call has a device buffer. */
 int culvert_coll_refuse_device_buffers(const coll_call_t *call);
 
-/* For the other two forms. */
+/* For non-blocking and persistent calls. */
 int culvert_coll_request(coll_module_t *module, const coll_call_t *call, ompi_request_t **request);
 int culvert_coll_open_requests(void);
 /* Before the component is unloaded, whether or not they were opened. */

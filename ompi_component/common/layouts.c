@@ -33,7 +33,7 @@ culvert_status_t culvert_ompi_check_layouts(void)
         const char *type;
         const char *symbol;
         size_t bytes;
-        size_t growth; /* that does no harm */
+        size_t growth; /* by this many bytes, the class may grow without harm */
     } classes[] = {
         {NAMES(ompi_communicator_t), CULVERT_COMMUNICATOR_BYTES, 0},
         {CLASS(ompi_datatype_t)},

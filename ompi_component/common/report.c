@@ -40,7 +40,7 @@ static void add_flows(const culvert_runtime_t *runtime, uint64_t from,
     }
 }
 
-/* Without memory, there are none. The caller frees them. */
+/* This rank's flows, which the caller frees. NULL without memory. */
 static char *own_flows(culvert_runtime_t *runtime, size_t *bytes)
 {
     char *flows = NULL;
@@ -164,7 +164,8 @@ void culvert_ompi_report(void)
     if (wanted == 0) {
         return;
     }
-    /* Copies, so that the report's own messages stay out of it. They would fill a small stack. */
+    /* The tallies are copied, so that the report's own messages stay out of them. They are static,
+     * since they would fill a small stack. */
     static culvert_tally_t own;
     static culvert_tally_t job;
     static char notes[8192];

@@ -121,7 +121,7 @@ static void raise_without_handle(const char *call, int code)
 #endif
 }
 
-/* This library is never unloaded, so the offer stands. */
+/* This library is never unloaded, so the shim's pointer stays valid. */
 __attribute__((constructor)) static void offer_services(void)
 {
     static const shim_services_t services = {.is_running = culvert_ompi_is_running,

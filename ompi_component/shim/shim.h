@@ -46,7 +46,7 @@ static inline bool shim_is_on_device(const void *address, MPI_Count count, MPI_D
            culvert_shim_services->is_on_device(address, count, type);
 }
 
-/* Whether the memory that begins there is. */
+/* Whether this address is in device memory. */
 static inline bool shim_is_device_address(const void *address)
 {
     return culvert_shim_services != NULL &&
@@ -72,7 +72,7 @@ static inline int shim_raise(MPI_Comm comm, int code)
     return code;
 }
 
-/* Zeros. It has printed the cause if it returns NULL. */
+/* Allocates zeros. It has printed the cause if it returns NULL. */
 void *shim_allocate(const char *call, size_t bytes);
 
 #endif

@@ -1,4 +1,4 @@
-/* Open MPI answers this question for its own build, which under Culvert says nothing. */
+/* MPIX_Query_cuda_support. Open MPI answers for its own build, which is wrong under Culvert. */
 #include "shim/shim.h"
 
 #include <stdio.h>

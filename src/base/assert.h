@@ -1,4 +1,5 @@
-/* Checks of Culvert's own state, which --enable-assertions switches on. Input is never checked so.
+/* Checks of Culvert's own state, which --enable-assertions switches on. Input from users and peers
+ * is checked in every build.
  */
 #ifndef CULVERT_BASE_ASSERT_H
 #define CULVERT_BASE_ASSERT_H

@@ -1,5 +1,5 @@
 /* How a lower layer tells a higher one that an asynchronous operation has ended. The caller embeds
- * it in an object that outlives the operation. It is called only from a progress function. */
+ * it in an object that outlives the operation. `done` is called with the lock held. */
 #ifndef CULVERT_BASE_COMPLETION_H
 #define CULVERT_BASE_COMPLETION_H
 

@@ -1,7 +1,7 @@
 /*
- * Freed objects of one size, kept for the next use. In a process with threads, malloc takes a lock
- * for all but a few objects, and that waits for every store to shared memory before it. All zeros
- * is empty. The caller serialises the calls.
+ * Freed objects of one size, kept for the next use. In a process with threads, malloc usually takes
+ * a lock, and that stalls until earlier stores to shared memory have landed. A list of all zeros is
+ * empty. The caller serialises the calls.
  */
 #ifndef CULVERT_BASE_FREE_LIST_H
 #define CULVERT_BASE_FREE_LIST_H

@@ -14,7 +14,7 @@ typedef struct {
     char node[64];
     unsigned rank;
     unsigned verbosity;
-    bool speaks_for_node; /* of what holds for all ranks of a node, only this one tells */
+    bool speaks_for_node; /* this rank logs what is true of its whole node */
 } culvert_log_t;
 
 void culvert_log_init(culvert_log_t *log, unsigned rank, unsigned verbosity);

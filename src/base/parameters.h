@@ -42,10 +42,11 @@
       "The most data of small sends that a rank keeps for receivers that have no credit left. "    \
       "Beyond it, a send waits for its receive")                                                   \
     X(pml, pipeline_size, BYTES, "1m", "4k", "1g",                                                 \
-      "The size of the pieces in which a message is staged or packed")                             \
-    X(pml, pipeline_depth, NUMBER, "4", "1", "64", "The pieces of one message in flight at once")  \
+      "The size of the fragments in which a message is staged or packed")                          \
+    X(pml, pipeline_depth, NUMBER, "4", "1", "64",                                                 \
+      "The fragments of one message in flight at once")                                            \
     X(pml, pinned_limit, BYTES, "60m", "0", "1t",                                                  \
-      "The most pinned host memory for pieces, per rank. It is allocated as needed")               \
+      "The most pinned host memory for staging, per rank. It is allocated as needed")              \
     X(pml, bounce_size, BYTES, "64m", "4k", "1t",                                                  \
       "The device memory for ipc-bounce, rdma-bounce and scratch together, per rank and GPU. It "  \
       "is allocated on first use")                                                                 \

@@ -10,8 +10,8 @@
 #define CULVERT_CONTAINER(pointer, type, member)                                                   \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-/* A small message's path is written in layers, and compiled as one function: HOT inlines all that a
- * function calls, across files when linking optimises, down to the functions that are APART. */
+/* A small message's path is written in layers, and compiled as one function. A HOT function inlines
+ * all that it calls, across files if the link is optimised, except functions marked APART. */
 #define CULVERT_HOT __attribute__((flatten, hot))
 #define CULVERT_APART __attribute__((noinline))
 

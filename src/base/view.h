@@ -33,8 +33,8 @@ static inline culvert_view_t culvert_view_of(const void *address)
     return (culvert_view_t){.base = (uintptr_t)address};
 }
 
-/* Field by field. A copy of the whole loads 16 bytes at once, and stalls if they were just stored
- * as 8 and 8, which costs as much as the rest of a small message's matching. */
+/* Sets a view field by field. Assigning the struct loads 16 bytes at once, and stalls if they were
+ * just stored as 8 and 8. That stall costs as much as the rest of a small message's matching. */
 static inline void culvert_view_set(culvert_view_t *view, uintptr_t base,
                                     const culvert_layout_t *layout, uint64_t position)
 {

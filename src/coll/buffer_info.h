@@ -23,11 +23,11 @@ typedef struct {
 
 /* It crosses the wire, and so its fields are checked. */
 typedef struct {
-    uint8_t opted_out;              /* it has host buffers, and says no more than this */
+    uint8_t opted_out;              /* the member has host buffers, and sends only this field */
     uint8_t veto;                   /* why no GPU can work on its buffers */
     uint8_t refusal[CULVERT_SIDES]; /* why others cannot map them */
     uint32_t eager_limit;
-    uint64_t room;  /* for scratch */
+    uint64_t room;  /* bytes of scratch that it has left */
     uint64_t count; /* of the elements in a reduction's input */
     uint64_t kept;  /* and in its output */
     culvert_uuid_t gpu;
@@ -48,8 +48,8 @@ typedef struct {
     bool reduces;
     /* What follows from them. */
     bool opted_out;
-    bool any_gpu;              /* can work on some member's buffers */
-    bool one_gpu;              /* all members have the same */
+    bool any_gpu;              /* a GPU can work on some member's buffers */
+    bool one_gpu;              /* all members' buffers are on one GPU */
     culvert_reason_t obstacle; /* to a reduction by executors */
     uint64_t executors;        /* a bit for each; one for each GPU, and those that pull */
     int8_t executor_of[CULVERT_TEAM_MAX]; /* -1 for a member with no GPU */

@@ -1,4 +1,4 @@
-/* What is left of a round after its team round, and so goes by messages. */
+/* Turns the work that no executor did in a team round into a schedule of messages. */
 #include "coll/algorithms/algorithms.h"
 #include "coll/team_round.h"
 

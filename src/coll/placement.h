@@ -19,7 +19,7 @@ typedef struct {
     int remote_size; /* of an inter-communicator's other group, or 0 */
     int teams;
     bool consecutive; /* every team is a range of ranks */
-    int team_size;    /* where there are no tables: that of every team but the last */
+    int team_size;    /* if the arrays are NULL: the size of every team but the last */
     int *order;       /* the ranks, team by team */
     int *positions;   /* of each rank in that order */
     int *team_of;

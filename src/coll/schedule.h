@@ -43,7 +43,7 @@ typedef struct {
     uint8_t reduce_kind;
     bool ends_round;
     int peer;
-    uint64_t bytes;        /* packed; never 0, but in TEAM_COPY */
+    uint64_t bytes;        /* packed; 0 only in TEAM_COPY */
     uint64_t target_bytes; /* in TEAM_REDUCE */
     culvert_site_t source;
     culvert_site_t target;
@@ -81,7 +81,7 @@ void culvert_schedule_send(culvert_schedule_t *schedule, int peer, culvert_site_
                            uint64_t bytes);
 void culvert_schedule_receive(culvert_schedule_t *schedule, int peer, culvert_site_t target,
                               uint64_t bytes);
-/* Left out too if the two are the same. */
+/* A copy is also left out if its target is its source. */
 void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
                            culvert_site_t source, uint64_t bytes);
 void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_reduce_kind_t reduce_kind,

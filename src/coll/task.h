@@ -19,8 +19,8 @@ typedef struct {
     uint32_t number;
     uint64_t bytes;               /* that this rank sends or receives, whichever is more */
     bool keeps_mappings;          /* from one run to the next */
-    bool on_device;               /* any of this rank's buffers is */
-    culvert_gpu_t *gpu;           /* that they are all on, or NULL */
+    bool on_device;               /* at least one of this rank's buffers is on a GPU */
+    culvert_gpu_t *gpu;           /* the GPU that all buffers are on, or NULL */
     culvert_buffer_t surveyed[2]; /* the send and receive buffers; unset if on no GPU */
     culvert_status_t status;
     culvert_route_t route; /* the slowest that any data took */

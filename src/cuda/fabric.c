@@ -84,7 +84,7 @@ bool culvert_fabric_works(culvert_fabric_t *fabric, CUdevice device)
         status = claimed ? try_allocation(device)
                          : CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "the GPU does not support them");
     }
-    /* A full GPU says nothing of the fabric. */
+    /* If the trial failed for lack of memory, fabric handles may still work. */
     fabric->tried = status != CULVERT_ERROR_NO_MEMORY;
     fabric->works = status == CULVERT_OK;
     snprintf(fabric->cause, sizeof fabric->cause, "%s", fabric->works ? "" : culvert_cause());

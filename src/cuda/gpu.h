@@ -2,7 +2,7 @@
  * A GPU as this process uses it: one of the application's CUDA contexts. The application may
  * destroy a context at any time between MPI calls, and the driver may give its handle to a new
  * one, so a context is known by its id. The objects live until the list is closed. The caller
- * holds the context lock.
+ * holds the lock.
  */
 #ifndef CULVERT_CUDA_GPU_H
 #define CULVERT_CUDA_GPU_H
@@ -26,7 +26,7 @@ typedef struct {
     bool passed;
 } culvert_peer_trial_t;
 
-/* One of the context's allocations, as it was last seen. */
+/* A recently used allocation of the context. */
 typedef struct {
     uintptr_t start;
     uint64_t bytes; /* 0: none */
@@ -45,7 +45,7 @@ typedef struct {
     bool sliced;     /* without MPS, processes take turns on it */
     culvert_fabric_t fabric;
     culvert_sighting_t sightings[4];
-    unsigned sighting_count; /* so far */
+    unsigned sighting_count; /* ever made; the oldest is replaced */
     uint64_t bounce_id;      /* the buffer id of Culvert's own virtual memory there */
     culvert_peer_trial_t *trials;
     size_t trial_count;

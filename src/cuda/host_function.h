@@ -13,7 +13,7 @@
 bool culvert_in_host_function(void);
 /* False there and on the proxy, where a wait for the context would include the waiter itself. */
 bool culvert_may_wait_for_context(void);
-/* Returns the function's status and cause. The function must not take the context lock. */
+/* Returns the function's status and cause. The function must not take the lock. */
 culvert_status_t culvert_call_by_proxy(culvert_status_t (*function)(void *), void *argument);
 void culvert_proxy_stop(void);
 

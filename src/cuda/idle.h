@@ -9,7 +9,7 @@
 #include "cuda/gpu.h"
 
 /* Whether the context is known to be idle, with no capture in progress. Once the application has
- * made a graph, that is never known. The caller holds the context lock. */
+ * made a graph, that is never known. The caller holds the lock. */
 bool culvert_gpu_is_idle(const culvert_gpu_t *gpu);
 
 /* Prepares one call of culvert_gpu_await_work. This itself waits for the context, so it belongs

@@ -41,7 +41,8 @@ static bool await_default_stream(culvert_gpu_t *gpu)
         gpu->default_stream_mark = NULL;
         return false;
     }
-    /* While work that has had its time is still running, no later upload can have returned. */
+    /* While the work that an earlier wait gave up on still runs, no later upload can have returned.
+     */
     CUevent mark = gpu->default_stream_mark;
     if ((gpu->mark_is_overdue && culvert_driver.cuEventQuery(mark) == CUDA_ERROR_NOT_READY) ||
         !mark_default_stream(mark)) {

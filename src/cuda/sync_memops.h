@@ -2,7 +2,7 @@
  * A cudaMemcpy to the device may return before its data has arrived, and programs take it to be
  * finished. The context flag CU_CTX_SYNC_MEMOPS makes it so, for every kind of memory. But setting
  * the flag waits for the context and invalidates captures, so until it is safe, Culvert waits for
- * the default stream instead. The caller holds the context lock.
+ * the default stream instead. The caller holds the lock.
  */
 #ifndef CULVERT_CUDA_SYNC_MEMOPS_H
 #define CULVERT_CUDA_SYNC_MEMOPS_H

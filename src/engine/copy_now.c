@@ -68,7 +68,8 @@ static culvert_status_t download(culvert_engine_device_t *device, culvert_place_
                : copy_and_wait(device, scratch_of(device), source, bytes);
 }
 
-/* The driver refuses them for pool and managed memory, which compute-sanitizer would report. */
+/* The driver refuses stream writes to pool and managed memory, which compute-sanitizer would
+ * report. */
 static bool takes_stream_writes(culvert_memory_kind_t kind)
 {
     return kind == CULVERT_MEMORY_DEVICE || kind == CULVERT_MEMORY_IMPORTED ||

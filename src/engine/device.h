@@ -37,7 +37,7 @@ typedef struct culvert_engine_device {
     culvert_stream_t streams[CULVERT_STREAM_COUNT];
     char *scratch; /* for blocking copies; the streams' flags follow it */
     bool pinned;
-    /* The GPU was too full for a stream for each stream, so some share one. */
+    /* The GPU was too full to make all CUDA streams, so some of `streams` share one. */
     bool lacks_streams;
     uint64_t next_stream_attempt;
     culvert_kernels_t kernels;
@@ -61,7 +61,7 @@ culvert_status_t culvert_engine_device_copy_batch(culvert_engine_device_t *devic
                                                   const culvert_copy_t *copies, size_t count,
                                                   uint64_t *ticket);
 
-/* The same with no kernel. It works for every kind of memory and every layout. */
+/* Copies with no kernel. It works for every kind of memory and every layout. */
 culvert_status_t culvert_copy_by_driver(const culvert_stream_t *stream, culvert_place_t target,
                                         culvert_place_t source, uint64_t bytes);
 /* Tells the user that the driver's copies take a kernel's place. */

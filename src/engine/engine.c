@@ -65,8 +65,8 @@ static culvert_status_t equip(culvert_engine_device_t *device)
     return memory != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("staging");
 }
 
-/* A stream takes device memory. On a full GPU the streams share the last stream that could be made,
- * or else the legacy stream, which exists already but runs after the application's work. */
+/* A CUDA stream takes device memory. On a full GPU, the last one that could be made is shared, or
+ * else the legacy stream, which exists already but runs after the application's work. */
 static void open_streams(culvert_engine_device_t *device)
 {
     CUstream shared = CU_STREAM_LEGACY;

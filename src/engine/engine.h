@@ -1,7 +1,7 @@
 /*
  * Copies and reduces on the GPU, asynchronously, on streams of its own. It never waits for the
  * application's streams, and leaves the current context as it was. A job that fails to start has
- * finished touching memory when the call returns. The caller holds the context lock.
+ * finished touching memory when the call returns. The caller holds the lock.
  */
 #ifndef CULVERT_ENGINE_ENGINE_H
 #define CULVERT_ENGINE_ENGINE_H
@@ -18,7 +18,7 @@ typedef struct {
     culvert_link_t devices;
     unsigned jobs;
     bool told_of_unfit_build;
-    unsigned long long launches; /* of kernels, so far */
+    unsigned long long launches; /* of kernels */
 } culvert_engine_t;
 
 /* The caller sets `completion`, which progress calls if the job started. */

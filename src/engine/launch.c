@@ -154,7 +154,7 @@ static culvert_status_t launch(const culvert_engine_device_t *device,
                         CULVERT_BLOCK_THREADS, 1, 1, 0, stream->handle, parameters, NULL);
 }
 
-/* Of a contiguous copy. */
+/* The tiles of a contiguous copy. */
 static uint32_t tiles_of(uint64_t target, uint64_t bytes)
 {
     return (uint32_t)culvert_divide_up(target % CULVERT_TILE_BYTES + bytes, CULVERT_TILE_BYTES);

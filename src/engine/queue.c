@@ -33,7 +33,7 @@ static bool describe(culvert_place_t place, uint64_t bytes, culvert_grid_t *grid
     return fits;
 }
 
-/* The opposite of describe. The last two are storage. */
+/* The opposite of describe. `layout` and `run` are storage for the result. */
 static culvert_status_t place_of(const culvert_grid_t *grid, culvert_place_t *place,
                                  culvert_layout_t *layout, culvert_run_t *run)
 {

@@ -21,7 +21,7 @@ typedef struct {
     unsigned count;
     unsigned count_seen; /* by the last progress */
     uint64_t unchanged_since;
-    bool strided; /* any of them */
+    bool strided; /* at least one of the copies is */
     culvert_queued_t copies[CULVERT_BATCH_MAX_COPIES];
 } culvert_queue_t;
 

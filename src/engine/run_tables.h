@@ -13,7 +13,8 @@
 typedef struct {
     culvert_table_t by_serial;
     culvert_link_t all;
-    CUdeviceptr arenas[CULVERT_RUN_TABLE_ARENAS]; /* each at least twice the last; that is in use */
+    CUdeviceptr arenas[CULVERT_RUN_TABLE_ARENAS]; /* each is at least twice the one before; the last
+                                                     is in use */
     unsigned arena_count;
     uint64_t capacity;
     uint64_t used;

@@ -63,7 +63,7 @@ uint64_t culvert_stream_write(culvert_stream_t *stream, uintptr_t target, const 
         stream_write((uintptr_t)stream->flag, ++stream->last_ticket, sizeof *stream->flag);
     const bool written =
         CULVERT_CUDA(cuStreamBatchMemOp, stream->handle, count, writes, 0) == CULVERT_OK;
-    /* A target that is refused says nothing against tickets. */
+    /* If the driver refused the target, it may still write tickets. */
     stream->writes = written || bytes > 0;
     return written ? stream->last_ticket : 0;
 }

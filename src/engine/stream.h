@@ -26,7 +26,7 @@ typedef struct {
 } culvert_stream_t;
 
 void culvert_stream_init(culvert_stream_t *stream, const culvert_gpu_t *gpu);
-/* Gives an idle stream a stream of its own. If that fails, the stream uses `shared`. */
+/* Makes a CUDA stream for a stream that has no jobs. If that fails, it uses `shared`. */
 culvert_status_t culvert_stream_open(culvert_stream_t *stream, CUstream shared);
 void culvert_stream_close(culvert_stream_t *stream);
 

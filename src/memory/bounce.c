@@ -25,7 +25,7 @@ void culvert_bounces_init(culvert_bounces_t *bounces, uint64_t bytes, culvert_bo
     culvert_list_init(&bounces->all);
 }
 
-/* Nobody is left to hear of a failure to free. */
+/* A failure to free is ignored, since no call is left to report it. */
 static void free_memory(bounce_t *bounce)
 {
     if (bounce->mapped > 0) {
@@ -55,7 +55,8 @@ void culvert_bounces_close(culvert_bounces_t *bounces)
 static culvert_status_t allocate_shareable(const culvert_bounces_t *bounces, bounce_t *bounce)
 {
     culvert_gpu_t *gpu = bounce->gpu;
-    /* A trial that fails shows as an error in compute-sanitizer, so one node does without. */
+    /* A failed trial of fabric handles shows as an error in compute-sanitizer, so a job on one node
+     * makes none. */
     CUmemAllocationHandleType type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     if (bounces->use == CULVERT_BOUNCE_BETWEEN_NODES || gpu->fabric.tried) {
         if (culvert_fabric_works(&gpu->fabric, gpu->device)) {

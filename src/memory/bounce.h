@@ -1,7 +1,6 @@
 /*
  * The bounce buffer: device memory of our own that can be exported, for data whose own memory
- * cannot. Each GPU gets one on first use, and lends regions of it. The caller holds the context
- * lock.
+ * cannot. Each GPU gets one on first use, and lends regions of it. The caller holds the lock.
  */
 #ifndef CULVERT_MEMORY_BOUNCE_H
 #define CULVERT_MEMORY_BOUNCE_H

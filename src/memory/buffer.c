@@ -199,7 +199,7 @@ static bool recognise(const culvert_gpus_t *gpus, uintptr_t address, culvert_buf
     return true;
 }
 
-/* Only these two kinds belong to one context for as long as they have their id. */
+/* Only these two kinds of memory stay in one context for as long as they keep their buffer id. */
 static void remember(const culvert_buffer_t *buffer)
 {
     culvert_gpu_t *gpu = buffer->gpu;

@@ -1,7 +1,7 @@
 /*
  * What kind of memory a user's buffer is, from one driver query. The same address may be another
  * kind of memory by the next call, so an earlier answer is used only once the driver has confirmed
- * its buffer id. The caller holds the context lock.
+ * its buffer id. The caller holds the lock.
  */
 #ifndef CULVERT_MEMORY_BUFFER_H
 #define CULVERT_MEMORY_BUFFER_H
@@ -19,7 +19,7 @@ typedef enum {
     CULVERT_MEMORY_VIRTUAL,
     CULVERT_MEMORY_MANAGED,
     CULVERT_MEMORY_SCATTERED, /* a datatype over several allocations that one GPU reaches */
-    CULVERT_MEMORY_MIXED      /* and one with blocks on the host or on several GPUs */
+    CULVERT_MEMORY_MIXED      /* a datatype with blocks on the host too, or on several GPUs */
 } culvert_memory_kind_t;
 
 typedef struct {

@@ -1,7 +1,7 @@
 /*
  * Closes legacy IPC mappings. That driver call waits for all work in the context, which may be
  * waiting for an MPI call to return. So unless the GPU is known to be idle, a thread makes the
- * call. The caller holds the context lock.
+ * call. The caller holds the lock.
  */
 #ifndef CULVERT_MEMORY_CLOSER_H
 #define CULVERT_MEMORY_CLOSER_H

@@ -286,7 +286,8 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_on
     pthread_mutex_unlock(&exports->list_lock);
 }
 
-/* With several threads, one may be in here all the while that another frees. */
+/* Notes whether the application has had time to replace an allocation. With several threads it
+ * always has, since one may free while another stays in MPI. */
 static uint64_t note_visit(culvert_exports_t *exports)
 {
     const uint64_t now = culvert_now();
@@ -305,7 +306,8 @@ CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
 }
 
 /* The data is searched only if that is quicker than checking all exports. So a send's cost does not
- * grow with their number, and a few of them are safe from an encoded handle too. */
+ * grow with their number. With few exports all are checked, which also covers a handle that is sent
+ * encoded. */
 static bool may_hold_own_handle(const culvert_exports_t *exports, const culvert_buffer_t *sent)
 {
     return exports->legacy_count <= SWEEP_CHUNKS + sent->bytes / BYTES_PER_CHECK ||

@@ -1,7 +1,7 @@
 /*
  * This process's allocations that others may map, and who they were offered to. An export is found
  * by the driver's buffer ids, of every chunk, on every use. A mapping keeps freed memory alive, so
- * a sweep finds dead exports and has them revoked. The caller holds the context lock.
+ * a sweep finds dead exports and has them revoked. The caller holds the lock.
  */
 #ifndef CULVERT_MEMORY_EXPORTS_H
 #define CULVERT_MEMORY_EXPORTS_H
@@ -40,9 +40,9 @@ void culvert_exports_init(culvert_exports_t *exports, bool threaded, culvert_rev
                           void *owner);
 void culvert_exports_close(culvert_exports_t *exports);
 
-/* How often this has been asked of the buffer before. */
+/* Counts a use of the buffer, and returns how many came before it. */
 uint64_t culvert_exports_count_use(culvert_exports_t *exports, const culvert_buffer_t *buffer);
-/* The same, and true if it never was, and the buffer has no export. */
+/* Counts a use too. True if it is the first, and the buffer has no export. */
 bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffer_t *buffer);
 /* For a buffer that culvert_buffer_refusal accepts. The export lives until the buffer is freed. */
 culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,

@@ -1,7 +1,7 @@
 /*
  * The cache of other processes' exports that are mapped here. An entry is keyed by owner, export
  * id and local GPU; ids are never reused, so an entry never serves stale data. Entries in use are
- * never closed, and the others are bounded in number and bytes. The caller holds the context lock.
+ * never closed, and the others are bounded in number and bytes. The caller holds the lock.
  */
 #ifndef CULVERT_MEMORY_MAPPINGS_H
 #define CULVERT_MEMORY_MAPPINGS_H

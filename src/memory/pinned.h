@@ -1,4 +1,4 @@
-/* Host memory that a GPU reaches at the same address. The caller holds the context lock. */
+/* Host memory that a GPU reaches at the same address. The caller holds the lock. */
 #ifndef CULVERT_MEMORY_PINNED_H
 #define CULVERT_MEMORY_PINNED_H
 

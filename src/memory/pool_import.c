@@ -69,7 +69,8 @@ static culvert_status_t import_pointer(culvert_pool_import_t *import,
 {
     CUmemPoolPtrExportData data;
     memcpy(&data, handle->opaque, sizeof data);
-    /* What the application has imported is at the address of last time, or older than the newest.
+    /* If the application has this import too, the driver knows its last address already, or its
+     * buffer id is older than a new allocation's.
      */
     const CUdeviceptr last_address = import->address;
     unsigned long long before = 0;
@@ -81,7 +82,7 @@ static culvert_status_t import_pointer(culvert_pool_import_t *import,
         import->address = 0;
         return status;
     }
-    /* In doubt it is not freed. */
+    /* If it may be the application's, it is not freed. */
     import->must_free = last_address != 0
                             ? before == 0 && import->address == last_address
                             : buffer_id(import->address, &id) == CULVERT_OK && id > before;

@@ -26,8 +26,8 @@ void culvert_staging_pool_close(culvert_staging_pool_t *pool)
     }
 }
 
-/* Every context reaches a staging buffer. It is not pinned anew, since unpinning waits for the
- * context. */
+/* Every context can use a pinned buffer. It stays pinned in its first context, since unpinning
+ * waits for that context's work. */
 static culvert_staging_buffer_t *borrow_from_other_gpu(culvert_staging_pool_t *pool)
 {
     for (culvert_link_t *link; (link = culvert_list_pop(&pool->spare)) != NULL;) {

@@ -1,6 +1,6 @@
 /*
- * Host memory for the staging buffers in which messages are staged or packed. Pinned staging
- * buffers are made on demand, up to a limit, and kept. The caller holds the context lock.
+ * Staging buffers: host memory in which messages are staged or packed. Pinned ones are made on
+ * demand, up to a limit, and kept. The caller holds the lock.
  */
 #ifndef CULVERT_MEMORY_STAGING_POOL_H
 #define CULVERT_MEMORY_STAGING_POOL_H

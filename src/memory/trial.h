@@ -9,7 +9,7 @@
 #include "cuda/gpu.h"
 #include "memory/fd_server.h"
 
-/* With an export's id, it orders trial memory on that export's GPU. */
+/* Added to an export's id, this bit asks for trial memory on that export's GPU. */
 #define CULVERT_TRIAL_ORDER (UINT64_C(1) << 63)
 #define CULVERT_TRIAL_MEMORY_BYTES (UINT64_C(2) << 20)
 #define CULVERT_TRIAL_WORDS 512

@@ -9,7 +9,7 @@ static culvert_reason_t refuse_ipc(const culvert_route_facts_t *facts)
         facts->receiver.refusal == CULVERT_REASON_NONE) {
         return CULVERT_REASON_NONE;
     }
-    /* A failure tells the user more than a kind of memory, and the later reasons are failures. */
+    /* The higher reasons are failures, which tell the user more than a kind of memory does. */
     return facts->sender.refusal > facts->receiver.refusal ? facts->sender.refusal
                                                            : facts->receiver.refusal;
 }
@@ -68,7 +68,7 @@ static culvert_reason_t refuse(const culvert_route_facts_t *facts, culvert_path_
     }
 }
 
-/* The sender has had its say on eager, and the list governs device data only. */
+/* The sender has already decided on eager, and pml_culvert_paths governs device data only. */
 static bool is_switched_off(const culvert_route_facts_t *facts, culvert_path_t path)
 {
     return !culvert_paths_contain(facts->paths, path) && path != CULVERT_PATH_EAGER &&
@@ -88,13 +88,13 @@ culvert_route_t culvert_route(const culvert_route_facts_t *facts)
         }
         route.refused[route.path] = reason;
     }
-    /* A pull needs nothing more from the sender, who may be outside MPI. */
+    /* A get needs nothing more from the sender, who may be outside MPI. */
     route.push = route.path == CULVERT_PATH_IPC && facts->receiver.refusal == CULVERT_REASON_NONE &&
                  (facts->sender_copies || facts->sender.refusal != CULVERT_REASON_NONE);
     return route;
 }
 
-/* A path that is the best for its buffers, or was asked for, is no news. */
+/* The user need not hear of a path that is the best for its buffers, or that the user chose. */
 static bool is_news(culvert_path_t taken, culvert_reason_t reason)
 {
     switch (reason) {

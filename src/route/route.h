@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     uint8_t path;
-    bool push;                           /* for ipc: the sender maps the receiver */
+    bool push; /* for ipc: a put, in which the sender maps the receive buffer and copies */
     uint8_t refused[CULVERT_PATH_COUNT]; /* a culvert_reason_t for each better path */
 } culvert_route_t;
 

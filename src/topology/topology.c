@@ -121,7 +121,7 @@ culvert_nic_choice_t culvert_topology_choose(culvert_topology_t *topology, const
     int best = INT_MAX;
     for (int i = 0; i < nics->count; i++) {
         hwloc_obj_t nic = found != NULL ? find_nic(topology->hwloc, nics->nics[i].device) : NULL;
-        /* One that has no place, such as a software device, comes after all that have. */
+        /* A NIC that hwloc cannot place, such as a software device, is rated last. */
         const int rating = nic != NULL ? rate(topology->hwloc, found, nic) : INT_MAX;
         if (nics->nics[i].problem[0] == '\0' && rating <= best) {
             count = rating < best ? 0 : count;

@@ -1,7 +1,7 @@
 /*
  * Where GPUs, NICs and memory are on the node, from hwloc. It is loaded on first use, which takes
  * tens of milliseconds. A GPU is named by its PCI bus id. What hwloc cannot find is taken to be
- * near. The caller holds the context lock.
+ * near. The caller holds the lock.
  */
 #ifndef CULVERT_TOPOLOGY_TOPOLOGY_H
 #define CULVERT_TOPOLOGY_TOPOLOGY_H
@@ -16,7 +16,7 @@
 typedef enum {
     CULVERT_DISTANCE_SWITCH,
     CULVERT_DISTANCE_BRIDGE, /* one host bridge */
-    CULVERT_DISTANCE_SOCKET, /* two of one processor */
+    CULVERT_DISTANCE_SOCKET, /* two host bridges of one processor */
     CULVERT_DISTANCE_ANY     /* the link between two processors */
 } culvert_distance_t;
 
@@ -45,7 +45,7 @@ culvert_nic_choice_t culvert_topology_choose(culvert_topology_t *topology, const
 
 /* The GPU's NUMA node, or -1 if the machine has only one. */
 int culvert_topology_numa_node(culvert_topology_t *topology, const char *gpu);
-/* Asks for untouched memory to be there. It is only a wish, so it cannot fail. */
+/* Asks the kernel to put untouched pages on the GPU's NUMA node. A refusal is harmless. */
 void culvert_topology_place(culvert_topology_t *topology, const char *gpu, void *memory,
                             size_t bytes);
 

@@ -17,7 +17,7 @@ typedef struct {
     culvert_gpudirect_t *gpudirect;
     const culvert_nic_t *first; /* of the chosen NICs */
     int port_count;
-    culvert_ucx_claims_t claims; /* that hold for all of them */
+    culvert_ucx_claims_t claims; /* what UCX claims of all those NICs */
     culvert_chunks_t memory;
 } trial_t;
 
@@ -78,7 +78,7 @@ static culvert_status_t try_method(const trial_t *trial, culvert_path_t method)
     culvert_gpudirect_t *gpudirect = trial->gpudirect;
     const uint64_t paths = trial->all->parameters->paths;
     const bool dmabuf = method == CULVERT_PATH_RDMA_DMABUF;
-    /* With neither allowed, either may serve rdma-bounce. */
+    /* If the user allows neither direct path, rdma-bounce may use either kind of registration. */
     if (!culvert_paths_contain(paths, method) &&
         culvert_paths_contain(paths,
                               dmabuf ? CULVERT_PATH_RDMA_PEERMEM : CULVERT_PATH_RDMA_DMABUF)) {

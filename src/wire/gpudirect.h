@@ -1,7 +1,7 @@
 /*
  * GPUDirect RDMA on each GPU that sends to or receives from another node: which NICs it uses, and
  * by which kind of registration. Prerequisites are checked so that a missing one can be named, but
- * only a trial registration says yes. The caller holds the context lock.
+ * only a trial registration says yes. The caller holds the lock.
  */
 #ifndef CULVERT_WIRE_GPUDIRECT_H
 #define CULVERT_WIRE_GPUDIRECT_H
@@ -40,7 +40,7 @@ typedef struct culvert_gpudirects {
     const culvert_log_t *log;
     culvert_topology_t *topology;
     culvert_link_t all;
-    unsigned long long registered; /* how often memory was */
+    unsigned long long registered; /* how many registrations have been made */
     unsigned long long registered_now;
 } culvert_gpudirects_t;
 

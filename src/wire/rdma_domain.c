@@ -47,13 +47,14 @@ typedef struct {
 static void choose_transports(ucp_config_t *configuration, bool dmabuf)
 {
     char list[64];
-    /* That module gives UCX its dma-bufs. */
+    /* UCX gets dma-bufs from its CUDA module. */
     snprintf(list, sizeof list, "%s%s", culvert_ucx_rdma_transports().list,
              dmabuf ? ",cuda_copy" : "");
     ucp_config_modify(configuration, "TLS", list);
 }
 
-/* A setting that this version lacks is for behaviour that it lacks too. */
+/* If this UCX does not know a setting, it does not have that behaviour either, so the error is
+ * ignored. */
 static void configure(ucp_config_t *configuration, const char *ports, int port_count)
 {
     char rails[16];
@@ -72,7 +73,7 @@ static void configure(ucp_config_t *configuration, const char *ports, int port_c
             ucp_config_modify(configuration, settings[i].name, settings[i].value);
         }
     }
-    /* Its own cache would outlive a free, unless it hooks CUDA's allocator. */
+    /* UCX's own registration cache would outlive a free, unless it hooks CUDA's allocator. */
     if (version < 16) {
         ucp_config_modify(configuration, "REG_METHODS", "direct");
     }

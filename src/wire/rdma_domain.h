@@ -1,8 +1,8 @@
 /*
  * One GPU's way to the network: a UCP context of its own, with only that GPU's NICs and only RDMA
- * transports, so that UCX can neither stage nor cache behind our back. It registers device memory,
+ * transports, so that UCX can neither stage nor cache unseen. It registers device memory,
  * and reads what other RDMA domains have registered. Completions run only inside its progress. The
- * caller holds the context lock, and for `open`, `register` and `read`, has the GPU's context
+ * caller holds the lock, and for `open`, `register` and `get`, has the GPU's context
  * current.
  */
 #ifndef CULVERT_WIRE_RDMA_DOMAIN_H

@@ -2,7 +2,7 @@
  * The cache of a GPU's registered allocations, under the rules of the mapping cache: an entry is
  * found by the driver's buffer ids on every use, counted while in use, bounded, and dropped when
  * its memory is freed. A failure is kept too, so a buffer that cannot be registered is tried once.
- * The caller holds the context lock, and the GPU has an RDMA domain.
+ * The caller holds the lock, and the GPU has an RDMA domain.
  */
 #ifndef CULVERT_WIRE_REGISTRATIONS_H
 #define CULVERT_WIRE_REGISTRATIONS_H
@@ -23,10 +23,10 @@ typedef struct {
 culvert_reason_t culvert_registration_acquire(culvert_gpudirect_t *gpudirect,
                                               const culvert_buffer_t *buffer,
                                               culvert_registration_t **registration);
-/* It may be NULL, and then is. */
+/* Sets `*registration` to NULL. It may be NULL already. */
 void culvert_registration_release(culvert_registration_t **registration);
 
-/* Checks a bounded number of unused ones, if it is time to. */
+/* Checks a bounded number of unused registrations, if it is time to. */
 void culvert_registrations_sweep(culvert_gpudirect_t *gpudirect);
 void culvert_registrations_close(culvert_gpudirect_t *gpudirect);
 

@@ -42,7 +42,7 @@ static size_t filler_before(const culvert_ring_end_t *end, size_t lines)
 
 bool culvert_ring_has_room(culvert_ring_writer_t *writer, size_t bytes)
 {
-    /* However they divide into header and payload. */
+    /* This is enough however the bytes divide into header and payload. */
     const size_t lines = lines_for(bytes, 0) + 1;
     const uint64_t looked_at = writer->end.count + filler_before(&writer->end, lines) + lines;
     if (looked_at - writer->known_read >= CULVERT_RING_LINES) {
@@ -52,8 +52,8 @@ bool culvert_ring_has_room(culvert_ring_writer_t *writer, size_t bytes)
     return looked_at - writer->known_read < CULVERT_RING_LINES;
 }
 
-/* The reader's cache still holds the lines ahead. Taking back as many as a header has just used
- * hides the wait for them. */
+/* The reader's cache still holds the next lines. Prefetching as many as the last header took spares
+ * the next write that wait. */
 static void claim_ahead(const culvert_ring_writer_t *writer, size_t lines)
 {
     const size_t end = culvert_min(writer->end.line + LINES_AHEAD + 1, CULVERT_RING_LINES);
@@ -113,7 +113,7 @@ unsigned culvert_ring_read(culvert_ring_end_t *reader, const culvert_wire_handle
         const size_t header_bytes = (uint16_t)(word >> 32);
         const size_t payload_bytes = word >> 48;
         size_t lines = lines_for(header_bytes, payload_bytes);
-        /* Lengths that leave the ring make it a filler too. */
+        /* A record whose lengths run past the ring's end is skipped as a filler too. */
         if (header_bytes == 0 || filler_before(reader, lines) > 0) {
             lines = CULVERT_RING_LINES - reader->line;
         } else {

@@ -4,8 +4,8 @@
  * A record starts on a cache line, with a word that the writer stores last: a stamp that follows
  * from its position, and its two lengths. So a small packet costs the reader one cache miss, and
  * neither side needs an atomic exchange. Old payload could pass for the next stamp, so the writer
- * clears that word first. It remembers where, since looking would be a cache miss too. Each side
- * keeps its own position privately.
+ * clears that word first. The writer remembers which lines have held payload, since reading them
+ * would be a cache miss too. Each side keeps its own position privately.
  */
 #ifndef CULVERT_WIRE_RING_H
 #define CULVERT_WIRE_RING_H

@@ -237,17 +237,17 @@ static CULVERT_HOT culvert_status_t rings_send(culvert_wire_t *wire, culvert_end
     return CULVERT_OK;
 }
 
-static culvert_status_t rings_take(culvert_wire_t *wire, culvert_rndv_payload_t *offer,
-                                   void *target, size_t bytes, culvert_completion_t *completion)
+static culvert_status_t rings_take(culvert_wire_t *wire, culvert_rndv_payload_t *rndv, void *target,
+                                   size_t bytes, culvert_completion_t *completion)
 {
     culvert_wire_t *inner = rings_of(wire)->inner;
-    return inner->ops->take(inner, offer, target, bytes, completion);
+    return inner->ops->take(inner, rndv, target, bytes, completion);
 }
 
-static void rings_decline(culvert_wire_t *wire, culvert_rndv_payload_t *offer)
+static void rings_decline(culvert_wire_t *wire, culvert_rndv_payload_t *rndv)
 {
     culvert_wire_t *inner = rings_of(wire)->inner;
-    inner->ops->decline(inner, offer);
+    inner->ops->decline(inner, rndv);
 }
 
 static CULVERT_APART unsigned send_waiting(rings_t *rings, endpoint_t *endpoint)
@@ -305,7 +305,7 @@ static CULVERT_HOT unsigned rings_progress(culvert_wire_t *wire)
     CULVERT_LIST_EACH(link, &rings->blocked) {
         events += send_waiting(rings, CULVERT_CONTAINER(link, endpoint_t, blocked_link));
     }
-    /* Someone is probably waiting for what just came. */
+    /* The caller is probably waiting for what just came, so the inner wire is polled later. */
     if (events > 0 && ++rings->turns_skipped < TURNS_WITHOUT_INNER) {
         return events;
     }

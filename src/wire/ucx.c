@@ -31,7 +31,8 @@ typedef struct ucx_wire {
     culvert_link_t active;
     culvert_link_t ended; /* UCX may end an operation inside any call, not just in progress */
     culvert_link_t endpoints;
-    void *arriving_offer; /* inside its own callback, an offer is declined by the return value */
+    void *arriving_rndv; /* inside its own callback, a rendezvous payload is declined by the return
+                            value */
     bool declined;
     char ports[96]; /* for RDMA; they may be cut short */
 } ucx_wire_t;
@@ -62,10 +63,10 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
         return UCS_OK;
     }
     const culvert_payload_t payload = {.bytes = bytes, .rndv = data};
-    wire->arriving_offer = data;
+    wire->arriving_rndv = data;
     wire->declined = false;
     handlers->arrived(handlers->owner, header, header_bytes, &payload);
-    wire->arriving_offer = NULL;
+    wire->arriving_rndv = NULL;
     return wire->declined ? UCS_OK : UCS_INPROGRESS;
 }
 
@@ -154,14 +155,16 @@ static culvert_status_t ucx_connect(culvert_wire_t *base, const void *address,
 static void ucx_disconnect(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 {
     (void)wire;
-    /* UCX can force only these. The others go with the worker. */
+    /* UCX can force a close only of an endpoint that reports failure. The others are freed with the
+     * worker. */
     if (endpoint->reports_failure && endpoint->handle != NULL) {
         culvert_ucx_close_endpoint(endpoint->handle, UCP_EP_CLOSE_FLAG_FORCE);
         endpoint->handle = NULL;
     }
 }
 
-/* Within a node UCX takes an offer by cross-memory attach, and has no other way if that is refused.
+/* Within a node UCX takes a rendezvous payload by cross-memory attach, and has no other way if that
+ * is refused.
  */
 static bool ucx_supports_rndv(culvert_wire_t *wire, culvert_endpoint_t *endpoint)
 {
@@ -251,30 +254,30 @@ static culvert_status_t ucx_send(culvert_wire_t *base, culvert_endpoint_t *endpo
                    completion, "ucp_am_send_nbx");
 }
 
-/* UCX cannot tell beforehand. */
+/* UCX cannot tell beforehand whether a send would be pending. */
 static bool ucx_has_room(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes)
 {
     (void)wire, (void)endpoint, (void)bytes;
     return false;
 }
 
-static void ucx_decline(culvert_wire_t *base, culvert_rndv_payload_t *offer)
+static void ucx_decline(culvert_wire_t *base, culvert_rndv_payload_t *rndv)
 {
     ucx_wire_t *wire = ucx_of(base);
-    if (offer == wire->arriving_offer) {
+    if (rndv == wire->arriving_rndv) {
         wire->declined = true;
     } else {
-        ucp_am_data_release(wire->worker, offer);
+        ucp_am_data_release(wire->worker, rndv);
     }
 }
 
-static culvert_status_t ucx_take(culvert_wire_t *base, culvert_rndv_payload_t *offer, void *target,
+static culvert_status_t ucx_take(culvert_wire_t *base, culvert_rndv_payload_t *rndv, void *target,
                                  size_t bytes, culvert_completion_t *completion)
 {
     ucx_wire_t *wire = ucx_of(base);
     operation_t *operation = next_operation(wire);
     if (operation == NULL) {
-        ucx_decline(base, offer);
+        ucx_decline(base, rndv);
         return CULVERT_OUT_OF_MEMORY("a receive");
     }
     const ucp_request_param_t parameters = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
@@ -283,7 +286,7 @@ static culvert_status_t ucx_take(culvert_wire_t *base, culvert_rndv_payload_t *o
                                             .cb.recv_am = on_taken,
                                             .user_data = operation,
                                             .memory_type = UCS_MEMORY_TYPE_HOST};
-    return started(wire, ucp_am_recv_data_nbx(wire->worker, offer, target, bytes, &parameters),
+    return started(wire, ucp_am_recv_data_nbx(wire->worker, rndv, target, bytes, &parameters),
                    completion, "ucp_am_recv_data_nbx");
 }
 
@@ -341,7 +344,7 @@ static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
     culvert_nics_t nics;
     culvert_nics_find(&nics, CULVERT_NIC_FOLDER, getenv("UCX_NET_DEVICES"));
     const culvert_status_t status = culvert_ucx_refuse_rdma(&nics);
-    /* Whoever lists transports or devices gets no others. */
+    /* If the user lists transports or devices, no others are used. */
     const bool free_to_choose = getenv("UCX_TLS") == NULL && getenv("UCX_NET_DEVICES") == NULL;
     const bool avoids_rdma = status == CULVERT_ERROR_WIRE && getenv("UCX_TLS") == NULL;
     char transports[512];
@@ -351,7 +354,7 @@ static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
                                        : "all");
     if (culvert_ucx_avoid_posix(transports, sizeof transports, node_size) || avoids_rdma) {
         ucp_config_modify(configuration, "TLS", transports);
-        /* It would warn that it has none of what is excluded. */
+        /* UCX would warn about each excluded transport that it does not have. */
         ucp_config_modify(configuration, "WARN_INVALID_CONFIG", "n");
     }
     if (status == CULVERT_ERROR_WIRE && log != NULL) {

@@ -1,7 +1,7 @@
 /*
  * Messages between processes. A wire is reliable, but it may deliver in any order. Handlers and
  * completions run only inside `progress`, and may call every other operation but `destroy`. The
- * caller holds the context lock.
+ * caller holds the lock.
  */
 #ifndef CULVERT_WIRE_WIRE_H
 #define CULVERT_WIRE_WIRE_H
@@ -26,7 +26,7 @@ typedef enum {
 } culvert_locality_t;
 
 typedef struct {
-    const void *data; /* NULL if it is offered; in an arrival, valid until the handler returns */
+    const void *data; /* NULL if `rndv` is set; in an arrival, valid until the handler returns */
     size_t bytes;
     culvert_rndv_payload_t *rndv;
 } culvert_payload_t;
@@ -64,9 +64,9 @@ typedef struct {
                              const culvert_packet_t *packet, culvert_completion_t *completion);
     /* True if a send of this many bytes, header included, would not be pending. */
     bool (*has_room)(culvert_wire_t *wire, culvert_endpoint_t *endpoint, size_t bytes);
-    culvert_status_t (*take)(culvert_wire_t *wire, culvert_rndv_payload_t *offer, void *target,
+    culvert_status_t (*take)(culvert_wire_t *wire, culvert_rndv_payload_t *rndv, void *target,
                              size_t bytes, culvert_completion_t *completion);
-    void (*decline)(culvert_wire_t *wire, culvert_rndv_payload_t *offer);
+    void (*decline)(culvert_wire_t *wire, culvert_rndv_payload_t *rndv);
     unsigned (*progress)(culvert_wire_t *wire);
     /* How many sends and takes have not ended. */
     size_t (*pending)(const culvert_wire_t *wire);

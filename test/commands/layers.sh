@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # The structure of src/: a folder uses only those below it, and no files call each other in a circle.
 
-# The rows of the table in docs/architecture.md, from the bottom up. Folders in one row are apart.
+# The rows of the picture in docs/architecture.md, from the bottom up. Folders in one row are apart.
 layers=(base 'cuda route topology' memory 'engine wire' core peer transfer p2p coll runtime tools)
 
 # upward_includes SRC_FOLDER

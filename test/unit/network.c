@@ -11,13 +11,13 @@
 typedef enum {
     DEPART, /* at the sender: read the payload, and complete */
     ARRIVE,
-    TAKE,     /* at the receiver of an offer */
+    TAKE,     /* at the receiver of a rendezvous payload */
     COMPLETE, /* at either */
     DEATH
 } event_kind_t;
 
-/* One packet moves through the kinds in turn. While it is an offer in its receiver's hands, it is
- * on the list `offers`. */
+/* One packet moves through the kinds in turn. While it is a rendezvous payload in its receiver's
+ * hands, it is on the list `offers`. */
 typedef struct {
     culvert_link_t link;
     event_kind_t kind;
@@ -168,9 +168,9 @@ static size_t wire_pending(const culvert_wire_t *wire)
     return node_of(wire)->pending;
 }
 
-static void wire_decline(culvert_wire_t *wire, culvert_rndv_payload_t *offer)
+static void wire_decline(culvert_wire_t *wire, culvert_rndv_payload_t *rndv)
 {
-    event_t *event = (event_t *)(void *)offer;
+    event_t *event = (event_t *)(void *)rndv;
     assert_int_equal(event->to, rank_of(wire));
     if (!event->broken) {
         complete_later(event->from, event->sent, CULVERT_OK);
@@ -178,10 +178,10 @@ static void wire_decline(culvert_wire_t *wire, culvert_rndv_payload_t *offer)
     free_event(event);
 }
 
-static culvert_status_t wire_take(culvert_wire_t *wire, culvert_rndv_payload_t *offer, void *target,
+static culvert_status_t wire_take(culvert_wire_t *wire, culvert_rndv_payload_t *rndv, void *target,
                                   size_t bytes, culvert_completion_t *completion)
 {
-    event_t *event = (event_t *)(void *)offer;
+    event_t *event = (event_t *)(void *)rndv;
     assert_int_equal(bytes, event->bytes);
     event->target = target;
     event->taken = completion;

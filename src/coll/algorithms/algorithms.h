@@ -26,11 +26,12 @@ typedef struct {
     const uint64_t *kept; /* the elements of each member's output */
     culvert_elements_t range;
     uint64_t room;   /* the scratch that a member may use */
-    bool one_worker; /* if its scratch holds everything; otherwise each member takes a slice */
-    bool output_can_be_sent; /* as well as scratch can */
+    bool one_worker; /* one member reduces all, if its scratch holds it; otherwise each takes a
+                        slice */
+    bool output_can_be_sent; /* the output can be sent as quickly as scratch */
 } culvert_spread_t;
 
-/* Does it with messages, and gives the same bits as an executor. */
+/* Plans that reduction with messages, and gives the same bits as an executor. */
 void culvert_plan_spread(culvert_schedule_t *schedule, const culvert_spread_t *spread);
 
 #endif

@@ -18,7 +18,7 @@ static void keep_own(const culvert_planner_t *planner, const culvert_block_t *ow
         culvert_schedule_copy(planner->schedule, culvert_site_of(place->view),
                               culvert_site_of(own->view), own->bytes);
     } else {
-        /* A message reports that it does not fit. */
+        /* The own block does not fit. It goes as a message, which reports the truncation. */
         receive_block(planner, planner->rank, place);
         send_block(planner, planner->rank, own);
     }
@@ -81,7 +81,7 @@ void culvert_plan_allgather(culvert_planner_t *planner)
     for (int rank = 0; rank < call->receive_count; rank++) {
         total += call->receives[rank].bytes;
     }
-    /* With a rank to a team, a ring would save nothing. */
+    /* If every team is one rank, a ring saves nothing. */
     const int teams = planner->placement->teams;
     culvert_plan_team_copy(planner);
     if (teams > 1 && teams < planner->placement->size && culvert_prefers_ring(planner, total)) {

@@ -20,8 +20,8 @@ CULVERT_HOT void culvert_plan_exchange(culvert_planner_t *planner)
     const bool neighbors = call->kind == CULVERT_COLLECTIVE_NEIGHBORS;
     const culvert_block_t *kept = block_for(call->sends, call->send_count, planner->rank);
     const culvert_block_t *place = block_for(call->receives, call->receive_count, planner->rank);
-    /* In place, its own block is on one side only. One that does not fit goes as a message, which
-     * reports that. */
+    /* In place, the rank's own block is on one side only. If the block does not fit, it goes as a
+     * message, which reports the truncation. */
     const bool both = kept != NULL && place != NULL;
     const bool copies = !neighbors && (!both || kept->bytes <= place->bytes);
     /* Neighbours wait only for each other, and two groups share no team. */

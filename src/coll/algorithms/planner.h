@@ -89,7 +89,8 @@ void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert
                              uint64_t bytes);
 void culvert_plan_reduce_segment(const culvert_planner_t *planner, int root, culvert_site_t target,
                                  culvert_elements_t segment);
-/* The same into slot 2 of rank 0. It returns that there, and CULVERT_NOWHERE on the others. */
+/* Reduces into slot 2 of rank 0. It returns that slot on rank 0, and CULVERT_NOWHERE on the others.
+ */
 culvert_site_t culvert_plan_reduce_to_first(const culvert_planner_t *planner,
                                             culvert_elements_t segment);
 
