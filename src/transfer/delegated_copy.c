@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-#define LONGEST_PAUSE (64 * CULVERT_MILLISECOND)
 /* How long an executor stays in progress for its copies, before it leaves their end to the GPU. */
 #define ATTENDING_TIME (2 * CULVERT_MILLISECOND)
 
@@ -14,7 +13,7 @@
 
 /* After a request times out, that executor is skipped until it has read the request, so that its
  * ring does not fill. */
-bool culvert_delegated_copy_can_ask(const culvert_transfers_t *transfers, culvert_peer_t *executor)
+bool culvert_delegated_copy_can_ask(culvert_peer_t *executor)
 {
     uint64_t *unread = &executor->transfers.unread_request;
     if (culvert_peer_reach(executor) != CULVERT_OK || executor->mailboxes_to == NULL) {
@@ -24,8 +23,7 @@ bool culvert_delegated_copy_can_ask(const culvert_transfers_t *transfers, culver
         __atomic_load_n(&executor->mailboxes_to->copies_read, __ATOMIC_RELAXED) >= *unread) {
         *unread = 0;
     }
-    return *unread == 0 && (transfers->delegated_copy.pause == 0 ||
-                            culvert_now() > transfers->delegated_copy.paused_until);
+    return *unread == 0;
 }
 
 static void restart_timeout(culvert_transfers_t *transfers)
@@ -135,17 +133,6 @@ static culvert_status_t answer_to(const culvert_transfers_t *transfers,
     return state == CULVERT_MAILBOX_FAILED ? CULVERT_BUSY : CULVERT_PENDING;
 }
 
-/* Each timeout in a row doubles the pause. */
-static void pause_asking(culvert_transfers_t *transfers)
-{
-    const uint64_t now = culvert_now();
-    if (now > transfers->delegated_copy.paused_until) {
-        transfers->delegated_copy.pause = culvert_min(
-            2 * transfers->delegated_copy.pause + CULVERT_MILLISECOND / 8, LONGEST_PAUSE);
-        transfers->delegated_copy.paused_until = now + transfers->delegated_copy.pause;
-    }
-}
-
 /* Only the first request is polled. They end in order, and polling a mailbox slows its writer. */
 CULVERT_APART unsigned culvert_delegated_copies_progress(culvert_transfers_t *transfers)
 {
@@ -158,11 +145,8 @@ CULVERT_APART unsigned culvert_delegated_copies_progress(culvert_transfers_t *tr
         if (status == CULVERT_PENDING) {
             break;
         }
-        if (status == CULVERT_OK) {
-            transfers->delegated_copy.pause = 0;
-        } else {
+        if (status != CULVERT_OK) {
             absent = fragment->delegation.executor;
-            pause_asking(transfers);
         }
         restart_timeout(transfers);
         culvert_list_remove(&fragment->queue);

@@ -15,7 +15,7 @@
 extern const culvert_protocol_t culvert_delegated_copy;
 
 /* The receiver's side. */
-bool culvert_delegated_copy_can_ask(const culvert_transfers_t *transfers, culvert_peer_t *executor);
+bool culvert_delegated_copy_can_ask(culvert_peer_t *executor);
 /* Ends the requests that are done or have timed out, and returns how many. */
 unsigned culvert_delegated_copies_progress(culvert_transfers_t *transfers);
 

@@ -84,9 +84,7 @@ static culvert_peer_t *choose_executor(const culvert_transfer_t *receive,
         return NULL;
     }
     culvert_peer_t *executor = culvert_peer_find(receive->peer->peers, name);
-    return executor != NULL && culvert_delegated_copy_can_ask(receive->transfers, executor)
-               ? executor
-               : NULL;
+    return executor != NULL && culvert_delegated_copy_can_ask(executor) ? executor : NULL;
 }
 
 /* Of two ranks on one GPU, the one with the lower name copies, unless a third does. */

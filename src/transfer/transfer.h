@@ -49,8 +49,7 @@ typedef struct {
         culvert_link_t asked; /* fragments, in the order of their requests */
         uint64_t last_id;
         uint64_t timeout_at; /* for the first of them to be accepted */
-        uint64_t pause;      /* how long no executor is asked after a timeout */
-        uint64_t paused_until;
+
         /* At an executor. */
         culvert_link_t attended; /* progress stays for these copies, until `attend_until` */
         culvert_link_t unattended;

@@ -219,8 +219,6 @@ static void the_receiver_copies_if_the_executor_fails(void)
         const bool launched = send_past_the_executor(&link, received, false);
         CHECK(rank == 0 || launched == (rank == 2));
         buffer_free(&link.in[0]);
-        /* For the pause after a miss. */
-        usleep(10000);
     }
     sim_fail(calls[0], 0, 0, CUDA_SUCCESS);
     link.in[0] = known;
