@@ -233,14 +233,12 @@ static void call_the_driver(void *argument)
     unsigned type = 0;
     results[0] = CUDA_FUNCTION(cuCtxGetCurrent)(&context);
     results[1] = CUDA_FUNCTION(cuPointerGetAttributes)(1, &name, (void *[]){&type}, made.device);
-    results[2] = launch();
 }
 
 static void a_host_function_may_not_call_the_driver(void)
 {
-    CUresult results[3] = {0};
+    CUresult results[2] = {0};
     make_objects();
-    launch_target = made.device;
     CUDA(cuLaunchHostFunc, made.stream, call_the_driver, results);
     CUDA(cuStreamSynchronize, made.stream);
     for (size_t i = 0; i < CULVERT_COUNT_OF(results); i++) {

@@ -8,6 +8,7 @@ from typing import Any
 import cupy
 import numpy
 
+sys.modules["numba"] = None  # type: ignore[assignment]
 sys.path.insert(0, "")
 arrayimpl = __import__("arrayimpl")
 
@@ -40,5 +41,5 @@ for name in ("array", "ones", "zeros"):
 arrayimpl.GPUArrayCuPy.__init__ = upload
 arrayimpl.GPUArrayCuPy.__getitem__ = download
 arrayimpl.ArrayBackends[:] = [arrayimpl.GPUArrayCuPy]
-sys.argv[1:1] = ["--cupy", "--no-numba"]
+sys.argv[1:1] = ["--cupy"]
 runpy.run_path("main.py", run_name="__main__")
