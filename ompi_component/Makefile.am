@@ -46,6 +46,8 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/variables.c \
 	ompi_component/common/version.c \
 	ompi_component/common/version.h \
+	ompi_component/common/waits.c \
+	ompi_component/common/waits.h \
 	ompi_component/pml/component.c \
 	ompi_component/pml/pml.h \
 	ompi_component/pml/receive.c \

@@ -75,6 +75,10 @@ libculvert_la_SOURCES = \
 	src/coll/team_round.h \
 	src/core/core.c \
 	src/core/core.h \
+	src/core/lock.c \
+	src/core/lock.h \
+	src/core/progress_thread.c \
+	src/core/progress_thread.h \
 	src/cuda/driver.c \
 	src/cuda/driver.h \
 	src/cuda/fabric.c \
@@ -96,8 +100,11 @@ libculvert_la_SOURCES = \
 	src/engine/engine.h \
 	src/engine/image.S \
 	src/engine/launch.c \
+	src/engine/module.c \
 	src/engine/queue.c \
 	src/engine/queue.h \
+	src/engine/reduce_queue.c \
+	src/engine/reduce_queue.h \
 	src/engine/run_tables.c \
 	src/engine/run_tables.h \
 	src/engine/stream.c \

@@ -129,13 +129,41 @@ static uintptr_t shift_of(const coll_translation_t *translation)
                : 0;
 }
 
+/* Copies an object of Open MPI's, all but the count of its references. */
+static void *copy_object(void *room, const opal_object_t *object, size_t bytes)
+{
+    opal_object_t *copy = memcpy(room, object, offsetof(opal_object_t, obj_reference_count));
+    copy->obj_reference_count = 1;
+    memcpy(copy + 1, object + 1, bytes - sizeof *object);
+    return copy;
+}
+
+/* Open MPI retains the type and the op, and not atomically unless the program has asked for
+ * threads. So the progress thread gives it copies. Only predefined ones come here. */
+static CULVERT_APART void combine_apart(const coll_translation_t *translation, void *left,
+                                        void *right, int count)
+{
+    mca_coll_base_reduce_local(left, right, count,
+                               copy_object(&(ompi_predefined_datatype_t){0},
+                                           &translation->type->super.super,
+                                           sizeof(ompi_datatype_t)),
+                               copy_object(&(ompi_predefined_op_t){0}, &translation->op->super,
+                                           translation->op->super.obj_class->cls_sizeof),
+                               NULL);
+}
+
 static void combine(const void *argument, uintptr_t left, uintptr_t right, uint64_t count)
 {
     const coll_translation_t *translation = argument;
-    const uintptr_t shift = shift_of(translation);
+    void *source = (void *)(left - shift_of(translation));
+    void *target = (void *)(right - shift_of(translation));
+    if (culvert_thread_is_background()) {
+        combine_apart(translation, source, target, (int)count);
+        return;
+    }
     /* Not the inline ompi_op_reduce: the tables in an op grow from one release to the next. */
-    mca_coll_base_reduce_local((void *)(left - shift), (void *)(right - shift), (int)count,
-                               translation->type, translation->op, NULL);
+    mca_coll_base_reduce_local(source, target, (int)count, translation->type, translation->op,
+                               NULL);
 }
 
 static culvert_block_t elements_of(const coll_translation_t *translation,
@@ -171,6 +199,8 @@ static culvert_status_t translate_reduction(const coll_call_t *call,
     *reduction = (culvert_reduction_t){.size = type->super.size,
                                        .extent = extent_of(type),
                                        .commutative = ompi_op_is_commute(call->op),
+                                       .is_users = !ompi_op_is_intrinsic(call->op) ||
+                                                   !ompi_datatype_is_predefined(type),
                                        .combine = combine,
                                        .argument = translation};
     if (culvert_driver.loaded) {

@@ -87,7 +87,12 @@ static int start_one(coll_request_t *request)
         request->super.super.req_state = OMPI_REQUEST_ACTIVE;
         request->super.super.req_complete = REQUEST_PENDING;
     }
+    const bool has_others = culvert_ompi_runtime.coll.on_device > 1;
     culvert_ompi_unlock();
+    /* The GPU can work on the first of many collectives while the rest are being started. */
+    if (has_others) {
+        culvert_ompi_progress();
+    }
     return culvert_ompi_error(status);
 }
 

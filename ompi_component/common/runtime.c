@@ -229,6 +229,7 @@ static void serve_backlog(void)
 static int on_finalize(MPI_Comm comm, int key, void *value, void *state)
 {
     (void)comm, (void)key, (void)value, (void)state;
+    culvert_progress_thread_stop(&culvert_ompi_runtime.core.progress_thread);
     serve_backlog();
     culvert_ompi_report();
     return MPI_SUCCESS;

@@ -4,8 +4,6 @@
 
 #include "ompi/runtime/params.h"
 
-static ompi_request_wait_all_fn_t own_wait_all;
-
 #if OMPI_MAJOR_VERSION >= 5
 
 #include "ompi/mca/bml/base/base.h"
@@ -75,7 +73,8 @@ void culvert_ompi_transports_close(void)
 }
 
 /* With MPI_STATUSES_IGNORE, late releases of 5.0 return success although a request has failed. */
-static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
+int culvert_ompi_mended_wait_all(ompi_request_wait_all_fn_t own_wait_all, size_t count,
+                                 ompi_request_t **requests, ompi_status_public_t *statuses)
 {
     for (size_t i = 0; i < count; i++) {
         if (requests[i]->req_persistent && requests[i]->req_state == OMPI_REQUEST_INACTIVE) {
@@ -129,7 +128,8 @@ static bool has_failed(const ompi_request_t *request)
 }
 
 /* With threads, Open MPI 4 hangs if a request has failed before the wait begins. */
-static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses)
+int culvert_ompi_mended_wait_all(ompi_request_wait_all_fn_t own_wait_all, size_t count,
+                                 ompi_request_t **requests, ompi_status_public_t *statuses)
 {
     bool failed = false;
     for (size_t i = 0; opal_using_threads() && !failed && i < count; i++) {
@@ -157,11 +157,3 @@ bool culvert_ompi_start_fence(void (*on_passed)(int result, void *argument), voi
 }
 
 #endif
-
-void culvert_ompi_mend_wait_all(bool on)
-{
-    if (on) {
-        own_wait_all = ompi_request_functions.req_wait_all;
-    }
-    ompi_request_functions.req_wait_all = on ? wait_all : own_wait_all;
-}

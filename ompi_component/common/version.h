@@ -84,8 +84,10 @@ culvert_status_t culvert_ompi_transports_open(bool threaded);
 int culvert_ompi_transports_add(ompi_proc_t **processes, size_t count);
 void culvert_ompi_transports_close(void);
 
-/* Open MPI's MPI_Waitall mishandles a request that has failed. This wraps it, or restores it. */
-void culvert_ompi_mend_wait_all(bool on);
+/* Open MPI's MPI_Waitall mishandles a request that has failed. This calls it, and makes up for
+ * that. */
+int culvert_ompi_mended_wait_all(ompi_request_wait_all_fn_t own_wait_all, size_t count,
+                                 ompi_request_t **requests, ompi_status_public_t *statuses);
 
 /* Starts a barrier of the job in its launcher, and returns false if there is none. Another thread
  * makes the call. */

@@ -1,6 +1,7 @@
 /* The life of an MPI request. It is recycled when both the user and src/p2p have let go of it. */
 #include "pml/pml.h"
 
+#include "common/waits.h"
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 #include "opal/runtime/opal.h"
 
@@ -64,7 +65,7 @@ static OBJ_CLASS_INSTANCE(pml_request_t, ompi_request_t, construct, NULL);
 
 int culvert_pml_requests_open(void)
 {
-    culvert_ompi_mend_wait_all(true);
+    culvert_ompi_waits_open();
     OBJ_CONSTRUCT(&spare, opal_free_list_t);
     return opal_free_list_init(&spare, sizeof(pml_request_t), opal_cache_line_size,
                                OBJ_CLASS(pml_request_t), 0, opal_cache_line_size, 0, -1,
@@ -74,7 +75,7 @@ int culvert_pml_requests_open(void)
 void culvert_pml_requests_close(void)
 {
     OBJ_DESTRUCT(&spare);
-    culvert_ompi_mend_wait_all(false);
+    culvert_ompi_waits_close();
 }
 
 pml_request_t *culvert_pml_request_create(ompi_communicator_t *comm, ompi_datatype_t *type,

@@ -69,6 +69,9 @@
     X(pml, sync_memops, SWITCH, "1", "", "",                                                       \
       "Make a blocking cudaMemcpy or cudaMemset end before MPI touches its buffer. With 0, those " \
       "calls stay asynchronous, and the program must synchronise before it calls MPI")             \
+    X(pml, progress_thread, SWITCH, "1", "", "",                                                   \
+      "Let a thread advance non-blocking calls, and give back freed memory, while the rank is "    \
+      "outside MPI")                                                                               \
     X(pml, rings, NUMBER, "32", "0", "1024",                                                       \
       "How many ranks of its node may send to a rank through rings of 512 KiB in shared memory. "  \
       "The others, and all with 0, use UCX")                                                       \

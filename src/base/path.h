@@ -44,6 +44,7 @@ typedef enum {
     X(SMALL, "up to pml_culvert_eager_limit, the host is quicker than a bounce")                   \
     X(NO_KERNEL, "no kernel exists for this operation and datatype")                               \
     X(KERNEL_FAILED, "the driver failed to load or launch the kernel")                             \
+    X(GPU_BUSY, "the GPU was too busy for the kernels to be loaded")                               \
     X(MISALIGNED, "a buffer is not aligned to its element")                                        \
     X(TWO_GPUS, "the send and receive buffers of a rank are in different contexts")                \
     X(TOO_SHORT, "UCX would copy so little with the processor")                                    \

@@ -5,6 +5,18 @@
 #include <signal.h>
 #include <string.h>
 
+static _Thread_local bool is_background;
+
+bool culvert_thread_is_background(void)
+{
+    return is_background;
+}
+
+void culvert_thread_become_background(void)
+{
+    is_background = true;
+}
+
 culvert_status_t culvert_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                       void *argument)
 {

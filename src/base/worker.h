@@ -34,6 +34,11 @@ typedef struct {
 culvert_status_t culvert_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                                       void *argument);
 
+/* Whether the caller is the progress thread. The application may be running meanwhile, and may come
+ * to wait for it. */
+bool culvert_thread_is_background(void);
+void culvert_thread_become_background(void);
+
 void culvert_worker_init(culvert_worker_t *worker, const char *name);
 /* It fails only if the thread cannot be started. */
 culvert_status_t culvert_worker_submit(culvert_worker_t *worker, culvert_work_t *work);

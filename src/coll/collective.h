@@ -38,6 +38,7 @@ typedef struct {
     uint64_t size;
     int64_t extent;
     bool commutative;
+    bool is_users; /* the application has made the operation or the type */
     bool has_kernel;
     culvert_element_t element;
     culvert_op_t op;

@@ -67,6 +67,14 @@ static uint64_t locate_elements(execution_t *execution, int member, int side,
     return address;
 }
 
+/* Whether other collectives are pending, which may share the launch. */
+static bool may_queue(const execution_t *execution)
+{
+    const culvert_task_t *task = execution->task;
+    return task->runnable.run != NULL && task->group->coll->on_device > 1 &&
+           !execution->executor->borrows;
+}
+
 static culvert_reason_t reduce(execution_t *execution, culvert_reduce_kind_t reduce_kind)
 {
     const culvert_agreement_t *agreement = execution->agreement;
@@ -100,10 +108,9 @@ static culvert_reason_t reduce(execution_t *execution, culvert_reduce_kind_t red
         return CULVERT_REASON_MAPPING_FAILED;
     }
     culvert_job_t *job = culvert_launch_begin(&execution->executor->launch, execution->task);
-    return culvert_engine_reduce(&execution->task->core->engine, execution->gpu, reduction->element,
-                                 &arguments, job) == CULVERT_OK
-               ? CULVERT_REASON_NONE
-               : CULVERT_REASON_KERNEL_FAILED;
+    return culvert_launch_refusal(culvert_engine_reduce(&execution->task->core->engine,
+                                                        execution->gpu, reduction->element,
+                                                        &arguments, may_queue(execution), job));
 }
 
 static culvert_reason_t copy(execution_t *execution)
@@ -132,7 +139,7 @@ static culvert_reason_t copy(execution_t *execution)
         execution->status == CULVERT_OK ? CULVERT_REASON_NONE : CULVERT_REASON_MAPPING_FAILED;
     if (refusal == CULVERT_REASON_NONE && count > 0 &&
         culvert_engine_copy_batch(
-            &execution->task->core->engine, execution->gpu, copies, count,
+            &execution->task->core->engine, execution->gpu, copies, count, may_queue(execution),
             culvert_launch_begin(&execution->executor->launch, execution->task)) != CULVERT_OK) {
         refusal = CULVERT_REASON_KERNEL_FAILED;
     }

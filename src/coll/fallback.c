@@ -51,7 +51,8 @@ static void remaining_blocks(culvert_team_round_t *round, culvert_schedule_t *sc
 /* Whether the obstacle keeps the reduction from every GPU. */
 static bool needs_host(culvert_reason_t obstacle)
 {
-    return obstacle == CULVERT_REASON_NO_KERNEL || obstacle == CULVERT_REASON_KERNEL_FAILED;
+    return obstacle == CULVERT_REASON_NO_KERNEL || obstacle == CULVERT_REASON_KERNEL_FAILED ||
+           obstacle == CULVERT_REASON_GPU_BUSY;
 }
 
 static void spread(const culvert_team_round_t *round, culvert_schedule_t *schedule,
@@ -109,9 +110,9 @@ void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t
     for (uint64_t left = agreement->executors; left != 0; left &= left - 1) {
         const int executor = __builtin_ctzll(left);
         if (!heed(round, executor)) {
-            const bool mapped = round->results[executor].refusal == CULVERT_REASON_KERNEL_FAILED;
+            const culvert_reason_t refusal = round->results[executor].refusal;
             spread(round, schedule, culvert_slice_of(agreement, executor),
-                   mapped ? CULVERT_REASON_KERNEL_FAILED : CULVERT_REASON_MAPPING_FAILED);
+                   needs_host(refusal) ? refusal : CULVERT_REASON_MAPPING_FAILED);
         }
     }
 }

@@ -73,14 +73,16 @@ static CULVERT_APART culvert_reason_t launch_kernel(const job_t *job, uint64_t c
         arguments.operand[i].input = job->inputs[i].view.base;
         arguments.operand[i].output = job->outputs[i].bytes > 0 ? job->outputs[i].view.base : 0;
     }
-    if (culvert_engine_reduce(&core->engine, job->inputs[0].gpu, reduction->element, &arguments,
-                              culvert_launch_begin(launch, job->task)) == CULVERT_OK) {
+    const culvert_status_t status =
+        culvert_engine_reduce(&core->engine, job->inputs[0].gpu, reduction->element, &arguments,
+                              false, culvert_launch_begin(launch, job->task));
+    if (status == CULVERT_OK) {
         return CULVERT_REASON_NONE;
     }
     launch->status = CULVERT_OK;
     culvert_log(&core->log, CULVERT_LOG_FALLBACKS,
                 "a reduction kernel failed (%s). Using the host.", culvert_cause());
-    return CULVERT_REASON_KERNEL_FAILED;
+    return culvert_launch_refusal(status);
 }
 
 static bool is_on_host(const culvert_buffer_t *buffer)
@@ -123,10 +125,23 @@ static culvert_buffer_t place_for_total(job_t *job, int index, const culvert_buf
     return spare_beside(job, before);
 }
 
+/* The application's own operation may call MPI, and its other threads should not have to wait. */
+static void combine(const job_t *job, const culvert_buffer_t *left, const culvert_buffer_t *right,
+                    uint64_t count)
+{
+    const bool unlocks = !culvert_thread_is_background();
+    if (unlocks) {
+        culvert_core_unlock(job->task->core);
+    }
+    job->reduction->combine(job->reduction->argument, left->view.base, right->view.base, count);
+    if (unlocks) {
+        culvert_core_lock(job->task->core);
+    }
+}
+
 static void reduce_chunk(job_t *job, uint64_t count)
 {
-    const culvert_reduction_t *reduction = job->reduction;
-    const uint64_t bytes = count * reduction->size;
+    const uint64_t bytes = count * job->reduction->size;
     culvert_buffer_t total = job->inputs[0];
     if (!is_on_host(&total)) {
         total = spare_beside(job, &total);
@@ -141,10 +156,7 @@ static void reduce_chunk(job_t *job, uint64_t count)
                 copy(job, &job->outputs[i], &before, bytes);
             }
             if (job->status == CULVERT_OK) {
-                /* The application's own operation may call MPI. */
-                culvert_core_unlock(job->task->core);
-                reduction->combine(reduction->argument, before.view.base, total.view.base, count);
-                culvert_core_lock(job->task->core);
+                combine(job, &before, &total, count);
             }
         }
         if (job->reduce_kind == CULVERT_REDUCE_SCAN) {

@@ -11,7 +11,7 @@ typedef struct {
 } culvert_operand_t;
 
 /* CULVERT_PENDING if it has begun the launch. `host_reason` is reported if an operand is in host
- * memory. It drops the lock while it reduces on the host. */
+ * memory. Except on the progress thread, it drops the lock while it reduces on the host. */
 culvert_status_t culvert_local_reduce(culvert_task_t *task, culvert_reduce_kind_t reduce_kind,
                                       const culvert_operand_t *operands, int count, uint64_t bytes,
                                       culvert_reason_t host_reason, culvert_launch_t *launch);

@@ -215,7 +215,15 @@ CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operat
     }
     if (status == CULVERT_OK && task->runnable.run != NULL) {
         task->runnable.uses_gpu = task->on_device && task->status == CULVERT_OK;
-        culvert_coll_run(operation->group->coll, &task->runnable);
+        task->runnable.needs_application =
+            culvert_collective_reduces(task->call) && task->call->reduction.is_users;
+        /* The progress thread cannot load the kernels. */
+        if (task->gpu != NULL) {
+            culvert_engine_prepare(&task->core->engine, task->gpu,
+                                   culvert_collective_reduces(task->call) &&
+                                       task->call->reduction.has_kernel);
+        }
+        culvert_coll_start(operation->group->coll, &task->runnable);
     }
     return status;
 }

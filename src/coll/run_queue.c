@@ -7,6 +7,7 @@ void culvert_coll_open(culvert_coll_t *coll, culvert_p2p_t *p2p,
 {
     *coll = (culvert_coll_t){.core = p2p->core, .p2p = p2p, .team_messages = team_messages};
     culvert_list_init(&coll->ready);
+    culvert_list_init(&coll->postponed);
     culvert_list_init(&coll->starved);
 }
 
@@ -33,33 +34,48 @@ void culvert_coll_wake_first(culvert_coll_t *coll, culvert_link_t *queue)
     }
 }
 
-bool culvert_coll_run(culvert_coll_t *coll, culvert_runnable_t *runnable)
+/* It returns whether the collective has ended. */
+static bool run(culvert_coll_t *coll, culvert_runnable_t *runnable)
 {
     runnable->is_running = true;
     runnable->was_woken = false;
     const bool ended = runnable->run(runnable);
     runnable->is_running = false;
-    if (!ended && runnable->was_woken) {
+    if (ended) {
+        coll->running--;
+        coll->on_device -= runnable->uses_gpu;
+    } else if (runnable->was_woken) {
         culvert_coll_wake(coll, runnable);
     }
     return ended;
 }
 
+void culvert_coll_start(culvert_coll_t *coll, culvert_runnable_t *runnable)
+{
+    coll->running++;
+    coll->on_device += runnable->uses_gpu;
+    if (!run(coll, runnable)) {
+        culvert_progress_thread_hand_work(&coll->core->progress_thread);
+    }
+}
+
 CULVERT_APART unsigned culvert_coll_progress(culvert_coll_t *coll)
 {
-    culvert_link_t postponed;
+    const bool background = culvert_thread_is_background();
     unsigned ended = 0;
-    culvert_list_init(&postponed);
+    if (!background) {
+        culvert_list_splice(&coll->ready, &coll->postponed);
+    }
     culvert_coll_wake_first(coll, &coll->starved);
     for (culvert_link_t *link; (link = culvert_list_pop(&coll->ready)) != NULL;) {
         culvert_runnable_t *runnable = CULVERT_CONTAINER(link, culvert_runnable_t, ready);
         /* The driver refuses its calls in a stream's host function. */
-        if (runnable->uses_gpu && culvert_in_host_function()) {
-            culvert_list_append(&postponed, link);
+        if (background ? runnable->needs_application
+                       : runnable->uses_gpu && culvert_in_host_function()) {
+            culvert_list_append(&coll->postponed, link);
         } else {
-            ended += culvert_coll_run(coll, runnable);
+            ended += run(coll, runnable);
         }
     }
-    culvert_list_splice(&coll->ready, &postponed);
     return ended;
 }

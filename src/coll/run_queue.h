@@ -12,8 +12,11 @@ typedef struct {
     culvert_core_t *core;
     culvert_p2p_t *p2p;
     culvert_team_messages_t *team_messages;
+    unsigned running;   /* non-blocking collectives that have started, and not ended */
+    unsigned on_device; /* those with a device buffer */
     culvert_link_t ready;
-    culvert_link_t starved; /* collectives that wait for scratch memory, oldest first */
+    culvert_link_t postponed; /* ready, but not for the thread that last looked */
+    culvert_link_t starved;   /* collectives that wait for scratch memory, oldest first */
 } culvert_coll_t;
 
 /* A collective, as progress sees it. */
@@ -22,8 +25,9 @@ typedef struct culvert_runnable {
      * advances. */
     bool (*run)(struct culvert_runnable *runnable);
     bool uses_gpu;
-    bool is_running; /* the lock may be dropped meanwhile */
-    bool was_woken;  /* while it was running */
+    bool needs_application; /* the progress thread may not run it */
+    bool is_running;        /* the lock may be dropped meanwhile */
+    bool was_woken;         /* while it was running */
     culvert_link_t ready;
     culvert_link_t queue; /* while it waits for scratch memory, or for its turn */
 } culvert_runnable_t;
@@ -32,8 +36,8 @@ void culvert_coll_open(culvert_coll_t *coll, culvert_p2p_t *p2p,
                        culvert_team_messages_t *team_messages);
 void culvert_runnable_init(culvert_runnable_t *runnable, bool (*run)(culvert_runnable_t *));
 
-/* Runs a collective now. It returns whether that has ended. */
-bool culvert_coll_run(culvert_coll_t *coll, culvert_runnable_t *runnable);
+/* Runs a collective for the first time, and leaves the rest to progress. */
+void culvert_coll_start(culvert_coll_t *coll, culvert_runnable_t *runnable);
 /* Has progress run a collective. */
 void culvert_coll_wake(culvert_coll_t *coll, culvert_runnable_t *runnable);
 /* The same for the first in a queue, if there is one. */
@@ -43,7 +47,7 @@ unsigned culvert_coll_progress(culvert_coll_t *coll);
 
 static inline bool culvert_coll_has_work(const culvert_coll_t *coll)
 {
-    return !culvert_list_is_empty(&coll->ready) || !culvert_list_is_empty(&coll->starved);
+    return coll->running > 0;
 }
 
 /* Adds a non-blocking collective to a queue, unless it is there. */

@@ -124,7 +124,9 @@ culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t 
 static void on_ended(culvert_completion_t *completion, culvert_status_t status)
 {
     culvert_launch_t *launch = CULVERT_CONTAINER(completion, culvert_launch_t, job.completion);
-    if (status != CULVERT_OK) {
+    if (launch->job.status != CULVERT_OK) {
+        status = CULVERT_BUSY;
+    } else if (status != CULVERT_OK) {
         report(launch->task);
     }
     launch->status = status;

@@ -50,7 +50,8 @@ culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t 
                                    const culvert_buffer_t *source, uint64_t bytes,
                                    culvert_reason_t reason);
 
-/* A job on the GPU. Its status is CULVERT_PENDING while it runs, and a failure has been logged. */
+/* A job on the GPU. Its status is CULVERT_PENDING while it runs, and CULVERT_BUSY if it was queued
+ * and then could not be started. Any other failure has been logged. */
 typedef struct {
     culvert_job_t job;
     culvert_task_t *task;
@@ -59,5 +60,13 @@ typedef struct {
 
 /* The job to give to the engine. The launch is pending until that ends. */
 culvert_job_t *culvert_launch_begin(culvert_launch_t *launch, culvert_task_t *task);
+
+/* Why the engine did not start a reduction, given its status. */
+static inline culvert_reason_t culvert_launch_refusal(culvert_status_t status)
+{
+    return status == CULVERT_OK     ? CULVERT_REASON_NONE
+           : status == CULVERT_BUSY ? CULVERT_REASON_GPU_BUSY
+                                    : CULVERT_REASON_KERNEL_FAILED;
+}
 
 #endif

@@ -1,5 +1,7 @@
 #include "coll/team_round.h"
 
+#include "peer/attach.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -173,6 +175,23 @@ static bool counts_agree(const culvert_team_round_t *round)
     return !scatters || left == 0;
 }
 
+/* Otherwise the application's next progress goes on with the round. */
+static bool may_execute_here(culvert_team_round_t *round)
+{
+    culvert_task_t *task = round->runner->task;
+    for (int member = 0; task->runnable.run != NULL && member < round->agreement.members;
+         member++) {
+        const culvert_buffer_info_t *info = info_of(round, member);
+        if (!culvert_attach_is_allowed_here(&info->side[CULVERT_SOURCES].handle) ||
+            !culvert_attach_is_allowed_here(&info->side[CULVERT_TARGETS].handle)) {
+            task->runnable.needs_application = true;
+            culvert_task_wake(task);
+            return false;
+        }
+    }
+    return true;
+}
+
 static void agree(culvert_team_round_t *round)
 {
     const culvert_runner_t *runner = round->runner;
@@ -200,6 +219,10 @@ static void send_result(culvert_team_round_t *round, culvert_status_t status)
 {
     culvert_task_t *task = round->runner->task;
     culvert_executor_result_t *result = &round->results[round->runner->team->own];
+    if (status == CULVERT_BUSY) {
+        result->refusal = CULVERT_REASON_KERNEL_FAILED;
+        status = CULVERT_OK;
+    }
     result->failed = status != CULVERT_OK;
     task->status = task->status != CULVERT_OK ? task->status : status;
     round->stage = CULVERT_TEAM_ROUND_RESULTS;
@@ -212,7 +235,8 @@ static void send_result(culvert_team_round_t *round, culvert_status_t status)
 CULVERT_HOT CULVERT_APART bool culvert_team_round_advance(culvert_team_round_t *round)
 {
 
-    if (round->stage == CULVERT_TEAM_ROUND_BUFFER_INFOS && receive_awaited(round)) {
+    if (round->stage == CULVERT_TEAM_ROUND_BUFFER_INFOS && receive_awaited(round) &&
+        may_execute_here(round)) {
         agree(round);
     }
     if (round->stage == CULVERT_TEAM_ROUND_LAUNCH &&

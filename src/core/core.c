@@ -28,7 +28,10 @@ void culvert_core_open(culvert_core_t *core, const culvert_parameters_t *paramet
     memset(core, 0, sizeof *core);
     core->launcher = *launcher;
     core->parameters = *parameters;
-    pthread_mutex_init(&core->lock, NULL);
+    culvert_lock_init(&core->lock, launcher->threaded, parameters->progress_thread);
+    core->progress_thread = (culvert_progress_thread_t){
+        .lock = &core->lock, .log = &core->log, .may_start = parameters->progress_thread};
+    culvert_list_init(&core->left_to_application);
     culvert_list_init(&core->due_callbacks);
     /* A name's lower half is the process's rank. */
     culvert_log_init(&core->log, (uint32_t)launcher->name, (unsigned)parameters->verbose);
@@ -67,7 +70,7 @@ void culvert_core_close(culvert_core_t *core)
     culvert_staging_pool_close(&core->staging_pool);
     culvert_gpus_close(&core->gpus);
     culvert_proxy_stop();
-    pthread_mutex_destroy(&core->lock);
+    culvert_lock_destroy(&core->lock);
 }
 
 void culvert_core_prepare_gpu(culvert_core_t *core)
@@ -76,7 +79,7 @@ void culvert_core_prepare_gpu(culvert_core_t *core)
     culvert_gpu_t *gpu = NULL;
     if (culvert_driver.loaded && culvert_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS &&
         current != NULL && culvert_gpus_find(&core->gpus, current, &gpu) == CULVERT_OK) {
-        culvert_engine_prepare(&core->engine, gpu);
+        culvert_engine_prepare(&core->engine, gpu, false);
     }
 }
 
@@ -124,9 +127,7 @@ void culvert_core_unlock_and_call_back(culvert_core_t *core)
     for (bool more = true; more;) {
         culvert_link_t *link = culvert_list_pop(&core->due_callbacks);
         more = !culvert_list_is_empty(&core->due_callbacks);
-        if (core->launcher.threaded) {
-            pthread_mutex_unlock(&core->lock);
-        }
+        culvert_lock_release(&core->lock);
         if (link != NULL) {
             culvert_callback_t *callback = CULVERT_CONTAINER(link, culvert_callback_t, link);
             callback->call(callback);

@@ -9,6 +9,7 @@
 #define CULVERT_CORE_CORE_H
 
 #include "base/trace.h"
+#include "core/progress_thread.h"
 #include "engine/engine.h"
 #include "memory/bounce.h"
 #include "memory/exports.h"
@@ -31,7 +32,7 @@ typedef struct {
     void (*idle)(void);
 } culvert_launcher_t;
 
-/* A call into the adapter, which must be made without the lock. */
+/* A call that is put off, and is then made on one of the application's threads. */
 typedef struct culvert_callback {
     culvert_link_t link;
     void (*call)(struct culvert_callback *callback);
@@ -39,8 +40,11 @@ typedef struct culvert_callback {
 
 typedef struct culvert_core {
     culvert_launcher_t launcher;
-    pthread_mutex_t lock;
+    culvert_lock_t lock;
+    culvert_progress_thread_t progress_thread;
     culvert_link_t due_callbacks;
+    culvert_link_t left_to_application;
+
     bool closing; /* MPI_Finalize has begun, and no callback is made any more */
     /* The runtime's progress function, for a lower layer that cannot go on without news. */
     unsigned (*poll)(struct culvert_core *core);
@@ -82,7 +86,8 @@ culvert_status_t culvert_core_copy(culvert_core_t *core, culvert_view_t target,
 culvert_status_t culvert_core_pack(culvert_core_t *core, const culvert_buffer_t *buffer,
                                    void **copy);
 
-/* The callback is made when the lock is next dropped. */
+/* For a call into the adapter. It is made without the lock, when the application next drops that.
+ */
 static inline void culvert_core_defer(culvert_core_t *core, culvert_callback_t *callback)
 {
     if (!core->closing) {
@@ -90,16 +95,24 @@ static inline void culvert_core_defer(culvert_core_t *core, culvert_callback_t *
     }
 }
 
+/* For a step that the progress thread must not take. The application's next progress takes it, with
+ * the lock held. Removing the link cancels that. */
+static inline void culvert_core_leave_to_application(culvert_core_t *core,
+                                                     culvert_callback_t *callback)
+{
+    culvert_list_append(&core->left_to_application, &callback->link);
+}
+
+/* The rest is for the application's threads. */
+
 static inline void culvert_core_lock(culvert_core_t *core)
 {
-    if (core->launcher.threaded) {
-        pthread_mutex_lock(&core->lock);
-    }
+    culvert_lock_acquire(&core->lock, true);
 }
 
 static inline bool culvert_core_try_lock(culvert_core_t *core)
 {
-    return !core->launcher.threaded || pthread_mutex_trylock(&core->lock) == 0;
+    return culvert_lock_acquire(&core->lock, false);
 }
 
 void culvert_core_unlock_and_call_back(culvert_core_t *core);
@@ -108,8 +121,17 @@ static inline void culvert_core_unlock(culvert_core_t *core)
 {
     if (!culvert_list_is_empty(&core->due_callbacks)) {
         culvert_core_unlock_and_call_back(core);
-    } else if (core->launcher.threaded) {
-        pthread_mutex_unlock(&core->lock);
+    } else {
+        culvert_lock_release(&core->lock);
+    }
+}
+
+/* Makes the callbacks that the progress thread has left due. The caller does not hold the lock. */
+static inline void culvert_core_collect(culvert_core_t *core)
+{
+    if (culvert_lock_was_borrowed(&core->lock)) {
+        culvert_core_lock(core);
+        culvert_core_unlock(core);
     }
 }
 

@@ -41,7 +41,7 @@ bool culvert_in_host_function(void)
 
 bool culvert_may_wait_for_context(void)
 {
-    return !culvert_in_host_function() && this_thread != PROXY;
+    return !culvert_in_host_function() && this_thread != PROXY && !culvert_thread_is_background();
 }
 
 static void run_call(culvert_work_t *work)

@@ -47,34 +47,36 @@ static bool may_have_captures(void)
     return number != own_graphs;
 }
 
-static bool ends_soon(const culvert_gpu_t *gpu, CUevent event)
+static culvert_activity_t await_event(const culvert_gpu_t *gpu, CUevent event, uint64_t timeout)
 {
     /* A driver before CUDA 12.5 tells only of the default stream. */
     CUresult result = culvert_driver.cuCtxRecordEvent != NULL
                           ? culvert_driver.cuCtxRecordEvent(gpu->context, event)
                           : culvert_driver.cuEventRecord(event, CU_STREAM_LEGACY);
-    const uint64_t deadline = culvert_now() + ROUND_TRIP_TIME;
+    const uint64_t deadline = culvert_now() + ROUND_TRIP_TIME + timeout;
     if (result == CUDA_SUCCESS) {
         do {
             result = culvert_driver.cuEventQuery(event);
         } while (result == CUDA_ERROR_NOT_READY && culvert_now() < deadline);
     }
-    return result == CUDA_SUCCESS;
+    return result == CUDA_SUCCESS           ? CULVERT_GPU_IDLE
+           : result == CUDA_ERROR_NOT_READY ? CULVERT_GPU_BUSY
+                                            : CULVERT_GPU_UNKNOWN;
 }
 
-bool culvert_gpu_is_idle(const culvert_gpu_t *gpu)
+culvert_activity_t culvert_gpu_await_idle(const culvert_gpu_t *gpu, uint64_t timeout)
 {
+    culvert_activity_t activity = CULVERT_GPU_UNKNOWN;
     if (!culvert_gpu_enter_if_alive(gpu)) {
-        return false;
+        return activity;
     }
-    bool idle = false;
     CUevent event = NULL;
     if (culvert_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
-        idle = !may_have_captures() && ends_soon(gpu, event);
+        activity = may_have_captures() ? activity : await_event(gpu, event, timeout);
         culvert_driver.cuEventDestroy(event);
     }
     culvert_gpu_leave();
-    return idle;
+    return activity;
 }
 
 /* Unloading a module is the one call that waits for the whole context, leaves captures alone, and

@@ -8,9 +8,20 @@
 
 #include "cuda/gpu.h"
 
-/* Whether the context is known to be idle, with no capture in progress. Once the application has
- * made a graph, that is never known. The caller holds the lock. */
-bool culvert_gpu_is_idle(const culvert_gpu_t *gpu);
+typedef enum {
+    CULVERT_GPU_IDLE, /* and no capture is in progress */
+    CULVERT_GPU_BUSY,
+    CULVERT_GPU_UNKNOWN /* always, once the application has made a graph */
+} culvert_activity_t;
+
+/* Waits up to so many nanoseconds for the work that the context has now. The caller holds the lock.
+ */
+culvert_activity_t culvert_gpu_await_idle(const culvert_gpu_t *gpu, uint64_t timeout);
+
+static inline bool culvert_gpu_is_idle(const culvert_gpu_t *gpu)
+{
+    return culvert_gpu_await_idle(gpu, 0) == CULVERT_GPU_IDLE;
+}
 
 /* Prepares one call of culvert_gpu_await_work. This itself waits for the context, so it belongs
  * beside a call that does. The context is current in both, and any thread may call them. */

@@ -1,6 +1,7 @@
 #include "cuda/sync_memops.h"
 
 #include "base/util.h"
+#include "base/worker.h"
 #include "cuda/idle.h"
 
 /* An upload returns only once the work before it has ended, so it then needs no more than its
@@ -59,7 +60,8 @@ static bool await_default_stream(culvert_gpu_t *gpu)
  */
 void culvert_gpu_settle_copies(culvert_gpu_t *gpu, uintptr_t allocation)
 {
-    if (culvert_gpu_enter(gpu) != CULVERT_OK) {
+    /* The call that gave the buffer to the progress thread has done this. */
+    if (culvert_thread_is_background() || culvert_gpu_enter(gpu) != CULVERT_OK) {
         return;
     }
     const unsigned on = 1;

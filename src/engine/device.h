@@ -3,6 +3,7 @@
 #define CULVERT_ENGINE_DEVICE_H
 
 #include "engine/queue.h"
+#include "engine/reduce_queue.h"
 #include "engine/run_tables.h"
 #include "engine/stream.h"
 
@@ -26,8 +27,11 @@ typedef struct {
     CUfunction grids;
     CUfunction reduce[CULVERT_ELEMENT_COUNT];
     CUfunction total[CULVERT_ELEMENT_COUNT]; /* of the simple ones */
-    uint64_t retry_time;
+    CUfunction totals[CULVERT_ELEMENT_COUNT];
+    uint64_t retry_time; /* after a failure to load them */
     uint64_t next_idle_check;
+    uint64_t last_wait; /* for a busy context */
+    uint64_t next_wait;
 } culvert_kernels_t;
 
 typedef struct culvert_engine_device {
@@ -43,6 +47,9 @@ typedef struct culvert_engine_device {
     culvert_kernels_t kernels;
     culvert_run_tables_t run_tables;
     culvert_queue_t queue;
+    culvert_reduce_queue_t reduce_queue;
+    unsigned queued_before; /* in both queues, at the last progress */
+    uint64_t unchanged_since;
 } culvert_engine_device_t;
 
 /* On success the GPU's context is current, until culvert_gpu_leave. */
@@ -70,6 +77,9 @@ void culvert_engine_device_log_failed_kernel(const culvert_engine_device_t *devi
 /* Whether the kernels are loaded. It loads them if that need not wait for the application's work.
  */
 bool culvert_kernels_are_at_hand(culvert_engine_device_t *device);
+/* For work that is much slower without them. CULVERT_BUSY if the context stays busy. */
+culvert_status_t culvert_kernels_load(culvert_engine_device_t *device);
+
 culvert_status_t culvert_kernels_copy(culvert_engine_device_t *device, culvert_stream_t *stream,
                                       culvert_view_t target, culvert_view_t source, uint64_t bytes);
 /* At most CULVERT_BATCH_MAX_COPIES. */
@@ -83,6 +93,15 @@ culvert_status_t culvert_kernels_copy_grids(culvert_engine_device_t *device,
 culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert_stream_t *stream,
                                         culvert_element_t element,
                                         culvert_reduce_arguments_t *arguments);
+/* Whether the loaded kernels for plain totals can do a reduction. If so, it fills in `total`. */
+bool culvert_kernels_describe_total(const culvert_engine_device_t *device,
+                                    culvert_element_t element,
+                                    culvert_reduce_arguments_t *reduction,
+                                    culvert_total_arguments_t *total);
+/* It fills in the entries' `end_block`. */
+culvert_status_t culvert_kernels_totals(culvert_engine_device_t *device, culvert_stream_t *stream,
+                                        culvert_element_t element,
+                                        culvert_totals_arguments_t *arguments, size_t count);
 void culvert_kernels_close(culvert_kernels_t *kernels);
 
 #endif

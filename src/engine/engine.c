@@ -5,6 +5,10 @@
 #include <stdlib.h>
 
 #define STREAM_RETRY_INTERVAL CULVERT_SECOND
+/* Nanoseconds. A rank that posts one message after another takes well under this for each. */
+#define LINGER_TIME 2000
+/* A larger reduction takes long enough to hide the next launch. */
+#define LARGEST_QUEUED_REDUCTION (UINT64_C(16) << 20)
 #define FLAG_SPACING UINT64_C(1024)
 #define PINNED_BYTES (CULVERT_SCRATCH_BYTES + CULVERT_STREAM_COUNT * FLAG_SPACING)
 
@@ -150,12 +154,38 @@ culvert_status_t culvert_engine_device_enter(culvert_engine_t *engine, culvert_g
     return status;
 }
 
-void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu)
+void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu, bool needs_kernels)
 {
-    culvert_engine_device_t *device = NULL;
-    if (culvert_engine_device_enter(engine, gpu, &device) == CULVERT_OK) {
-        culvert_kernels_are_at_hand(device);
+    culvert_engine_device_t *device = device_of(engine, gpu);
+    if (device == NULL) {
+        if (culvert_engine_device_enter(engine, gpu, &device) != CULVERT_OK) {
+            return;
+        }
         culvert_gpu_leave();
+    }
+    if (needs_kernels) {
+        culvert_kernels_load(device);
+    } else {
+        culvert_kernels_are_at_hand(device);
+    }
+}
+
+/* Launches what is queued, unless more is expected and has kept coming. */
+static void launch_queues(culvert_engine_device_t *device, bool more_expected)
+{
+    const unsigned queued = device->queue.count + device->reduce_queue.count;
+    if (more_expected && queued != device->queued_before) {
+        device->queued_before = queued;
+        device->unchanged_since = culvert_now();
+    } else if (queued > 0 &&
+               (!more_expected || culvert_now() - device->unchanged_since > LINGER_TIME)) {
+        device->queued_before = 0;
+        if (device->queue.count > 0) {
+            culvert_queue_launch(device);
+        }
+        if (device->reduce_queue.count > 0) {
+            culvert_reduce_queue_launch(device);
+        }
     }
 }
 
@@ -164,7 +194,7 @@ CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine, bool mo
     unsigned ended = 0;
     CULVERT_LIST_EACH(link, &engine->devices) {
         culvert_engine_device_t *device = CULVERT_CONTAINER(link, culvert_engine_device_t, link);
-        culvert_queue_progress(device, more_expected);
+        launch_queues(device, more_expected);
         for (int i = 0; i < CULVERT_STREAM_COUNT; i++) {
             culvert_status_t status = CULVERT_OK;
             culvert_job_t *job = NULL;
@@ -181,14 +211,14 @@ CULVERT_APART unsigned culvert_engine_progress(culvert_engine_t *engine, bool mo
 void culvert_engine_flush(culvert_engine_t *engine)
 {
     CULVERT_LIST_EACH(link, &engine->devices) {
-        culvert_queue_progress(CULVERT_CONTAINER(link, culvert_engine_device_t, link), false);
+        launch_queues(CULVERT_CONTAINER(link, culvert_engine_device_t, link), false);
     }
 }
 
 void culvert_engine_await(culvert_engine_t *engine, culvert_gpu_t *gpu, const culvert_job_t *job)
 {
     culvert_engine_device_t *device = device_of(engine, gpu);
-    culvert_queue_progress(device, false);
+    launch_queues(device, false);
     /* If the context is gone, so is the job's work. Progress reports a failure. */
     while (culvert_gpu_is_alive(gpu)) {
         if (culvert_gpu_enter(gpu) == CULVERT_OK) {
@@ -239,9 +269,14 @@ culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gp
 CULVERT_APART culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine,
                                                          culvert_gpu_t *gpu,
                                                          const culvert_copy_t *copies, size_t count,
-                                                         culvert_job_t *job)
+                                                         bool may_queue, culvert_job_t *job)
 {
-    culvert_engine_device_t *device = NULL;
+    culvert_engine_device_t *device = may_queue ? device_of(engine, gpu) : NULL;
+    if (device != NULL && !device->lacks_streams &&
+        culvert_queue_add_batch(device, copies, count, job)) {
+        engine->jobs++;
+        return CULVERT_OK;
+    }
     culvert_status_t status = culvert_engine_device_enter(engine, gpu, &device);
     if (status != CULVERT_OK) {
         return status;
@@ -255,9 +290,16 @@ CULVERT_APART culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engin
 CULVERT_APART culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                                      culvert_element_t element,
                                                      culvert_reduce_arguments_t *arguments,
-                                                     culvert_job_t *job)
+                                                     bool may_queue, culvert_job_t *job)
 {
-    culvert_engine_device_t *device = NULL;
+    culvert_engine_device_t *device = may_queue ? device_of(engine, gpu) : NULL;
+    culvert_total_arguments_t total;
+    if (device != NULL && !device->lacks_streams && arguments->bytes <= LARGEST_QUEUED_REDUCTION &&
+        culvert_kernels_describe_total(device, element, arguments, &total)) {
+        culvert_reduce_queue_add(device, element, &total, job);
+        engine->jobs++;
+        return CULVERT_OK;
+    }
     culvert_status_t status = culvert_engine_device_enter(engine, gpu, &device);
     if (status != CULVERT_OK) {
         return status;

@@ -52,14 +52,14 @@ static inline culvert_place_t culvert_place_in(const culvert_buffer_t *buffer, u
 void culvert_engine_init(culvert_engine_t *engine, const culvert_parameters_t *parameters,
                          const culvert_log_t *log);
 void culvert_engine_close(culvert_engine_t *engine);
-/* Makes a GPU's streams, and loads the kernels if that need not wait. Otherwise their first use
- * does. */
-void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu);
+/* Makes a GPU's streams, and loads the kernels if its context is idle. With `needs_kernels` it
+ * waits a little for that. */
+void culvert_engine_prepare(culvert_engine_t *engine, culvert_gpu_t *gpu, bool needs_kernels);
 
-/* Returns how many jobs ended. `more_expected` says that further copies may be about to come. */
+/* Returns how many jobs ended. `more_expected` says that further jobs may be about to come. */
 unsigned culvert_engine_progress(culvert_engine_t *engine, bool more_expected);
 
-/* Launches the copies that are queued. */
+/* Launches the jobs that are queued. */
 void culvert_engine_flush(culvert_engine_t *engine);
 /* Returns when the GPU has done a batch of copies or a reduction. Progress still completes the job.
  */
@@ -70,15 +70,18 @@ culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gp
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job);
 /* Contiguous copies within what the GPU reaches, none of them empty, in one launch for every 64.
- * Neighbours with the same source read it once. */
+ * Neighbours with the same source read it once. With `may_queue`, the job may wait for others, to
+ * share a launch. A failure to start it then shows in the job's `status`. */
 culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                            const culvert_copy_t *copies, size_t count,
-                                           culvert_job_t *job);
+                                           bool may_queue, culvert_job_t *job);
 
-/* The engine fills in the arguments' `congruent` and `anchor`. */
+/* The engine fills in the arguments' `congruent` and `anchor`. `may_queue` is as above.
+ * CULVERT_BUSY if the kernels cannot be loaded now. */
 culvert_status_t culvert_engine_reduce(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                        culvert_element_t element,
-                                       culvert_reduce_arguments_t *arguments, culvert_job_t *job);
+                                       culvert_reduce_arguments_t *arguments, bool may_queue,
+                                       culvert_job_t *job);
 /* Copies between buffers of any kind, and returns when the data has arrived. It calls no
  * completion, so a completion may call it. */
 culvert_status_t culvert_engine_copy_now(culvert_engine_t *engine, const culvert_buffer_t *target,

@@ -1,28 +1,16 @@
-/* Loads the embedded kernels into a context, and launches them. */
-#include "cuda/host_function.h"
-#include "cuda/idle.h"
+/* Launches the kernels. */
 #include "engine/device.h"
 
-#include <stdlib.h>
-
-#define RETRY_INTERVAL CULVERT_SECOND
-#define IDLE_CHECK_INTERVAL (10 * CULVERT_MILLISECOND)
 #define CACHE_LINE 128
 /* A reduction that moves more than this has page tables that need their room in the L2 cache. */
 #define BULK_BYTES (UINT64_C(128) << 20)
 #define MAX_BLOCKS (UINT64_C(1) << 30)
 
-extern const char culvert_kernels_image[];
-
-#define ELEMENT_ROW(name, kernel, bytes, alignment, type) {#kernel, bytes, alignment},
+#define ELEMENT_ROW(name, kernel, bytes, alignment, type) {bytes, alignment},
 static const struct {
-    const char *kernel;
     uint64_t bytes;
     uint64_t alignment;
 } elements[] = {CULVERT_ELEMENTS(ELEMENT_ROW)};
-
-#define TOTAL_NAME(name, kernel, ...) [CULVERT_ELEMENT_##name] = #kernel "_total",
-static const char *const totals[CULVERT_ELEMENT_COUNT] = {CULVERT_SIMPLE_ELEMENTS(TOTAL_NAME)};
 
 uint64_t culvert_element_bytes(culvert_element_t element)
 {
@@ -32,115 +20,6 @@ uint64_t culvert_element_bytes(culvert_element_t element)
 uint64_t culvert_element_alignment(culvert_element_t element)
 {
     return elements[element].alignment;
-}
-
-void culvert_kernels_close(culvert_kernels_t *kernels)
-{
-    if (kernels->module != NULL) {
-        culvert_driver.cuModuleUnload(kernels->module);
-    }
-    *kernels = (culvert_kernels_t){.retry_time = kernels->retry_time};
-}
-
-static culvert_status_t load(culvert_engine_device_t *device)
-{
-    culvert_kernels_t *kernels = &device->kernels;
-    CUmodule module = NULL;
-    culvert_status_t status = CULVERT_CUDA(cuModuleLoadData, &module, culvert_kernels_image);
-    if (status == CULVERT_OK) {
-        kernels->module = module;
-        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->copy, module, "culvert_copy");
-    }
-    if (status == CULVERT_OK) {
-        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->scatter, module, "culvert_scatter");
-    }
-    if (status == CULVERT_OK) {
-        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->batch, module, "culvert_copy_batch");
-    }
-    if (status == CULVERT_OK) {
-        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->grids, module, "culvert_copy_grids");
-    }
-    /* Each lookup may load code, which waits for the context's work, so all are done together. */
-    for (int i = 0; status == CULVERT_OK && i < CULVERT_ELEMENT_COUNT; i++) {
-        status = CULVERT_CUDA(cuModuleGetFunction, &kernels->reduce[i], module, elements[i].kernel);
-        if (status == CULVERT_OK && totals[i] != NULL) {
-            status = CULVERT_CUDA(cuModuleGetFunction, &kernels->total[i], module, totals[i]);
-        }
-    }
-    return status;
-}
-
-/* The lowest compute capability of the build is also kept as PTX, which serves every later one. */
-static culvert_status_t check_build(const culvert_gpu_t *gpu)
-{
-    int major = 0;
-    int minor = 0;
-    if (culvert_driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                                            gpu->device) == CUDA_SUCCESS &&
-        culvert_driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                                            gpu->device) == CUDA_SUCCESS &&
-        10 * major + minor < strtol(CULVERT_CUDA_ARCHS, NULL, 10)) {
-        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED,
-                            "the GPU has compute capability %d%d, and this build is for %s. Build "
-                            "Culvert with --with-cuda-arch=%d%d, and a toolkit that knows it",
-                            major, minor, CULVERT_CUDA_ARCHS, major, minor);
-    }
-    return culvert_driver_check_version();
-}
-
-static void explain_failed_load(const culvert_engine_device_t *device)
-{
-    culvert_engine_t *engine = device->engine;
-    const bool is_news = check_build(device->gpu) != CULVERT_OK && !engine->told_of_unfit_build &&
-                         engine->log->speaks_for_node;
-    engine->told_of_unfit_build |= is_news;
-    culvert_log(engine->log, is_news ? CULVERT_LOG_ALWAYS : CULVERT_LOG_FALLBACKS,
-                "the kernels cannot be loaded, so reductions are done on the host: %s.",
-                culvert_cause());
-}
-
-static culvert_status_t prepare(culvert_engine_device_t *device)
-{
-    culvert_kernels_t *kernels = &device->kernels;
-    if (kernels->module != NULL) {
-        return CULVERT_OK;
-    }
-    if (culvert_now() < kernels->retry_time) {
-        return CULVERT_FAIL(CULVERT_ERROR_CUDA, "loading the kernels failed a moment ago");
-    }
-    if (!culvert_may_wait_for_context()) {
-        return CULVERT_FAIL(CULVERT_ERROR_CUDA,
-                            "the kernels cannot be loaded during a host function");
-    }
-    const culvert_status_t status = load(device);
-    if (status == CULVERT_OK) {
-        culvert_gpu_prepare_await(device->gpu);
-    } else {
-        explain_failed_load(device);
-        kernels->retry_time = culvert_now() + RETRY_INTERVAL;
-        culvert_kernels_close(kernels);
-    }
-    return status;
-}
-
-bool culvert_kernels_are_at_hand(culvert_engine_device_t *device)
-{
-    culvert_kernels_t *kernels = &device->kernels;
-    if (kernels->module != NULL) {
-        return true;
-    }
-    const uint64_t now = culvert_now();
-    if (now < kernels->next_idle_check || now < kernels->retry_time) {
-        return false;
-    }
-    kernels->next_idle_check = now + IDLE_CHECK_INTERVAL;
-    /* Loaded now, since the GPU may be busy again by the time of the launch. */
-    bool loaded = false;
-    if (culvert_gpu_is_idle(device->gpu) && culvert_gpu_enter(device->gpu) == CULVERT_OK) {
-        loaded = prepare(device) == CULVERT_OK;
-        culvert_gpu_leave();
-    }
-    return loaded;
 }
 
 /* One block for each tile measured fastest. */
@@ -202,7 +81,7 @@ static culvert_status_t scatter(culvert_engine_device_t *device, culvert_stream_
 culvert_status_t culvert_kernels_copy(culvert_engine_device_t *device, culvert_stream_t *stream,
                                       culvert_view_t target, culvert_view_t source, uint64_t bytes)
 {
-    const culvert_status_t status = prepare(device);
+    const culvert_status_t status = culvert_kernels_load(device);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -225,7 +104,7 @@ culvert_status_t culvert_kernels_copy_batch(culvert_engine_device_t *device,
                                             culvert_stream_t *stream, const culvert_copy_t *copies,
                                             size_t count)
 {
-    const culvert_status_t status = prepare(device);
+    const culvert_status_t status = culvert_kernels_load(device);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -249,7 +128,7 @@ culvert_status_t culvert_kernels_copy_grids(culvert_engine_device_t *device,
                                             culvert_stream_t *stream,
                                             const culvert_queued_t *copies, size_t count)
 {
-    const culvert_status_t status = prepare(device);
+    const culvert_status_t status = culvert_kernels_load(device);
     if (status != CULVERT_OK) {
         return status;
     }
@@ -269,64 +148,90 @@ culvert_status_t culvert_kernels_copy_grids(culvert_engine_device_t *device,
     return launch(device, stream, device->kernels.grids, &arguments, blocks);
 }
 
-static bool is_plain_total(const culvert_reduce_arguments_t *reduction)
+static uint64_t blocks_of(const culvert_total_shape_t *shape)
 {
-    return reduction->reduce_kind == CULVERT_REDUCE_TOTAL && reduction->congruent &&
-           reduction->anchor != 0 && reduction->operands <= CULVERT_TOTAL_MAX_OPERANDS &&
-           (reduction->op == CULVERT_OP_SUM || reduction->op == CULVERT_OP_MIN ||
-            reduction->op == CULVERT_OP_MAX);
+    return 1 + culvert_divide_up(shape->lead + shape->vectors, CULVERT_BLOCK_THREADS);
 }
 
-static culvert_status_t launch_total(const culvert_engine_device_t *device,
-                                     const culvert_stream_t *stream, CUfunction function,
-                                     const culvert_reduce_arguments_t *reduction)
+/* Fills in `congruent` and `anchor`. */
+static void compare_addresses(culvert_reduce_arguments_t *reduction)
 {
+    uint64_t differences = 0;
+    for (uint32_t i = 0; i < reduction->operands; i++) {
+        const uint64_t output = reduction->operand[i].output;
+        differences |= reduction->operand[i].input ^ reduction->operand[0].input;
+        if (output != 0) {
+            differences |= output ^ reduction->operand[0].input;
+            reduction->anchor = output;
+        }
+    }
+    reduction->congruent = differences % CULVERT_VECTOR_BYTES == 0;
+}
+
+bool culvert_kernels_describe_total(const culvert_engine_device_t *device,
+                                    culvert_element_t element,
+                                    culvert_reduce_arguments_t *reduction,
+                                    culvert_total_arguments_t *total)
+{
+    compare_addresses(reduction);
+    if (device->kernels.total[element] == NULL || reduction->reduce_kind != CULVERT_REDUCE_TOTAL ||
+        !reduction->congruent || reduction->anchor == 0 ||
+        reduction->operands > CULVERT_TOTAL_MAX_OPERANDS ||
+        (reduction->op != CULVERT_OP_SUM && reduction->op != CULVERT_OP_MIN &&
+         reduction->op != CULVERT_OP_MAX)) {
+        return false;
+    }
     const uint64_t head = culvert_min(-reduction->anchor % CACHE_LINE, reduction->bytes);
-    culvert_total_arguments_t arguments = {
+    culvert_total_shape_t *shape = &total->shape;
+    *total = (culvert_total_arguments_t){.op = reduction->op};
+    *shape = (culvert_total_shape_t){
         .bytes = reduction->bytes,
-        .head = head,
+        .head = (uint32_t)head,
         .vectors = (reduction->bytes - head) / CULVERT_VECTOR_BYTES,
         .lead = (uint8_t)((reduction->anchor + head) % CULVERT_TILE_BYTES / CULVERT_VECTOR_BYTES),
-        .op = (uint8_t)reduction->op,
         .inputs = (uint8_t)reduction->operands};
     for (uint32_t i = 0; i < reduction->operands; i++) {
-        arguments.operand[i].input = reduction->operand[i].input;
+        total->operand[i].input = reduction->operand[i].input;
         if (reduction->operand[i].output != 0) {
-            arguments.operand[arguments.outputs++].output = reduction->operand[i].output;
+            total->operand[shape->outputs++].output = reduction->operand[i].output;
         }
     }
     /* A single output fits the cache if the inputs leave it room. */
-    arguments.bulk = arguments.outputs < arguments.inputs ||
-                     reduction->bytes * (arguments.inputs + arguments.outputs) > BULK_BYTES;
-    return launch(device, stream, function, &arguments,
-                  1 + culvert_divide_up(arguments.lead + arguments.vectors, CULVERT_BLOCK_THREADS));
+    shape->bulk = shape->outputs < shape->inputs ||
+                  reduction->bytes * (shape->inputs + shape->outputs) > BULK_BYTES;
+    return true;
+}
+
+culvert_status_t culvert_kernels_totals(culvert_engine_device_t *device, culvert_stream_t *stream,
+                                        culvert_element_t element,
+                                        culvert_totals_arguments_t *arguments, size_t count)
+{
+    uint64_t blocks = 0;
+    for (size_t i = 0; i < CULVERT_TOTALS_MAX; i++) {
+        blocks += i < count ? blocks_of(&arguments->entry[i].shape) : 0;
+        arguments->entry[i].end_block = (uint32_t)blocks;
+    }
+    return launch(device, stream, device->kernels.totals[element], arguments, blocks);
 }
 
 culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert_stream_t *stream,
                                         culvert_element_t element,
                                         culvert_reduce_arguments_t *arguments)
 {
-    const culvert_status_t status = prepare(device);
+    const culvert_status_t status = culvert_kernels_load(device);
     if (status != CULVERT_OK) {
         return status;
     }
+    culvert_total_arguments_t total;
+    if (culvert_kernels_describe_total(device, element, arguments, &total)) {
+        return launch(device, stream, device->kernels.total[element], &total,
+                      blocks_of(&total.shape));
+    }
     const bool scatters = arguments->reduce_kind == CULVERT_REDUCE_SCATTER;
     uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_TILE_BYTES);
-    uint64_t differences = 0;
-    for (uint32_t i = 0; i < arguments->operands; i++) {
-        const uint64_t output = arguments->operand[i].output;
-        differences |= arguments->operand[i].input ^ arguments->operand[0].input;
-        if (output != 0) {
-            differences |= output ^ arguments->operand[0].input;
-            arguments->anchor = output;
-        }
-        if (scatters) {
-            const uint64_t begin = i > 0 ? arguments->operand[i - 1].end : 0;
-            blocks += culvert_divide_up(arguments->operand[i].end - begin, CULVERT_TILE_BYTES);
-        }
+    for (uint32_t i = 0; scatters && i < arguments->operands; i++) {
+        const uint64_t begin = i > 0 ? arguments->operand[i - 1].end : 0;
+        blocks += culvert_divide_up(arguments->operand[i].end - begin, CULVERT_TILE_BYTES);
     }
-    arguments->congruent = differences % CULVERT_VECTOR_BYTES == 0;
-    return totals[element] != NULL && is_plain_total(arguments)
-               ? launch_total(device, stream, device->kernels.total[element], arguments)
-               : launch(device, stream, device->kernels.reduce[element], arguments, blocks);
+    return launch(device, stream, device->kernels.reduce[element], arguments, blocks);
 }

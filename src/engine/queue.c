@@ -2,8 +2,6 @@
 
 /* A larger copy takes long enough to hide the next launch, and should not wait to be started. */
 #define LARGEST_COPY (UINT64_C(4) << 20)
-/* Nanoseconds. A rank that posts one message after another takes well under this for each. */
-#define LINGER_TIME 2000
 
 static bool fits_32_bits(int64_t value)
 {
@@ -79,7 +77,7 @@ static culvert_status_t start_together(culvert_engine_device_t *device, culvert_
     return culvert_engine_device_copy_batch(device, stream, copies, queue->count, ticket);
 }
 
-static void launch(culvert_engine_device_t *device)
+void culvert_queue_launch(culvert_engine_device_t *device)
 {
     culvert_queue_t *queue = &device->queue;
     culvert_stream_t *stream = &device->streams[CULVERT_STREAM_DEVICE];
@@ -91,21 +89,26 @@ static void launch(culvert_engine_device_t *device)
         culvert_engine_device_log_failed_kernel(device);
         together = false;
     }
+    culvert_status_t status = entered;
     for (const culvert_queued_t *copy = queue->copies; copy < queue->copies + queue->count;
          copy++) {
-        culvert_status_t status = together || entered != CULVERT_OK
-                                      ? entered
-                                      : start_alone(device, stream, copy, &ticket);
+        if (!together && status == CULVERT_OK) {
+            status = start_alone(device, stream, copy, &ticket);
+        }
+        if (copy->job == NULL) {
+            continue;
+        }
         if (status != CULVERT_OK ||
             (status = culvert_stream_track(stream, copy->job, ticket)) != CULVERT_OK) {
             culvert_stream_fail(stream, copy->job, status);
         }
+        status = entered;
     }
     if (entered == CULVERT_OK) {
         culvert_gpu_leave();
     }
     queue->count = 0;
-    queue->count_seen = 0;
+
     queue->strided = false;
 }
 
@@ -121,23 +124,32 @@ bool culvert_queue_add(culvert_engine_device_t *device, culvert_place_t target,
     const bool strided = culvert_queued_is_strided(&copy);
     if (queue->count >=
         (queue->strided || strided ? CULVERT_GRID_MAX_COPIES : CULVERT_BATCH_MAX_COPIES)) {
-        launch(device);
+        culvert_queue_launch(device);
     }
     queue->copies[queue->count++] = copy;
     queue->strided |= strided;
     return true;
 }
 
-void culvert_queue_progress(culvert_engine_device_t *device, bool more_expected)
+bool culvert_queue_add_batch(culvert_engine_device_t *device, const culvert_copy_t *copies,
+                             size_t count, culvert_job_t *job)
 {
     culvert_queue_t *queue = &device->queue;
-    if (queue->count == 0) {
-        return;
+    bool small = count <= CULVERT_BATCH_MAX_COPIES;
+    for (size_t i = 0; small && i < count; i++) {
+        small = copies[i].bytes <= LARGEST_COPY;
     }
-    if (more_expected && queue->count != queue->count_seen) {
-        queue->count_seen = queue->count;
-        queue->unchanged_since = culvert_now();
-    } else if (!more_expected || culvert_now() - queue->unchanged_since > LINGER_TIME) {
-        launch(device);
+    if (!small) {
+        return false;
     }
+    if (queue->strided || queue->count + count > CULVERT_BATCH_MAX_COPIES) {
+        culvert_queue_launch(device);
+    }
+    for (size_t i = 0; i < count; i++) {
+        queue->copies[queue->count++] = (culvert_queued_t){.target.first = copies[i].target,
+                                                           .source.first = copies[i].source,
+                                                           .bytes = (uint32_t)copies[i].bytes,
+                                                           .job = i + 1 == count ? job : NULL};
+    }
+    return true;
 }

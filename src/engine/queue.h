@@ -13,14 +13,13 @@ typedef struct {
     culvert_grid_t target;
     culvert_grid_t source;
     uint32_t bytes;
-    culvert_job_t *job;
+    culvert_job_t *job; /* NULL: it belongs to the job of a later copy */
 } culvert_queued_t;
 
 /* All zeros is empty. */
 typedef struct {
     unsigned count;
-    unsigned count_seen; /* by the last progress */
-    uint64_t unchanged_since;
+
     bool strided; /* at least one of the copies is */
     culvert_queued_t copies[CULVERT_BATCH_MAX_COPIES];
 } culvert_queue_t;
@@ -34,7 +33,9 @@ static inline bool culvert_queued_is_strided(const culvert_queued_t *copy)
  * cannot be started. */
 bool culvert_queue_add(struct culvert_engine_device *device, culvert_place_t target,
                        culvert_place_t source, uint64_t bytes, culvert_job_t *job);
-/* Launches what is queued, unless more is expected and has kept coming. */
-void culvert_queue_progress(struct culvert_engine_device *device, bool more_expected);
+/* The same for contiguous copies that are one job. It queues all of them or none. */
+bool culvert_queue_add_batch(struct culvert_engine_device *device, const culvert_copy_t *copies,
+                             size_t count, culvert_job_t *job);
+void culvert_queue_launch(struct culvert_engine_device *device);
 
 #endif

@@ -146,15 +146,24 @@ static bool holds_handle_like(const culvert_link_t *closings, const culvert_buff
     return false;
 }
 
-CULVERT_APART void culvert_closer_await_for(culvert_closer_t *closer,
+static bool may_refuse(const culvert_closer_t *closer, const culvert_buffer_t *received)
+{
+    return holds_handle_like(&closer->batch, received) ||
+           holds_handle_like(&closer->queued, received);
+}
+
+CULVERT_APART bool culvert_closer_await_for(culvert_closer_t *closer,
                                             const culvert_buffer_t *received)
 {
+    if (culvert_thread_is_background()) {
+        return culvert_now() >= closer->expected_by && !may_refuse(closer, received);
+    }
     /* The first wait also serves a handle that is encoded, as text for example. */
     if (!culvert_closer_await(closer) && culvert_may_wait_for_context() &&
-        (holds_handle_like(&closer->batch, received) ||
-         holds_handle_like(&closer->queued, received))) {
+        may_refuse(closer, received)) {
         await_until(closer, CULVERT_NO_DEADLINE);
     }
+    return true;
 }
 
 void culvert_closer_stop(culvert_closer_t *closer)

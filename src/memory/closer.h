@@ -42,7 +42,8 @@ void culvert_closer_progress(culvert_closer_t *closer);
 bool culvert_closer_await(culvert_closer_t *closer);
 /* For host data that the application has received. The driver may refuse to open a handle while a
  * freed allocation at the same address in its owner is mapped. So if the data holds a handle of
- * such an owner, this waits however long it takes. */
-void culvert_closer_await_for(culvert_closer_t *closer, const culvert_buffer_t *received);
+ * such an owner, this waits however long it takes. The progress thread does not wait, and gets
+ * false if it should have. */
+bool culvert_closer_await_for(culvert_closer_t *closer, const culvert_buffer_t *received);
 
 #endif

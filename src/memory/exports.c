@@ -1,5 +1,6 @@
 #include "memory/exports.h"
 
+#include "base/worker.h"
 #include "cuda/host_function.h"
 #include "memory/chunks.h"
 #include "memory/import.h"
@@ -11,6 +12,8 @@
 
 #define SWEEP_INTERVAL (2 * CULVERT_MILLISECOND)
 #define SWEEP_CHUNKS 64
+/* The progress thread sweeps seldom, and so has to check all exports now and then. */
+#define FULL_SWEEP_INTERVAL (300 * CULVERT_MILLISECOND)
 /* Nanoseconds. Giving a block back to the driver and getting another takes several times as long.
  */
 #define REUSE_TIME 20000
@@ -298,10 +301,13 @@ static uint64_t note_visit(culvert_exports_t *exports)
 
 CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
 {
-    const uint64_t now = note_visit(exports);
+    const bool background = culvert_thread_is_background();
+    const uint64_t now = background ? culvert_now() : note_visit(exports);
     if (now >= exports->next_sweep) {
+        const bool full = background && now >= exports->next_full_sweep;
         exports->next_sweep = now + SWEEP_INTERVAL;
-        sweep(exports, SWEEP_CHUNKS, false);
+        exports->next_full_sweep = full ? now + FULL_SWEEP_INTERVAL : exports->next_full_sweep;
+        sweep(exports, full ? SIZE_MAX : SWEEP_CHUNKS, false);
     }
 }
 
@@ -316,7 +322,13 @@ static bool may_hold_own_handle(const culvert_exports_t *exports, const culvert_
 
 CULVERT_APART void culvert_exports_sweep_for(culvert_exports_t *exports,
                                              const culvert_buffer_t *sent)
-{
+{ /* The application is running meanwhile, so this sweep cannot stand in for a later one. */
+    if (culvert_thread_is_background()) {
+        if (may_hold_own_handle(exports, sent)) {
+            sweep(exports, SIZE_MAX, true);
+        }
+        return;
+    }
     note_visit(exports);
     if (exports->may_be_reused && may_hold_own_handle(exports, sent) &&
         !culvert_in_host_function()) {

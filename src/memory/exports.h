@@ -21,6 +21,7 @@ typedef struct {
     culvert_link_t all; /* the next to be swept comes first */
     uint64_t last_id;
     uint64_t next_sweep;
+    uint64_t next_full_sweep;
     uint64_t last_visit;
     bool may_be_reused; /* the application has had time to free and allocate again */
     bool threaded;

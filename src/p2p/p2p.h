@@ -22,7 +22,8 @@ typedef struct {
     struct culvert_match_queue *last_queue;
     culvert_table_t queues_by_comm_id;
     culvert_link_t queues;
-    unsigned device_requests;       /* that have begun, and not completed */
+    unsigned requests;              /* that have begun, and not completed */
+    unsigned device_requests;       /* those with a device buffer */
     unsigned large_device_requests; /* those beyond the eager limit */
     unsigned long long held_bytes;  /* the data of eager messages that wait for a receive */
     unsigned long long held_bytes_peak;
@@ -77,7 +78,10 @@ typedef struct culvert_request {
         struct culvert_request *local_send; /* while `job` copies from it */
     };
     culvert_trace_t trace;
-    culvert_job_t job;
+    union {
+        culvert_job_t job;
+        culvert_callback_t late_end;
+    };
 } culvert_request_t;
 
 /* These two also return a failure if it came before anything was sent or posted. */

@@ -36,6 +36,7 @@ static culvert_status_t post(culvert_p2p_t *p2p, culvert_request_t *request)
 CULVERT_HOT culvert_status_t culvert_receive(culvert_p2p_t *p2p, culvert_request_t *request)
 {
     culvert_status_t status = culvert_request_begin(p2p, request, false);
+    culvert_request_hand_to_thread(request);
     if (status != CULVERT_OK || (status = post(p2p, request)) != CULVERT_OK) {
         culvert_request_complete(request, status);
     }
@@ -46,6 +47,7 @@ void culvert_receive_claimed(culvert_p2p_t *p2p, culvert_request_t *request,
                              culvert_message_t *message)
 {
     const culvert_status_t status = culvert_request_begin(p2p, request, false);
+    culvert_request_hand_to_thread(request);
     if (status == CULVERT_OK) {
         culvert_message_deliver(message, request);
     } else {

@@ -40,11 +40,27 @@ CULVERT_APART void culvert_request_fail(culvert_request_t *request, culvert_stat
     }
 }
 
+static void end_late(culvert_callback_t *callback)
+{
+    culvert_request_complete(CULVERT_CONTAINER(callback, culvert_request_t, late_end), CULVERT_OK);
+}
+
+CULVERT_APART void culvert_request_end_later(culvert_request_t *request)
+{
+    request->late_end.call = end_late;
+    culvert_core_leave_to_application(request->p2p->core, &request->late_end);
+}
+
 CULVERT_APART void culvert_request_begin_on_device(culvert_request_t *request)
 {
     culvert_p2p_t *p2p = request->p2p;
     p2p->device_requests++;
     p2p->large_device_requests += request->bytes > p2p->core->parameters.eager_limit;
+    /* The progress thread cannot load the kernels. */
+    if (request->on_complete != NULL) {
+        culvert_engine_prepare(&p2p->core->engine, request->buffer.gpu,
+                               request->view.layout != NULL);
+    }
     if (p2p->core->tracer != NULL) {
         request->trace = culvert_trace_begin(p2p->core->tracer, describe(request).text);
     }

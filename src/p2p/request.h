@@ -4,6 +4,7 @@
 
 #include "p2p/p2p.h"
 
+void culvert_request_end_later(culvert_request_t *request);
 void culvert_request_begin_on_device(culvert_request_t *request);
 void culvert_request_end_on_device(const culvert_request_t *request);
 
@@ -19,12 +20,30 @@ static inline culvert_status_t culvert_request_begin(culvert_p2p_t *p2p, culvert
     request->is_send = is_send;
     request->p2p = p2p;
     request->matcher = NULL;
+    p2p->requests++;
     const culvert_status_t status =
         culvert_buffer_classify(&p2p->core->gpus, request->view, request->bytes, &request->buffer);
     if (request->buffer.gpu != NULL) {
         culvert_request_begin_on_device(request);
     }
     return status;
+}
+
+/* For a request that may still be pending when its call returns. Collectives have negative tags:
+ * Culvert's tell the progress thread themselves, and Open MPI's need the application anyway. A
+ * small host receive is no reason to hurry, since its sender does not wait for it. */
+static inline void culvert_request_hand_to_thread(const culvert_request_t *request)
+{
+    culvert_core_t *core = request->p2p->core;
+    if (request->on_complete == NULL || request->envelope.tag < CULVERT_ANY) {
+        return;
+    }
+    if (request->is_send || request->buffer.gpu != NULL ||
+        request->bytes > core->parameters.eager_limit) {
+        culvert_progress_thread_hand_work(&core->progress_thread);
+    } else {
+        culvert_progress_thread_need(&core->progress_thread);
+    }
 }
 
 /* Sets a receive's result for this message, and cuts its buffer to the bytes that will move. */
@@ -62,9 +81,12 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
     if (request->buffer.gpu != NULL) {
         culvert_request_end_on_device(request);
     } else if (closer->count > 0 && !request->is_send && request->match.bytes > 0 &&
-               culvert_could_hold_handle(&request->buffer)) {
-        culvert_closer_await_for(closer, &request->buffer);
+               culvert_could_hold_handle(&request->buffer) &&
+               !culvert_closer_await_for(closer, &request->buffer)) {
+        culvert_request_end_later(request);
+        return;
     }
+    request->p2p->requests--;
     if (request->on_complete == NULL) {
         __atomic_store_n(&request->complete, true, __ATOMIC_RELEASE);
     } else {

@@ -54,6 +54,9 @@ static culvert_status_t start(culvert_p2p_t *p2p, culvert_request_t *request)
 {
     culvert_core_t *core = p2p->core;
     if (request->peer == core->launcher.name) {
+        if (request->buffer.gpu != NULL) {
+            culvert_request_hand_to_thread(request);
+        }
         return culvert_local_send(request);
     }
     culvert_peer_t *peer = culvert_peer_find(p2p->peers, request->peer);
@@ -77,12 +80,17 @@ static culvert_status_t start(culvert_p2p_t *p2p, culvert_request_t *request)
         refusal = culvert_select_eager(peer, &send);
     }
     if (refusal != CULVERT_REASON_NONE || send.synchronous) {
+        culvert_request_hand_to_thread(request);
         return culvert_rndv_send(p2p->transfers, peer, &send, refusal,
                                  culvert_request_outcome(request));
     }
     request->outcome.completion.done = on_eager_sent;
-    return send_eager(peer, &request->envelope, &request->buffer, &request->copy,
-                      &request->outcome.completion);
+    const culvert_status_t status = send_eager(peer, &request->envelope, &request->buffer,
+                                               &request->copy, &request->outcome.completion);
+    if (status == CULVERT_PENDING) {
+        culvert_request_hand_to_thread(request);
+    }
+    return status;
 }
 
 CULVERT_HOT culvert_status_t culvert_send(culvert_p2p_t *p2p, culvert_request_t *request)

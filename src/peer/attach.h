@@ -25,4 +25,10 @@ culvert_status_t culvert_attach_remote(culvert_core_t *core, uint64_t owner, cul
                                        uint64_t bytes, culvert_attachment_t *attachment,
                                        culvert_mapping_t **mapping);
 
+/* Pool memory is mapped only within the application's own calls: see memory/pool_import.h. */
+static inline bool culvert_attach_is_allowed_here(const culvert_handle_t *handle)
+{
+    return handle->kind != CULVERT_HANDLE_POOL || !culvert_thread_is_background();
+}
+
 #endif

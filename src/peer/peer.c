@@ -105,6 +105,10 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
         status = wire->ops->connect(wire, address + 1, locality, peer, &peer->endpoint);
     }
     free(published);
+    /* A network transport may keep a part of a send that it has called complete. */
+    if (!peer->same_node) {
+        culvert_progress_thread_need(&peer->core->progress_thread);
+    }
     peer->supports_rndv = status == CULVERT_OK && wire->ops->supports_rndv(wire, peer->endpoint);
     if (status == CULVERT_OK && wire->ops->mailboxes_to != NULL &&
         (peer->mailboxes_to = wire->ops->mailboxes_to(wire, peer->endpoint)) != NULL) {
@@ -147,7 +151,9 @@ culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t 
     peer->sent++;
     peer->peers->control_messages += header->kind > CULVERT_KIND_RTS;
     status = wire->ops->send(wire, peer->endpoint, &packet, completion);
-    if (status != CULVERT_OK && status != CULVERT_PENDING) {
+    if (status == CULVERT_PENDING && completion == NULL) {
+        culvert_progress_thread_hand_work(&peer->core->progress_thread);
+    } else if (status != CULVERT_OK && status != CULVERT_PENDING) {
         culvert_peer_fail(peer);
     }
     return status;

@@ -102,6 +102,7 @@ static bool is_news(culvert_path_t taken, culvert_reason_t reason)
     case CULVERT_REASON_MAPPING_FAILED:
     case CULVERT_REASON_NO_BOUNCE_BUFFER:
     case CULVERT_REASON_KERNEL_FAILED:
+    case CULVERT_REASON_GPU_BUSY:
     case CULVERT_REASON_RDMA_FAILED:
         return true;
     case CULVERT_REASON_BOUNCE_BUSY:

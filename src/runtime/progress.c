@@ -21,8 +21,9 @@ static inline unsigned move_data(culvert_runtime_t *runtime)
         events += culvert_delegated_copies_progress(transfers);
     }
     if (engine->jobs > 0) {
-        events += culvert_engine_progress(engine, runtime->p2p.device_requests > engine->jobs ||
-                                                      transfers->delegated_copy.for_others > 0);
+        events += culvert_engine_progress(
+            engine, runtime->p2p.device_requests + runtime->coll.on_device > engine->jobs ||
+                        transfers->delegated_copy.for_others > 0);
     }
     return events;
 }
@@ -39,19 +40,20 @@ static inline void keep_house(culvert_runtime_t *runtime)
     if (!culvert_list_is_empty(&core->exports.all)) {
         culvert_exports_sweep(&core->exports);
     }
+    /* Memory may be freed after the last MPI call. */
+    if (!culvert_list_is_empty(&core->exports.all) || core->mappings.entries > 0 ||
+        !culvert_list_is_empty(&core->gpudirects.all)) {
+        culvert_progress_thread_need(&core->progress_thread);
+    }
     if (core->mappings.closer.count > 0) {
         culvert_closer_progress(&core->mappings.closer);
     }
 }
 
-static unsigned poll_here(culvert_runtime_t *runtime)
+static inline unsigned poll_the_rest(culvert_runtime_t *runtime)
 {
     culvert_transfers_t *transfers = &runtime->transfers;
     unsigned events = 0;
-    do {
-        events += move_data(runtime);
-    } while (!culvert_list_is_empty(&transfers->delegated_copy.attended) &&
-             culvert_delegated_copies_need_attending(transfers));
     if (!culvert_list_is_empty(&runtime->core.gpudirects.all)) {
         events += culvert_gpudirects_progress(&runtime->core.gpudirects);
         culvert_rdma_get_progress(transfers);
@@ -61,6 +63,22 @@ static unsigned poll_here(culvert_runtime_t *runtime)
     }
     keep_house(runtime);
     return events;
+}
+
+static unsigned poll_here(culvert_runtime_t *runtime)
+{
+    culvert_transfers_t *transfers = &runtime->transfers;
+    unsigned events = 0;
+    for (culvert_link_t *link;
+         (link = culvert_list_pop(&runtime->core.left_to_application)) != NULL; events++) {
+        culvert_callback_t *callback = CULVERT_CONTAINER(link, culvert_callback_t, link);
+        callback->call(callback);
+    }
+    do {
+        events += move_data(runtime);
+    } while (!culvert_list_is_empty(&transfers->delegated_copy.attended) &&
+             culvert_delegated_copies_need_attending(transfers));
+    return events + poll_the_rest(runtime);
 }
 
 typedef struct {
@@ -89,10 +107,32 @@ unsigned culvert_progress(culvert_runtime_t *runtime)
     if (!culvert_core_try_lock(&runtime->core)) {
         return 0;
     }
+    culvert_progress_thread_note_poll(&runtime->core.progress_thread);
     unsigned events = culvert_progress_poll(&runtime->core);
     if (culvert_coll_has_work(&runtime->coll)) {
         events += culvert_coll_progress(&runtime->coll);
     }
     culvert_core_unlock(&runtime->core);
     return events;
+}
+
+static bool has_pending_work(const culvert_runtime_t *runtime)
+{
+    const culvert_wire_t *wire = runtime->peers.wire;
+    return runtime->p2p.requests > 0 || runtime->coll.running > 0 ||
+           runtime->transfers.by_id.keys > 0 || wire->ops->pending(wire) > 0 ||
+           runtime->core.engine.jobs > 0 || runtime->core.mappings.closer.count > 0;
+}
+
+/* This thread will look again, so it need not stay for the copies that it does for others. */
+culvert_pass_t culvert_progress_in_background(culvert_progress_thread_t *thread)
+{
+    culvert_runtime_t *runtime = CULVERT_CONTAINER(thread, culvert_runtime_t, core.progress_thread);
+    unsigned events = move_data(runtime);
+    events += poll_the_rest(runtime);
+    events += culvert_coll_progress(&runtime->coll);
+    if (events == 0) {
+        culvert_engine_flush(&runtime->core.engine);
+    }
+    return (culvert_pass_t){events, has_pending_work(runtime)};
 }

@@ -10,4 +10,7 @@ unsigned culvert_progress(culvert_runtime_t *runtime);
 /* Advances messages alone, for a caller that holds the lock. `core` is a runtime's. */
 unsigned culvert_progress_poll(culvert_core_t *core);
 
+/* One pass of a runtime's progress thread. */
+culvert_pass_t culvert_progress_in_background(culvert_progress_thread_t *thread);
+
 #endif

@@ -89,6 +89,7 @@ culvert_status_t culvert_runtime_open(culvert_runtime_t *runtime,
         return status;
     }
     runtime->core.poll = culvert_progress_poll;
+    runtime->core.progress_thread.pass = culvert_progress_in_background;
     wire->ops->listen(wire, &(culvert_wire_handlers_t){on_arrival, on_failure, runtime});
     culvert_stats_open(&runtime->stats, &runtime->peers);
     culvert_team_messages_open(&runtime->team_messages, &runtime->peers);
@@ -110,6 +111,7 @@ void culvert_runtime_drain(culvert_runtime_t *runtime)
 {
     culvert_core_t *core = &runtime->core;
     const uint64_t timeout = core->parameters.close_timeout;
+    culvert_progress_thread_stop(&core->progress_thread);
     uint64_t last_event = culvert_now();
     culvert_core_lock(core);
     culvert_connections_close(runtime);
@@ -132,6 +134,7 @@ void culvert_runtime_drain(culvert_runtime_t *runtime)
 void culvert_runtime_close(culvert_runtime_t *runtime)
 {
     culvert_wire_t *wire = runtime->peers.wire;
+    culvert_progress_thread_stop(&runtime->core.progress_thread);
     runtime->core.closing = true;
     /* First stop all that could still touch a transfer's memory. */
     culvert_p2p_close(&runtime->p2p);

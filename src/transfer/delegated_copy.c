@@ -68,7 +68,7 @@ static bool send_request(culvert_fragment_t *fragment, culvert_peer_t *executor)
                        .mailbox = culvert_mailboxes_index(executor, mailbox)},
         .attachment = &target,
         .attachment_bytes = culvert_remote_bytes(&target)};
-    const culvert_remote_t *source = &receive->receive.remote;
+    const culvert_remote_t *source = &receive->remote;
     culvert_mailbox_set(mailbox, id, CULVERT_MAILBOX_ASKED);
     if (culvert_peer_send(executor, &header, source,
                           executor == receive->peer ? 0 : culvert_remote_bytes(source), false,

@@ -43,7 +43,7 @@ bool culvert_election_hear(const culvert_transfer_t *receive, const culvert_mess
     sender->transfers.exchange_sends = SENDS_REMEMBERED;
     *executor = culvert_name_beside(sender->name, rts->executor - 1);
     if (rts->executor == 0 || *executor >= own_name ||
-        !culvert_uuid_equal(&receive->receive.remote.gpu, &receive->buffer.gpu->uuid)) {
+        !culvert_uuid_equal(&receive->remote.gpu, &receive->buffer.gpu->uuid)) {
         return false;
     }
     /* Only a lower rank's proposal is adopted, so that no ring of ranks keeps an old one alive. */

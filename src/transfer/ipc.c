@@ -46,9 +46,26 @@ culvert_status_t culvert_ipc_copy(culvert_fragment_t *fragment, const void *remo
     return status;
 }
 
+static void copy_remote(culvert_fragment_t *fragment)
+{
+    const culvert_status_t status =
+        culvert_ipc_copy(fragment, &fragment->transfer->remote, fragment->done);
+    if (status != CULVERT_PENDING) {
+        fragment->done(fragment, status);
+    }
+}
+
+static void resume(culvert_callback_t *callback)
+{
+    culvert_fragment_t *fragment = CULVERT_CONTAINER(callback, culvert_fragment_t, resume);
+    culvert_transfer_t *transfer = fragment->transfer;
+    fragment->waiting = false;
+    copy_remote(fragment);
+    culvert_transfer_settle(transfer);
+}
+
 /* Calls `done` once, now or later. It finishes the transfer if there is no memory even to try. */
-static void copy_whole(culvert_transfer_t *transfer, uint64_t bytes, const void *remote,
-                       culvert_fragment_done_t *done)
+static void copy_whole(culvert_transfer_t *transfer, uint64_t bytes, culvert_fragment_done_t *done)
 {
     culvert_fragment_t *fragment = culvert_fragment_create(transfer, (culvert_range_t){0, bytes});
     if (fragment == NULL) {
@@ -56,10 +73,14 @@ static void copy_whole(culvert_transfer_t *transfer, uint64_t bytes, const void 
         culvert_transfer_finish(transfer, CULVERT_ERROR_NO_MEMORY);
         return;
     }
-    const culvert_status_t status = culvert_ipc_copy(fragment, remote, done);
-    if (status != CULVERT_PENDING) {
-        done(fragment, status);
+    fragment->done = done;
+    if (culvert_attach_is_allowed_here(&transfer->remote.handle)) {
+        copy_remote(fragment);
+        return;
     }
+    fragment->waiting = true;
+    fragment->resume.call = resume;
+    culvert_core_leave_to_application(transfer->peer->core, &fragment->resume);
 }
 
 static void on_got(culvert_fragment_t *fragment, culvert_status_t status)
@@ -76,7 +97,7 @@ static void on_got(culvert_fragment_t *fragment, culvert_status_t status)
 
 static void start_get(culvert_transfer_t *receive)
 {
-    copy_whole(receive, receive->buffer.bytes, &receive->receive.remote, on_got);
+    copy_whole(receive, receive->buffer.bytes, on_got);
 }
 
 const culvert_protocol_t culvert_ipc_get = {.start = start_get};
@@ -127,7 +148,8 @@ static culvert_status_t put_arrived(culvert_transfer_t *transfer, const culvert_
         if (transfer->buffer.gpu == NULL) {
             return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a put of host memory");
         }
-        copy_whole(transfer, header->transfer.bytes, header->attachment, on_put);
+        memcpy(&transfer->remote, header->attachment, sizeof transfer->remote);
+        copy_whole(transfer, header->transfer.bytes, on_put);
     } else if (header->transfer.reason != CULVERT_REASON_NONE) {
         refuse_put(transfer, header->transfer.reason);
     } else {

@@ -211,8 +211,7 @@ static void start(culvert_transfer_t *receive)
             ? culvert_fragment_create(receive, culvert_transfer_whole(receive))
             : NULL;
     if (fragment != NULL) {
-        culvert_rdma_read(fragment, &receive->receive.packed_rkey, &receive->receive.remote,
-                          on_whole_read);
+        culvert_rdma_read(fragment, &receive->receive.packed_rkey, &receive->remote, on_whole_read);
     } else {
         refuse(receive);
     }

@@ -156,6 +156,7 @@ CULVERT_APART culvert_status_t culvert_rndv_send(culvert_transfers_t *transfers,
     if (plan.backlog) {
         transfer->outcome = NULL;
         transfers->backlog_bytes += transfer->buffer.bytes;
+        culvert_progress_thread_hand_work(&peer->core->progress_thread);
     }
     return plan.backlog ? CULVERT_OK : CULVERT_PENDING;
 }

@@ -79,7 +79,7 @@ static culvert_peer_t *choose_executor(const culvert_transfer_t *receive,
     if (!culvert_election_hear(receive, rts, &name) ||
         (name == receive->peer->name && (rts->flags & CULVERT_RTS_BLOCKING)) ||
         buffer->bytes > LARGEST_DELEGATED_COPY ||
-        receive->receive.remote.handle.kind == CULVERT_HANDLE_POOL ||
+        receive->remote.handle.kind == CULVERT_HANDLE_POOL ||
         !culvert_expose_is_cheap(receive->peer->core, buffer)) {
         return NULL;
     }
@@ -94,7 +94,7 @@ static bool sender_should_copy(const culvert_transfer_t *receive, const culvert_
     const culvert_gpu_t *gpu = receive->buffer.gpu;
     return (rts->flags & CULVERT_RTS_BLOCKING) && receive->receive.executor == NULL &&
            core->parameters.one_executor && receive->peer->name < core->launcher.name &&
-           gpu != NULL && culvert_uuid_equal(&receive->receive.remote.gpu, &gpu->uuid);
+           gpu != NULL && culvert_uuid_equal(&receive->remote.gpu, &gpu->uuid);
 }
 
 static void read_rdma_offer(culvert_transfer_t *receive, const culvert_arrival_t *rts)
@@ -118,7 +118,7 @@ static void gather_facts(culvert_transfer_t *receive, const culvert_arrival_t *r
     const culvert_peer_t *peer = receive->peer;
     const bool reaches_bounce =
         peer->same_node || ((body->flags & CULVERT_RTS_FABRIC) && !peer->unmappable);
-    memcpy(&receive->receive.remote, rts->header.attachment, rts->header.attachment_bytes);
+    memcpy(&receive->remote, rts->header.attachment, rts->header.attachment_bytes);
     receive->receive.had_mailbox = body->mailbox != 0;
     receive->receive.executor = choose_executor(receive, body);
     receive->receive.facts = (culvert_route_facts_t){

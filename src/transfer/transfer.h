@@ -109,6 +109,7 @@ struct culvert_transfer {
     bool header_is_pending; /* the wire still has its RTS or its last header */
     culvert_link_t fragments;
     unsigned fragment_count;
+    culvert_remote_t remote;              /* the peer's buffer, from an RTS or an RTR_PUT */
     culvert_gpudirect_t *gpudirect;       /* once RDMA has been considered */
     culvert_registration_t *registration; /* of the buffer itself */
     union {
@@ -126,7 +127,7 @@ struct culvert_transfer {
         } send;
         struct {
             culvert_route_facts_t facts;
-            culvert_remote_t remote;       /* the send buffer */
+
             culvert_payload_t packed_rkey; /* a copy of the one in the RTS */
             culvert_peer_t *executor;      /* that may be asked to copy, or NULL */
             bool had_mailbox;
@@ -143,8 +144,11 @@ struct culvert_fragment {
     culvert_range_t range;
     culvert_job_t job; /* its completion serves the wire too */
     culvert_fragment_done_t *done;
-    bool waiting;         /* for the peer or for memory; neither the wire nor the engine holds it */
-    culvert_link_t queue; /* in a protocol's list */
+    bool waiting; /* for the peer or for memory; neither the wire nor the engine holds it */
+    union {
+        culvert_link_t queue;      /* in a protocol's list */
+        culvert_callback_t resume; /* or left to the application */
+    };
     /* What it holds. Freeing the fragment gives these back. */
     culvert_rndv_payload_t *rndv;
     culvert_staging_buffer_t *staging;
@@ -161,6 +165,7 @@ struct culvert_fragment {
             } state;
             culvert_reason_t refusal; /* from the receiver's RELEASE */
         } bounce;
+
         struct {
             culvert_range_t whole; /* while `range` is the piece that is being read */
             uint64_t source;

@@ -89,8 +89,9 @@ test_a_host_program_runs_silently_with_no_driver() {
 
 test_bench_checks_every_work() {
     succeeds launch -np 3 culvert-bench --csv --time 1 allreduce:1k step:8 alltoall:64k bcast:64k \
-        pingpong:64k halo:1k latency:8 stream:16k fresh:64k
-    [ "$(grep -c ',right,' out)" -eq 9 ]
+        pingpong:64k halo:1k latency:8 stream:16k fresh:64k wait_allreduce:64k wait_alltoall:64k \
+        wait_ring:64k wait_kernel:64k gradients:1m
+    [ "$(grep -c ',right,' out)" -eq 14 ]
     has out '^allreduce,1024,device,3,[0-9.]+,[0-9.]+,right,'
     fails culvert-bench --memory flash
     has out '"flash" is not a kind of memory'

@@ -103,3 +103,26 @@ void buffer_check(const buffer_t *buffer, size_t bytes, uint64_t seed)
     buffer_expect(buffer, data, bytes);
     free(data);
 }
+
+static int *progression(size_t count, int first, int step)
+{
+    int *values = checked_malloc(count * sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = first + (int)i * step;
+    }
+    return values;
+}
+
+void buffer_fill_ints(const buffer_t *buffer, size_t count, int first, int step)
+{
+    int *values = progression(count, first, step);
+    buffer_write(buffer, values, count * sizeof *values);
+    free(values);
+}
+
+void buffer_check_ints(const buffer_t *buffer, size_t count, int first, int step)
+{
+    int *values = progression(count, first, step);
+    buffer_expect(buffer, values, count * sizeof *values);
+    free(values);
+}

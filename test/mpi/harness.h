@@ -115,6 +115,9 @@ void buffer_expect(const buffer_t *buffer, const void *data, size_t bytes);
 /* The same, with data that follows from a seed. */
 void buffer_fill(const buffer_t *buffer, size_t bytes, uint64_t seed);
 void buffer_check(const buffer_t *buffer, size_t bytes, uint64_t seed);
+/* The same, with ints that rise by `step`. */
+void buffer_fill_ints(const buffer_t *buffer, size_t count, int first, int step);
+void buffer_check_ints(const buffer_t *buffer, size_t count, int first, int step);
 #define GUARD_BYTE 0xee
 #define GUARD_BYTES 256
 /* The caller frees it. */

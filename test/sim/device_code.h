@@ -36,6 +36,13 @@ static thread_local sim_index blockIdx;
 static thread_local sim_index gridDim;
 static thread_local sim_launch *running;
 
+/* A clock that never keeps a kernel long. */
+static inline long long clock64()
+{
+    static thread_local long long cycles;
+    return cycles += 1000;
+}
+
 static char *sim_reach(uint64_t address, size_t bytes)
 {
     for (const sim_region_t &region : running->regions) {

@@ -30,11 +30,11 @@ template <auto KERNEL> constexpr CUfunc_st describe(const char *name)
 
 #define KERNEL(name) describe<name>(#name),
 #define REDUCE_KERNEL(element, name, ...) KERNEL(name)
-#define TOTAL_KERNEL(element, name, ...) KERNEL(name##_total)
+#define TOTAL_KERNEL(element, name, ...) KERNEL(name##_total) KERNEL(name##_totals)
 CUfunc_st functions[] = {KERNEL(culvert_copy) KERNEL(culvert_copy_batch) KERNEL(culvert_copy_grids)
                              KERNEL(culvert_scatter) CULVERT_ELEMENTS(REDUCE_KERNEL)
                                  CULVERT_SIMPLE_ELEMENTS(TOTAL_KERNEL) KERNEL(bench_move)
-                                     KERNEL(bench_strided)};
+                                     KERNEL(bench_strided) KERNEL(bench_spin)};
 CUmod_st only_module;
 
 struct alignas(16) launch_t {

@@ -341,6 +341,8 @@ void network_open(uint64_t seed, const culvert_parameters_t *parameters)
         culvert_list_init(&node->events);
         assert_int_equal(culvert_runtime_open(&node->runtime, parameters, &launcher, &node->wire),
                          CULVERT_OK);
+        /* The test alone decides what happens when. */
+        culvert_progress_thread_stop(&node->runtime.core.progress_thread);
     }
 }
 

@@ -13,6 +13,8 @@
 #define CULVERT_VECTOR_BYTES 16
 #define CULVERT_REDUCE_MAX_OPERANDS 64
 #define CULVERT_TOTAL_MAX_OPERANDS 16
+#define CULVERT_TOTALS_MAX 32 /* these two fit 4 KiB of arguments */
+#define CULVERT_TOTALS_MAX_ADDRESSES 320
 #define CULVERT_BATCH_MAX_COPIES 64
 #define CULVERT_GRID_MAX_COPIES 56 /* as many as fit 4 KiB of arguments */
 #define CULVERT_GRID_TILE_BYTES 2048
@@ -148,17 +150,32 @@ typedef struct {
  * one a tile. */
 typedef struct {
     uint64_t bytes;
-    uint64_t head; /* the bytes before the first vector */
     uint64_t vectors;
-    uint8_t lead; /* the idle threads of the first tile, which make the others start on a page */
-    uint8_t op;
+    uint32_t head; /* the bytes before the first vector */
+    uint8_t lead;  /* the idle threads of the first tile, which make the others start on a page */
     uint8_t inputs;
     uint8_t outputs;
     uint8_t bulk; /* see stream_in */
+} culvert_total_shape_t;
+
+typedef struct {
+    culvert_total_shape_t shape;
+    uint32_t op;
     struct {
         uint64_t input;
         uint64_t output;
     } operand[CULVERT_TOTAL_MAX_OPERANDS];
 } culvert_total_arguments_t;
+
+/* Several of those in one launch. */
+typedef struct {
+    uint32_t op;
+    struct {
+        culvert_total_shape_t shape;
+        uint32_t first_address; /* the index of its first input; the outputs follow the inputs */
+        uint32_t end_block;     /* as in a batch of copies */
+    } entry[CULVERT_TOTALS_MAX];
+    uint64_t addresses[CULVERT_TOTALS_MAX_ADDRESSES];
+} culvert_totals_arguments_t;
 
 #endif

@@ -10,6 +10,7 @@ static struct {
     CUstream stream;
     CUfunction move;
     CUfunction strided;
+    CUfunction spin;
 } gpu;
 
 static void launch(const CUfunction *function, void *arguments, size_t threads)
@@ -20,6 +21,7 @@ static void launch(const CUfunction *function, void *arguments, size_t threads)
         CUDA(cuModuleLoadData, &module, bench_kernels_image);
         CUDA(cuModuleGetFunction, &gpu.move, module, "bench_move");
         CUDA(cuModuleGetFunction, &gpu.strided, module, "bench_strided");
+        CUDA(cuModuleGetFunction, &gpu.spin, module, "bench_spin");
     }
     CUDA(cuLaunchKernel, *function, (unsigned)culvert_divide_up(threads, CULVERT_BLOCK_THREADS), 1,
          1, CULVERT_BLOCK_THREADS, 1, 1, 0, gpu.stream, &arguments, NULL);
@@ -35,6 +37,11 @@ void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned out
                         .input_count = inputs,
                         .output_count = outputs};
     launch(&gpu.move, &job, vectors);
+}
+
+void bare_spin(uint64_t cycles)
+{
+    launch(&gpu.spin, &cycles, 1);
 }
 
 void bare_strided(const trial_t *trial, size_t count, size_t stride)

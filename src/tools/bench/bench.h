@@ -40,13 +40,14 @@ struct work {
     unsigned calls; /* that one run makes in a row; times are per call */
     size_t spread;  /* buffer bytes for each byte of the row; 0 means 1 */
     void (*run)(const trial_t *trial);
-    /* The same with no MPI call on GPU memory, or NULL. */
+    /* The same with no MPI call on GPU memory, unless the help says otherwise; or NULL. */
     void (*floor)(const trial_t *trial);
     float (*expected)(const trial_t *trial, size_t index);
     /* Both or neither. The first makes `state`, once the buffers are filled. */
     void *(*prepare)(const trial_t *trial);
     void (*release)(const trial_t *trial);
-    bool computes; /* every rank needs `bare` for a kernel of its own */
+    bool computes;                        /* every rank needs `bare` for a kernel of its own */
+    void (*before)(const trial_t *trial); /* each run, and not timed; or NULL */
 };
 
 /* Each ends with a work that has no name. */
@@ -54,6 +55,7 @@ extern const work_t collective_works[];
 extern const work_t message_works[];
 extern const work_t halo_works[];
 extern const work_t churn_works[];
+extern const work_t overlap_works[];
 extern const work_t start_work;
 
 #define UNTOUCHED (-1.0F)
@@ -75,6 +77,15 @@ static inline float from_partner(const trial_t *trial, size_t index)
     return initial_value(1 - trial->rank, index);
 }
 
+static inline float from_previous(const trial_t *trial, size_t index)
+{
+    return initial_value((trial->rank + trial->ranks - 1) % trial->ranks, index);
+}
+
+/* The results of an allreduce and of an alltoall. */
+float sum_of_all(const trial_t *trial, size_t index);
+float own_share_of_each(const trial_t *trial, size_t index);
+
 static inline float only_from_rank_0(const trial_t *trial, size_t index)
 {
     return trial->rank == 0 ? UNTOUCHED : from_partner(trial, index);
@@ -95,5 +106,6 @@ result_t measure_start(row_t row, int *count, char ***arguments);
 /* These launch one kernel, and wait for it. */
 void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs);
 void bare_strided(const trial_t *trial, size_t count, size_t stride);
+void bare_spin(uint64_t cycles);
 
 #endif

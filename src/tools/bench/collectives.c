@@ -105,7 +105,7 @@ static void allreduce(const trial_t *trial)
     COLLECTIVE(trial, Allreduce, Iallreduce, WHOLE(trial))
 }
 
-static float allreduce_expected(const trial_t *trial, size_t index)
+float sum_of_all(const trial_t *trial, size_t index)
 {
     return sum_over(trial->ranks, index);
 }
@@ -188,7 +188,7 @@ static float share_of_each(const trial_t *trial, size_t index, size_t which)
                : UNTOUCHED;
 }
 
-static float alltoall_expected(const trial_t *trial, size_t index)
+float own_share_of_each(const trial_t *trial, size_t index)
 {
     return share_of_each(trial, index, trial->rank);
 }
@@ -254,21 +254,21 @@ static float bcast_expected(const trial_t *trial, size_t index)
 
 #define WORK(name, help, run, floor, expected)                                                     \
     {                                                                                              \
-        name, help, false, 1, 0, run, floor, expected, NULL, NULL, false                           \
+        name, help, false, 1, 0, run, floor, expected, NULL, NULL, false, NULL                     \
     }
 
 const work_t collective_works[] = {
-    WORK("allreduce", "the sum of floats", allreduce, all_to_all, allreduce_expected),
-    {"step", "every rank runs a kernel, then allreduce", false, 1, 0, step, step_floor,
-     allreduce_expected, .computes = true},
+    WORK("allreduce", "the sum of floats", allreduce, all_to_all, sum_of_all),
+    {"step", "every rank runs a kernel, then allreduce", false, 1, 0, step, step_floor, sum_of_all,
+     .computes = true},
     WORK("reduce", "to rank 0", reduce, all_to_one, reduce_expected),
     WORK("reduce_scatter", "the size is each rank's input", reduce_scatter, all_to_one,
          reduce_scatter_expected),
     WORK("scan", "the sum of floats", scan, all_to_all, scan_expected),
     WORK("alltoall", "the size is what each rank sends in all", alltoall, alltoall_floor,
-         alltoall_expected),
+         own_share_of_each),
     WORK("alltoallv", "the same, by counts and places", alltoallv, alltoall_floor,
-         alltoall_expected),
+         own_share_of_each),
     WORK("allgather", "the size is what each rank receives in all", allgather, allgather_floor,
          allgather_expected),
     WORK("gather", "the size is what rank 0 receives in all", gather, one_to_one, gather_expected),

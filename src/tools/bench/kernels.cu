@@ -20,6 +20,13 @@ CULVERT_KERNEL bench_move(const __grid_constant__ bench_move_t job)
     }
 }
 
+/* It uses no memory, and in one block leaves the rest of the GPU free. */
+CULVERT_KERNEL bench_spin(const __grid_constant__ uint64_t cycles)
+{
+    for (const long long start = clock64(); uint64_t(clock64() - start) < cycles;) {
+    }
+}
+
 CULVERT_KERNEL bench_strided(const __grid_constant__ bench_strided_t job)
 {
     CULVERT_EACH_THREAD(thread) {

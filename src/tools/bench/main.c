@@ -44,9 +44,15 @@ static const struct {
                      {"halo:32k", MEMORY_DEVICE},
                      {"stream:64k", MEMORY_DEVICE},
                      {"neighbours:1m", MEMORY_DEVICE},
-                     {"subarrays:1m", MEMORY_DEVICE}};
+                     {"subarrays:1m", MEMORY_DEVICE},
+                     {"wait_allreduce:1m,256m", MEMORY_DEVICE},
+                     {"wait_alltoall:256m", MEMORY_DEVICE},
+                     {"wait_ring:1m,256m", MEMORY_DEVICE},
+                     {"wait_kernel:256m", MEMORY_DEVICE},
+                     {"gradients:102228128", MEMORY_DEVICE}};
 
-static const work_t *const tables[] = {collective_works, message_works, halo_works, churn_works};
+static const work_t *const tables[] = {collective_works, message_works, halo_works, churn_works,
+                                       overlap_works};
 #define EACH_WORK(work)                                                                            \
     for (size_t table = 0; table < CULVERT_COUNT_OF(tables); table++)                              \
         for (const work_t *work = tables[table]; work->name != NULL; work++)

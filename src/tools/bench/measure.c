@@ -13,18 +13,35 @@
 
 typedef void action_t(const trial_t *trial);
 
-static double median_seconds(const trial_t *trial, action_t *action, int runs)
+typedef struct {
+    double timed;
+    double whole; /* with what the work does before */
+} medians_t;
+
+static double median_of(const trial_t *trial, double *times, int runs)
 {
-    static double times[MOST_RUNS];
-    for (int run = 0; run < runs; run++) {
-        MPI_Barrier(trial->comm);
-        const uint64_t start = culvert_now();
-        action(trial);
-        times[run] = (double)(culvert_now() - start) / CULVERT_SECOND;
-    }
     MPI_Allreduce(MPI_IN_PLACE, times, runs, MPI_DOUBLE, MPI_MAX, trial->comm);
     sort_times(times, runs);
     return times[runs / 2];
+}
+
+static medians_t time_runs(const trial_t *trial, action_t *action, int runs)
+{
+    static double times[MOST_RUNS];
+    static double wholes[MOST_RUNS];
+    for (int run = 0; run < runs; run++) {
+        MPI_Barrier(trial->comm);
+        const uint64_t begin = culvert_now();
+        if (trial->row.work->before != NULL) {
+            trial->row.work->before(trial);
+        }
+        const uint64_t start = culvert_now();
+        action(trial);
+        times[run] = (double)(culvert_now() - start) / CULVERT_SECOND;
+        wholes[run] = times[run] + (double)(start - begin) / CULVERT_SECOND;
+    }
+    const double timed = median_of(trial, times, runs);
+    return (medians_t){timed, median_of(trial, wholes, runs)};
 }
 
 static int runs_in(double seconds, double each)
@@ -36,11 +53,11 @@ static int runs_in(double seconds, double each)
 static double microseconds(const trial_t *trial, action_t *action, double seconds)
 {
     /* The first runs may connect, map and load, and so say little of how many can be afforded. */
-    double each = median_seconds(trial, action, WARM_UP_RUNS);
+    double each = time_runs(trial, action, WARM_UP_RUNS).whole;
     if (each < seconds) {
-        each = median_seconds(trial, action, runs_in(seconds / WARM_UP_SHARE, each));
+        each = time_runs(trial, action, runs_in(seconds / WARM_UP_SHARE, each)).whole;
     }
-    return median_seconds(trial, action, runs_in(seconds, each)) * 1e6 / trial->row.work->calls;
+    return time_runs(trial, action, runs_in(seconds, each)).timed * 1e6 / trial->row.work->calls;
 }
 
 /* The values repeat, so the GPU can make the rest from the first window. */
@@ -144,11 +161,6 @@ result_t measure(row_t row, const method_t *method)
     }
     MPI_Barrier(MPI_COMM_WORLD);
     return result;
-}
-
-static float from_previous(const trial_t *trial, size_t index)
-{
-    return initial_value((trial->rank + trial->ranks - 1) % trial->ranks, index);
 }
 
 const work_t start_work = {.name = "start", .expected = from_previous};
