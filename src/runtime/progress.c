@@ -124,7 +124,6 @@ static bool has_pending_work(const culvert_runtime_t *runtime)
            runtime->core.engine.jobs > 0 || runtime->core.mappings.closer.count > 0;
 }
 
-/* This thread will look again, so it need not stay for the copies that it does for others. */
 culvert_pass_t culvert_progress_in_background(culvert_progress_thread_t *thread)
 {
     culvert_runtime_t *runtime = CULVERT_CONTAINER(thread, culvert_runtime_t, core.progress_thread);

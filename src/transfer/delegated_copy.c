@@ -195,7 +195,7 @@ static void destroy(copy_t *copy)
 static void on_copied(culvert_completion_t *completion, culvert_status_t status)
 {
     copy_t *copy = CULVERT_CONTAINER(completion, copy_t, job.completion);
-    if (status != CULVERT_OK) {
+    if (status != CULVERT_OK && status != CULVERT_BUSY) {
         culvert_log(
             &copy->receiver->core->log, CULVERT_LOG_FALLBACKS,
             "a message to process %u cannot be copied here (%s). Leaving it to that process.",
@@ -241,6 +241,10 @@ static culvert_status_t start_copy(copy_t *copy, const culvert_arrival_t *arriva
     culvert_attachment_t source;
     if (core->closing) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "this rank is in MPI_Finalize");
+    }
+    /* The copy could be held up by a kernel that the application is running. */
+    if (culvert_thread_is_background()) {
+        return CULVERT_BUSY;
     }
     /* Other ranks' messages must not make this rank wait for its own application's work. */
     if (copy->gpu == NULL || !culvert_engine_has_kernels(&core->engine, copy->gpu)) {
