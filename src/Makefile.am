@@ -37,11 +37,17 @@ libculvert_la_SOURCES = \
 	src/coll/algorithms/algorithms.h \
 	src/coll/algorithms/allgather.c \
 	src/coll/algorithms/allreduce.c \
+	src/coll/algorithms/allreduce_rails.c \
 	src/coll/algorithms/bcast.c \
+	src/coll/algorithms/bcast_rails.c \
+	src/coll/algorithms/bruck.c \
 	src/coll/algorithms/exchange.c \
 	src/coll/algorithms/planner.c \
 	src/coll/algorithms/planner.h \
+	src/coll/algorithms/rails.c \
+	src/coll/algorithms/rails.h \
 	src/coll/algorithms/reduce.c \
+	src/coll/algorithms/reduce_rails.c \
 	src/coll/algorithms/reduce_scatter.c \
 	src/coll/algorithms/scan.c \
 	src/coll/algorithms/spread.c \

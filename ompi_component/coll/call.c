@@ -229,12 +229,13 @@ static culvert_status_t translate_reduction(const coll_call_t *call,
 CULVERT_HOT culvert_status_t culvert_coll_translate(const coll_call_t *call,
                                                     coll_translation_t *translation)
 {
-    translation->collective =
-        (culvert_collective_t){.name = call->name,
-                               .kind = call->kind,
-                               .root = call->root,
-                               .several_variables = call->receive.types != NULL,
-                               .shares = call->shares};
+    translation->collective = (culvert_collective_t){
+        .name = call->name,
+        .kind = call->kind,
+        .root = call->root,
+        .uniform = call->kind == CULVERT_COLLECTIVE_EXCHANGE && call->facts.all_to_all,
+        .several_variables = call->receive.types != NULL,
+        .shares = call->shares};
     translation->op = NULL;
     translation->shares = NULL;
     translation->count = 0;

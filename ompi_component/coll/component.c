@@ -46,9 +46,10 @@ static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
                                       .remote_size = ompi_comm_remote_size(comm),
                                       .one_node = is_on_one_node(comm->c_local_group),
                                       .request_flags = culvert_ompi_request_flags(comm),
-                                      .name_of = name_of,
-                                      .node_of = culvert_ompi_node_of};
+                                      .name_of = name_of};
+    culvert_ompi_lock();
     culvert_group_open(&module->group);
+    culvert_ompi_unlock();
     culvert_coll_take_slots(module, comm->c_coll);
     return OMPI_SUCCESS;
 }

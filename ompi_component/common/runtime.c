@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #define ADDRESS_KEY "culvert.card"
+#define BOOT_ID_BYTES 36
 #define POLLS_PER_TURN 32
 #define BACKLOG_TIMEOUT (100 * CULVERT_MILLISECOND)
 
@@ -107,21 +108,6 @@ static culvert_status_t look_up(uint64_t name, void **address, size_t *bytes)
     return CULVERT_OK;
 }
 
-culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node)
-{
-    void *address = NULL;
-    size_t bytes = 0;
-    *node = culvert_ompi_runtime.core.launcher.node;
-    const culvert_status_t status = name != culvert_ompi_runtime.core.launcher.name
-                                        ? look_up(name, &address, &bytes)
-                                        : CULVERT_OK;
-    if (bytes >= sizeof(culvert_peer_address_t)) {
-        *node = ((const culvert_peer_address_t *)address)->node;
-    }
-    free(address);
-    return status;
-}
-
 static culvert_status_t publish(void)
 {
     void *address = NULL;
@@ -139,12 +125,22 @@ static culvert_status_t publish(void)
                : CULVERT_FAIL(CULVERT_ERROR_WIRE, "PMIx refused its address (error %d)", result);
 }
 
-/* Open MPI tells nodes apart by name too. This is the FNV-1a hash of it. */
-static uint64_t node_of(const char *name)
+/* Processes are on one node if they share a host name and a running kernel. Containers on two
+ * machines may have one name, and a container with a name of its own seldom shares memory. This is
+ * the FNV-1a hash of the two. */
+static uint64_t own_node(void)
 {
+    char name[HOST_NAME_MAX + BOOT_ID_BYTES + 1] = "";
+    gethostname(name, HOST_NAME_MAX);
+    FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (boot != NULL) {
+        char *end = name + strlen(name);
+        end[fread(end, 1, BOOT_ID_BYTES, boot)] = '\0';
+        fclose(boot);
+    }
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
-    for (; *name != '\0'; name++) {
-        hash = (hash ^ (unsigned char)*name) * UINT64_C(0x100000001b3);
+    for (const char *next = name; *next != '\0'; next++) {
+        hash = (hash ^ (unsigned char)*next) * UINT64_C(0x100000001b3);
     }
     return hash;
 }
@@ -159,11 +155,10 @@ static culvert_status_t start(bool threaded)
         (status = culvert_ompi_transports_open(threaded)) != CULVERT_OK) {
         return status;
     }
-    char host[HOST_NAME_MAX + 1] = "";
-    gethostname(host, sizeof host - 1);
+
     const culvert_launcher_t launcher = {
         .name = culvert_ompi_name(OPAL_PROC_MY_NAME),
-        .node = node_of(host),
+        .node = own_node(),
         .job_size = ompi_process_info.num_procs,
         .node_size = (uint32_t)ompi_process_info.num_local_peers + 1,
         .first_on_node = ompi_process_info.my_local_rank == 0,

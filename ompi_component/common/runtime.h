@@ -43,7 +43,6 @@ void culvert_ompi_unmap_events_close(void);
 void culvert_ompi_report(void);
 
 /* The name of the node that a process is on. */
-culvert_status_t culvert_ompi_node_of(uint64_t name, uint64_t *node);
 
 /* These two take the lock themselves. */
 culvert_status_t culvert_ompi_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes);

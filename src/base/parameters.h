@@ -53,10 +53,14 @@
     X(pml, mapping_cache_entries, NUMBER, "4096", "0", "1000000",                                  \
       "The most allocations of other ranks that stay mapped, and of its own that stay "            \
       "registered. With 0, each is closed after use")                                              \
-    X(pml, mapping_cache_size, BYTES, "64g", "0", "1024t", "The most bytes of either")             \
+    X(pml, mapping_cache_size, BYTES, "1024t", "0", "1024t",                                       \
+      "The most bytes of either. A live allocation takes no more memory for being mapped")         \
     X(pml, first_use_limit, BYTES, "512k", "0", "1g",                                              \
       "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
       "and pool memory, which is slower to map, the limit is 16 times this")                       \
+    X(pml, peer_kernel_limit, BYTES, "4m", "0", "1t",                                              \
+      "Up to this size, a kernel copies a contiguous message between two GPUs. Larger ones take "  \
+      "the copy engines, which leave the SMs to the program. The default is unmeasured")           \
     X(pml, one_executor, SWITCH, "1", "", "",                                                      \
       "Of the ranks on one GPU, let the same one do the copies whenever it is in MPI, which "      \
       "avoids context switches")                                                                   \
@@ -86,12 +90,13 @@
       "Accepted, and without effect. The collective component is always above the others, which "  \
       "serve its calls on host buffers in the order of their own priorities")                      \
     X(coll, algorithm, CHOICE, "auto", "auto, tree, ring", "",                                     \
-      "How teams work together: along trees, or round rings and chains. With auto, the size "      \
+      "How teams work together: along trees, or in pipelines that send the least. With auto, the " \
+      "size "                                                                                      \
       "decides")                                                                                   \
     X(coll, tree_limit, BYTES, "32k", "0", "1t",                                                   \
       "The largest size for which auto chooses a tree, for every 8 teams")                         \
     X(coll, segment_size, BYTES, "4m", "256", "1g",                                                \
-      "The most data that a team sends in one message of a pipeline")                              \
+      "The most data that a rank sends in one message of a pipeline")                              \
     X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \
       "Up to this size of block, the ranks seldom ask each other who has device buffers, which "   \
       "spares host programs that time. Until they know, device data passes through the host")      \

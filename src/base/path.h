@@ -39,6 +39,8 @@ typedef enum {
     X(FIRST_USE, "mapping a buffer that is seen only once costs more than it saves")               \
     X(EXPORT_FAILED, "the driver failed to export a buffer")                                       \
     X(MAPPING_FAILED, "the driver failed to map or copy the other rank's buffer")                  \
+    X(NO_PEER_ACCESS, "the two GPUs cannot map each other's memory. Under Slurm, add "             \
+                      "--gres-flags=allow-task-sharing")                                           \
     X(NO_BOUNCE_BUFFER, "no bounce buffer could be allocated")                                     \
     X(BOUNCE_BUSY, "the bounce buffer had no room")                                                \
     X(SMALL, "up to pml_culvert_eager_limit, the host is quicker than a bounce")                   \
@@ -67,8 +69,8 @@ typedef enum {
 typedef enum {
     CULVERT_ALGORITHM_EXECUTOR, /* by one launch on each GPU */
     CULVERT_ALGORITHM_DIRECT,   /* by messages straight between the ranks */
-    CULVERT_ALGORITHM_TREE,     /* between teams, by a binomial tree or recursive doubling */
-    CULVERT_ALGORITHM_RING,     /* between teams, by a ring or a chain */
+    CULVERT_ALGORITHM_TREE,     /* between teams, in a logarithm of rounds */
+    CULVERT_ALGORITHM_RING,     /* between teams, by pipelines that send the least */
     CULVERT_ALGORITHM_OPEN_MPI, /* by Open MPI's own, on host copies */
     CULVERT_ALGORITHM_COUNT
 } culvert_algorithm_t;

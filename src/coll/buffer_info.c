@@ -4,6 +4,8 @@
 
 /* So many elements keep a slice aligned, and are too few to be worth sharing between GPUs. */
 #define SLICE_UNIT 1024
+/* Below this for each, relays would only add mappings. */
+#define SMALLEST_RELAYED_SLICE (64 * UINT64_C(1024))
 
 static culvert_reason_t checked(uint8_t reason)
 {
@@ -16,6 +18,11 @@ static culvert_reason_t refusal_of(const culvert_buffer_info_t *info)
                        checked(info->refusal[CULVERT_TARGETS]));
 }
 
+static bool is_same_gpu(const culvert_buffer_info_t *a, const culvert_buffer_info_t *b)
+{
+    return memcmp(&a->gpu, &b->gpu, sizeof a->gpu) == 0;
+}
+
 /* The first member of each GPU, unless another has buffers that only it can reach. */
 static void choose_executor(culvert_agreement_t *agreement, int first)
 {
@@ -23,8 +30,7 @@ static void choose_executor(culvert_agreement_t *agreement, int first)
     uint64_t sharing = 0;
     int executor = first;
     for (int member = first; member < agreement->members; member++) {
-        if (of[member]->veto == CULVERT_REASON_NONE &&
-            memcmp(&of[member]->gpu, &of[first]->gpu, sizeof(culvert_uuid_t)) == 0) {
+        if (of[member]->veto == CULVERT_REASON_NONE && is_same_gpu(of[member], of[first])) {
             sharing |= UINT64_C(1) << member;
             const bool better = refusal_of(of[executor]) == CULVERT_REASON_NONE &&
                                 refusal_of(of[member]) != CULVERT_REASON_NONE;
@@ -41,15 +47,50 @@ static void choose_executor(culvert_agreement_t *agreement, int first)
     }
 }
 
+static bool reaches(const culvert_agreement_t *agreement, int executor, int member, int side)
+{
+    const culvert_buffer_info_t *info = agreement->of[member];
+    return info->veto == CULVERT_REASON_NONE &&
+           (member == executor || info->refusal[side] == CULVERT_REASON_NONE) &&
+           !culvert_members_contain(agreement->of[executor]->unreachable, member);
+}
+
+static uint64_t find_relays(const culvert_agreement_t *agreement)
+{
+    const culvert_buffer_info_t *const *of = agreement->of;
+    int sender = 0;
+    while (sender < agreement->members - 1 && of[sender]->side[CULVERT_SOURCES].bytes == 0) {
+        sender++;
+    }
+    const uint64_t bytes = of[sender]->side[CULVERT_SOURCES].bytes;
+    uint64_t relays = 0;
+    for (int member = 0; member < agreement->members; member++) {
+        const bool receives = of[member]->side[CULVERT_SOURCES].bytes == 0 &&
+                              of[member]->blocks[sender][CULVERT_TARGETS].bytes == bytes &&
+                              of[sender]->blocks[member][CULVERT_SOURCES].bytes == bytes;
+        if (of[member]->veto != CULVERT_REASON_NONE ||
+            refusal_of(of[member]) != CULVERT_REASON_NONE || (member != sender && !receives)) {
+            return 0;
+        }
+        if (!is_same_gpu(of[member], of[sender])) {
+            relays |= UINT64_C(1) << agreement->executor_of[member];
+        }
+    }
+    const uint64_t count = __builtin_popcountll(relays);
+    return count > 1 && bytes / count >= SMALLEST_RELAYED_SLICE ? relays : 0;
+}
+
 void culvert_agree(culvert_agreement_t *agreement)
 {
     culvert_reason_t veto = CULVERT_REASON_NONE;
     agreement->opted_out = false;
+    uint64_t unreachable = 0;
     agreement->executors = 0;
     memset(agreement->executor_of, -1, sizeof agreement->executor_of);
     for (int member = 0; member < agreement->members; member++) {
         const culvert_buffer_info_t *info = agreement->of[member];
         agreement->opted_out |= info->opted_out;
+        unreachable |= info->unreachable;
         veto = culvert_max(veto, checked(info->veto));
         if (info->veto == CULVERT_REASON_NONE && agreement->executor_of[member] < 0) {
             choose_executor(agreement, member);
@@ -58,7 +99,8 @@ void culvert_agree(culvert_agreement_t *agreement)
     agreement->any_gpu = agreement->executors != 0;
     agreement->one_gpu =
         veto == CULVERT_REASON_NONE && __builtin_popcountll(agreement->executors) == 1;
-    agreement->obstacle = veto;
+    agreement->obstacle =
+        veto == CULVERT_REASON_NONE && unreachable != 0 ? CULVERT_REASON_NO_PEER_ACCESS : veto;
     for (int member = 0; veto == CULVERT_REASON_NONE && member < agreement->members; member++) {
         if (!agreement->one_gpu || agreement->executor_of[member] != member) {
             agreement->obstacle =
@@ -69,33 +111,39 @@ void culvert_agree(culvert_agreement_t *agreement)
         (agreement->reduces && agreement->obstacle != CULVERT_REASON_NONE)) {
         agreement->executors = 0;
     }
+    agreement->relays =
+        !agreement->reduces && unreachable == 0 && __builtin_popcountll(agreement->executors) > 2
+            ? find_relays(agreement)
+            : 0;
 }
 
-static bool reaches(const culvert_agreement_t *agreement, int executor, int member, int side)
-{
-    const culvert_buffer_info_t *info = agreement->of[member];
-    return info->veto == CULVERT_REASON_NONE &&
-           (member == executor || info->refusal[side] == CULVERT_REASON_NONE);
-}
-
-int culvert_executor_for(const culvert_agreement_t *agreement, int from, int to)
+uint64_t culvert_executors_for(const culvert_agreement_t *agreement, int from, int to)
 {
     const uint64_t bytes = agreement->of[from]->blocks[to][CULVERT_SOURCES].bytes;
     const int executor = (int)agreement->executor_of[to];
-    return bytes > 0 && bytes == agreement->of[to]->blocks[from][CULVERT_TARGETS].bytes &&
-                   reaches(agreement, executor, from, CULVERT_SOURCES) &&
-                   reaches(agreement, executor, to, CULVERT_TARGETS)
-               ? executor
-               : -1;
+    if (executor < 0 || bytes == 0 ||
+        bytes != agreement->of[to]->blocks[from][CULVERT_TARGETS].bytes ||
+        !reaches(agreement, executor, from, CULVERT_SOURCES) ||
+        !reaches(agreement, executor, to, CULVERT_TARGETS)) {
+        return 0;
+    }
+    return agreement->relays != 0 ? agreement->relays : UINT64_C(1) << executor;
 }
 
-culvert_elements_t culvert_slice_of(const culvert_agreement_t *agreement, int executor)
+uint64_t culvert_elements_reduced(const culvert_agreement_t *agreement)
 {
-    const uint64_t count = agreement->of[executor]->count;
-    const uint64_t index =
-        __builtin_popcountll(agreement->executors & ((UINT64_C(1) << executor) - 1));
-    const uint64_t share = culvert_round_up(
-        culvert_divide_up(count, __builtin_popcountll(agreement->executors)), SLICE_UNIT);
+    uint64_t count = agreement->scatters ? 0 : agreement->of[0]->count;
+    for (int member = 0; agreement->scatters && member < agreement->members; member++) {
+        count += agreement->of[member]->kept;
+    }
+    return count;
+}
+
+culvert_elements_t culvert_slice_of(uint64_t count, uint64_t executors, int executor)
+{
+    const uint64_t index = __builtin_popcountll(executors & ((UINT64_C(1) << executor) - 1));
+    const uint64_t share =
+        culvert_round_up(culvert_divide_up(count, __builtin_popcountll(executors)), SLICE_UNIT);
     const uint64_t first = culvert_min(index * share, count);
     return (culvert_elements_t){first, culvert_min(share, count - first)};
 }

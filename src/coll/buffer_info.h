@@ -30,7 +30,9 @@ typedef struct {
     uint64_t room;  /* bytes of scratch that it has left */
     uint64_t count; /* of the elements in a reduction's input */
     uint64_t kept;  /* and in its output */
+    uint64_t first; /* when scattering, the element of the input that its output starts with */
     culvert_uuid_t gpu;
+    uint64_t unreachable; /* a bit for each member whose GPU its own cannot map */
     uint64_t pulls; /* it would rather be an executor itself, for the blocks that it receives */
     struct {
         uint64_t address;
@@ -46,21 +48,31 @@ typedef struct {
     const culvert_buffer_info_t *of[CULVERT_TEAM_MAX];
     int members;
     bool reduces;
+    bool scatters;
     /* What follows from them. */
     bool opted_out;
     bool any_gpu;              /* a GPU can work on some member's buffers */
     bool one_gpu;              /* all members' buffers are on one GPU */
     culvert_reason_t obstacle; /* to a reduction by executors */
     uint64_t executors;        /* a bit for each; one for each GPU, and those that pull */
+    /* If one member sends one large block to all, and nothing else moves: the executors of the
+     * other GPUs. Each reads a slice and writes it to all, so the sender's port carries the block
+     * once. */
+    uint64_t relays;
     int8_t executor_of[CULVERT_TEAM_MAX]; /* -1 for a member with no GPU */
 } culvert_agreement_t;
 
 void culvert_agree(culvert_agreement_t *agreement);
 
-/* The member that copies the block from one to another, or -1 if it has to be a message. */
-int culvert_executor_for(const culvert_agreement_t *agreement, int from, int to);
+/* The members that copy the block from one to another, a bit for each. With none, it has to be a
+ * message. */
+uint64_t culvert_executors_for(const culvert_agreement_t *agreement, int from, int to);
 
-/* An executor's share of a reduction. It may be empty. */
-culvert_elements_t culvert_slice_of(const culvert_agreement_t *agreement, int executor);
+/* What the executors of a reduction share out: the input, or if it scatters, the outputs one after
+ * another. */
+uint64_t culvert_elements_reduced(const culvert_agreement_t *agreement);
+
+/* The share of one of `executors` in so many elements. It may be empty. */
+culvert_elements_t culvert_slice_of(uint64_t count, uint64_t executors, int executor);
 
 #endif

@@ -52,6 +52,7 @@ typedef struct {
     culvert_collective_kind_t kind;
     int root;
     bool in_place;
+    bool uniform;           /* every rank has a block of one size for every other */
     bool several_variables; /* its blocks may be anywhere, as in alltoallw */
     const culvert_block_t *sends;
     const culvert_block_t *receives;

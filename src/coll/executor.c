@@ -72,14 +72,53 @@ static bool may_queue(const execution_t *execution)
 {
     const culvert_task_t *task = execution->task;
     return task->runnable.run != NULL && task->group->coll->on_device > 1 &&
-           !execution->executor->borrows;
+           !execution->executor->borrows && execution->agreement->relays == 0;
+}
+
+/* Every output gets the result for the slice. */
+static void describe_slice(execution_t *execution, culvert_elements_t slice,
+                           culvert_reduce_arguments_t *arguments)
+{
+    for (int member = 0; member < execution->agreement->members; member++) {
+        arguments->operand[member].input =
+            locate_elements(execution, member, CULVERT_SOURCES, slice);
+        if (execution->agreement->of[member]->kept > 0) {
+            arguments->operand[member].output =
+                locate_elements(execution, member, CULVERT_TARGETS, slice);
+        }
+    }
+}
+
+/* The slice is of the outputs, and each has its own place in the input. */
+static void describe_scatter(execution_t *execution, culvert_elements_t slice,
+                             culvert_reduce_arguments_t *arguments)
+{
+    const uint64_t extent = execution->task->call->reduction.extent;
+    uint64_t start = 0;
+    for (int member = 0; member < execution->agreement->members; member++) {
+        const culvert_buffer_info_t *info = execution->agreement->of[member];
+        const culvert_elements_t part =
+            culvert_overlap(slice, (culvert_elements_t){start, info->kept});
+        arguments->operand[member].input = locate_elements(execution, member, CULVERT_SOURCES,
+                                                           (culvert_elements_t){0, info->count});
+        if (part.count > 0) {
+            const culvert_elements_t output = {part.first - start, part.count};
+            const uint64_t begin = (info->first + output.first) * extent;
+            arguments->operand[member].begin = begin;
+            arguments->operand[member].end = begin + part.count * extent;
+            arguments->operand[member].output =
+                locate_elements(execution, member, CULVERT_TARGETS, output) - begin;
+        }
+        start += info->kept;
+    }
 }
 
 static culvert_reason_t reduce(execution_t *execution, culvert_reduce_kind_t reduce_kind)
 {
     const culvert_agreement_t *agreement = execution->agreement;
     const culvert_reduction_t *reduction = &execution->task->call->reduction;
-    const culvert_elements_t slice = culvert_slice_of(agreement, execution->team->own);
+    const culvert_elements_t slice = culvert_slice_of(culvert_elements_reduced(agreement),
+                                                      agreement->executors, execution->team->own);
     if (slice.count == 0) {
         return CULVERT_REASON_NONE;
     }
@@ -87,23 +126,7 @@ static culvert_reason_t reduce(execution_t *execution, culvert_reduce_kind_t red
                                             .op = reduction->op,
                                             .reduce_kind = reduce_kind,
                                             .operands = (uint32_t)agreement->members};
-    culvert_elements_t output = {0};
-    for (int member = 0; member < agreement->members; member++) {
-        output.first += reduce_kind == CULVERT_REDUCE_SCATTER ? output.count : 0;
-        output.count = agreement->of[member]->kept;
-        const culvert_elements_t part = culvert_overlap(slice, output);
-        const uint64_t end =
-            culvert_overlap(slice, (culvert_elements_t){0, output.first + output.count}).count;
-        arguments.operand[member].input =
-            locate_elements(execution, member, CULVERT_SOURCES, slice);
-        arguments.operand[member].end = end * reduction->extent;
-        if (part.count > 0) {
-            arguments.operand[member].output =
-                locate_elements(execution, member, CULVERT_TARGETS,
-                                (culvert_elements_t){part.first - output.first, part.count}) -
-                (part.first - slice.first) * reduction->extent;
-        }
-    }
+    (agreement->scatters ? describe_scatter : describe_slice)(execution, slice, &arguments);
     if (execution->status != CULVERT_OK) {
         return CULVERT_REASON_MAPPING_FAILED;
     }
@@ -124,14 +147,19 @@ static culvert_reason_t copy(execution_t *execution)
         return CULVERT_REASON_KERNEL_FAILED;
     }
     size_t count = 0;
-    for (int from = 0; from < agreement->members; from++) {
+    const int own = execution->team->own;
+    /* A launch works through the list in order, so each GPU starts with another source. */
+    for (int i = 0; i < agreement->members; i++) {
+        const int from = (own + i) % agreement->members;
         for (int to = 0; to < agreement->members; to++) {
-            if (culvert_executor_for(agreement, from, to) == execution->team->own) {
+            const uint64_t executors = culvert_executors_for(agreement, from, to);
+            if (culvert_members_contain(executors, own)) {
                 const culvert_extent_t source = agreement->of[from]->blocks[to][CULVERT_SOURCES];
                 const culvert_extent_t target = agreement->of[to]->blocks[from][CULVERT_TARGETS];
-                copies[count++] = (culvert_copy_t){locate(execution, to, CULVERT_TARGETS, target),
-                                                   locate(execution, from, CULVERT_SOURCES, source),
-                                                   source.bytes};
+                const culvert_elements_t slice = culvert_slice_of(source.bytes, executors, own);
+                copies[count++] = (culvert_copy_t){
+                    locate(execution, to, CULVERT_TARGETS, target) + slice.first,
+                    locate(execution, from, CULVERT_SOURCES, source) + slice.first, slice.count};
             }
         }
     }

@@ -141,6 +141,7 @@ void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t 
     if (step->action == CULVERT_STEP_TEAM_REDUCE) {
         info->count = step->bytes / task->call->reduction.size;
         info->kept = step->target_bytes / task->call->reduction.size;
+        info->first = step->first;
     }
     if (task->status == CULVERT_OK && task->on_device && step->action == CULVERT_STEP_TEAM_REDUCE) {
         info->veto = expose_operands(runner, step, info, exposed);
@@ -151,6 +152,7 @@ void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t 
     }
     if (exposed->gpu != NULL) {
         info->gpu = exposed->gpu->uuid;
+        info->unreachable = task->group->unreachable;
         info->pulls = has_too_many_small_pages(runner, info, exposed->gpu);
     } else if (info->veto == CULVERT_REASON_NONE) {
         info->veto = CULVERT_REASON_HOST_END;

@@ -40,9 +40,13 @@ static void remaining_blocks(culvert_team_round_t *round, culvert_schedule_t *sc
             continue;
         }
         const bool sends = step.action == CULVERT_STEP_SEND;
-        const int executor =
-            culvert_executor_for(&round->agreement, sends ? own : member, sends ? member : own);
-        if (executor < 0 || !heed(round, executor)) {
+        uint64_t left =
+            culvert_executors_for(&round->agreement, sends ? own : member, sends ? member : own);
+        bool copied = left != 0;
+        for (; left != 0; left &= left - 1) {
+            copied &= heed(round, __builtin_ctzll(left));
+        }
+        if (!copied) {
             culvert_schedule_add(schedule, &step);
         }
     }
@@ -64,11 +68,12 @@ static void spread(const culvert_team_round_t *round, culvert_schedule_t *schedu
     culvert_task_t *task = runner->task;
     const culvert_parameters_t *parameters = &task->core->parameters;
     const uint64_t bytes = range.count * task->call->reduction.size;
-    uint64_t kept[CULVERT_TEAM_MAX];
+    culvert_elements_t kept[CULVERT_TEAM_MAX];
     uint64_t room = UINT64_MAX;
     bool small = false; /* slices of it would be eager, and so leave the GPU */
     for (int member = 0; member < agreement->members; member++) {
-        kept[member] = agreement->of[member]->kept;
+        kept[member] =
+            (culvert_elements_t){agreement->of[member]->first, agreement->of[member]->kept};
         room = culvert_min(room, agreement->of[member]->room);
         small |= bytes / agreement->members <= agreement->of[member]->eager_limit;
     }
@@ -103,15 +108,15 @@ void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t
         remaining_blocks(round, schedule);
         return;
     }
+    const uint64_t count = culvert_elements_reduced(agreement);
     if (agreement->obstacle != CULVERT_REASON_NONE) {
-        spread(round, schedule, (culvert_elements_t){0, agreement->of[0]->count},
-               agreement->obstacle);
+        spread(round, schedule, (culvert_elements_t){0, count}, agreement->obstacle);
     }
     for (uint64_t left = agreement->executors; left != 0; left &= left - 1) {
         const int executor = __builtin_ctzll(left);
         if (!heed(round, executor)) {
             const culvert_reason_t refusal = round->results[executor].refusal;
-            spread(round, schedule, culvert_slice_of(agreement, executor),
+            spread(round, schedule, culvert_slice_of(count, agreement->executors, executor),
                    needs_host(refusal) ? refusal : CULVERT_REASON_MAPPING_FAILED);
         }
     }

@@ -15,6 +15,12 @@ void culvert_group_open(culvert_group_t *group)
     group->empty_votes = VOTES_BEFORE_PAUSING + FIRST_DOUBLINGS;
     culvert_list_init(&group->awaiting_turn);
     group->flat = culvert_placement_even(group->size, group->remote_size, 1);
+    for (int rank = 0; group->one_node && rank < group->size; rank++) {
+        uint64_t node = 0;
+        group->one_node = culvert_peers_node_of(group->coll->p2p->peers,
+                                                group->name_of(group, rank), &node) == CULVERT_OK &&
+                          node == group->coll->core->launcher.node;
+    }
     if (group->one_node) {
         group->by_node = culvert_placement_even(group->size, group->remote_size, team_size);
     }
@@ -109,7 +115,8 @@ static CULVERT_APART culvert_status_t find_teams(culvert_group_t *group)
     culvert_status_t status =
         nodes != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("a communicator's teams");
     for (int rank = 0; status == CULVERT_OK && rank < group->size; rank++) {
-        status = group->node_of(group->name_of(group, rank), &nodes[rank]);
+        status = culvert_peers_node_of(group->coll->p2p->peers, group->name_of(group, rank),
+                                       &nodes[rank]);
     }
     if (status == CULVERT_OK) {
         status = culvert_placement_by_node(&group->by_node, group->size, group->remote_size,

@@ -19,15 +19,15 @@ typedef struct culvert_group {
     int rank;
     int size;
     int remote_size;
-    bool one_node;
+    bool one_node; /* the launcher says so; opening checks it against what the ranks have published
+                    */
     unsigned request_flags;
     uint64_t (*name_of)(const struct culvert_group *group, int peer);
-
-    culvert_status_t (*node_of)(uint64_t name, uint64_t *node);
 
     culvert_placement_t flat;
     culvert_placement_t by_node; /* made on first use */
     uint32_t started[CULVERT_FORM_COUNT];
+    uint64_t unreachable; /* the members of the team that could not be mapped at its last round */
     unsigned blocking_team_rounds; /* counted between two groups only */
     /* For operations that LEARN. Only the one whose number equals `turn` may touch the last two. */
     uint64_t turns_given;
@@ -68,6 +68,7 @@ typedef enum {
     CULVERT_APPROACH_ASK
 } culvert_approach_t;
 
+/* The caller holds the lock. */
 void culvert_group_open(culvert_group_t *group);
 void culvert_group_close(culvert_group_t *group);
 

@@ -78,7 +78,8 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
     operation->approach = approach;
     operation->team_rounds = 0;
     operation->opted_out = false;
-    operation->nobody_on_device = false;
+    operation->has_compared = false;
+    operation->found_device = false;
     culvert_runnable_init(&operation->task.runnable,
                           facts->form != CULVERT_FORM_BLOCKING ? run : NULL);
     operation->task.group = group;
@@ -148,10 +149,10 @@ static culvert_status_t run_flat(culvert_operation_t *operation)
 static culvert_status_t run_by_teams(culvert_operation_t *operation)
 {
     const culvert_status_t status = plan_by_teams(operation);
-    /* The buffers of a persistent exchange stay the same, and so would its team round's result. */
+    /* The buffers of a persistent exchange stay the same, and so would its team rounds' results. */
     const bool has_team_round = culvert_collective_reduces(operation->task.call) ||
                                 operation->approach == CULVERT_APPROACH_ASK ||
-                                !operation->nobody_on_device;
+                                !operation->has_compared || operation->found_device;
     operation->stage = CULVERT_OPERATION_RUNNING;
     return status != CULVERT_OK
                ? status
@@ -231,7 +232,6 @@ CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operat
 static culvert_status_t finish(culvert_operation_t *operation)
 {
     const culvert_task_t *task = &operation->task;
-
     if (operation->opted_out) {
         culvert_team_round_end_opt_out(operation->group, &operation->responder);
     }
@@ -253,9 +253,11 @@ static CULVERT_APART culvert_status_t after_team_round(culvert_operation_t *oper
         culvert_runner_abandon(&operation->runner);
         return operation->facts.form == CULVERT_FORM_BLOCKING ? CULVERT_BUSY : run_flat(operation);
     }
-    operation->nobody_on_device = team_round->agreement.executors == 0;
+    operation->has_compared = true;
+    operation->group->unreachable = culvert_team_round_unreachable(team_round);
+    operation->found_device |= team_round->agreement.executors != 0;
     if (operation->approach == CULVERT_APPROACH_LEARN) {
-        culvert_group_end_turn(operation->group, !operation->nobody_on_device);
+        culvert_group_end_turn(operation->group, operation->found_device);
     } else if (operation->approach == CULVERT_APPROACH_SKIP_VOTE &&
                !team_round->agreement.any_gpu) {
         culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
@@ -335,7 +337,6 @@ static culvert_status_t advance(culvert_operation_t *operation)
 
 CULVERT_HOT culvert_status_t culvert_operation_advance(culvert_operation_t *operation)
 {
-
     const culvert_status_t status = advance(operation);
     if (status != CULVERT_PENDING && is_traced(&operation->task)) {
         end_trace(operation, status);

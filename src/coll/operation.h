@@ -37,7 +37,8 @@ typedef struct {
     culvert_trace_t trace;
     bool opted_out;
     bool executed;
-    bool nobody_on_device;
+    bool has_compared; /* the team has compared its buffers in some round */
+    bool found_device; /* and some round had an executor */
 } culvert_operation_t;
 
 /* The approach is neither HOST nor VOTE. If this or a start fails, it has told the user why, and

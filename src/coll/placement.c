@@ -1,5 +1,7 @@
 #include "coll/placement.h"
 
+#include "base/util.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -19,6 +21,8 @@ culvert_placement_t culvert_placement_even(int size, int remote_size, int team_s
     return (culvert_placement_t){.size = size,
                                  .remote_size = remote_size,
                                  .teams = (size - 1) / team_size + 1,
+                                 .smallest_team = (size - 1) % team_size + 1,
+                                 .largest_team = size < team_size ? size : team_size,
                                  .consecutive = true,
                                  .team_size = team_size};
 }
@@ -68,6 +72,12 @@ culvert_status_t culvert_placement_by_node(culvert_placement_t *placement, int s
         placement->consecutive &= rank == position;
     }
     placement->starts[placement->teams] = size;
+    placement->smallest_team = size;
+    for (int team = 0; team < placement->teams; team++) {
+        const int members = culvert_team_size(placement, team);
+        placement->smallest_team = (int)culvert_min(placement->smallest_team, members);
+        placement->largest_team = (int)culvert_max(placement->largest_team, members);
+    }
     free(seats);
     return CULVERT_OK;
 }

@@ -18,6 +18,8 @@ typedef struct {
     int size;
     int remote_size; /* of an inter-communicator's other group, or 0 */
     int teams;
+    int smallest_team;
+    int largest_team;
     bool consecutive; /* every team is a range of ranks */
     int team_size;    /* if the arrays are NULL: the size of every team but the last */
     int *order;       /* the ranks, team by team */
@@ -45,6 +47,11 @@ static inline int culvert_team_start(const culvert_placement_t *placement, int t
         return placement->starts[team];
     }
     return team < placement->teams ? team * placement->team_size : placement->size;
+}
+
+static inline int culvert_team_size(const culvert_placement_t *placement, int team)
+{
+    return culvert_team_start(placement, team + 1) - culvert_team_start(placement, team);
 }
 
 static inline int culvert_position_of(const culvert_placement_t *placement, int rank)

@@ -17,14 +17,22 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
         runner->messages = malloc(schedule->most_messages * sizeof *runner->messages);
         runner->capacity = runner->messages != NULL ? schedule->most_messages : 0;
     }
+    /* A reduction has two operands or more. */
+    const size_t reductions = schedule->most_operands / 2;
+    if (runner->launch_capacity < reductions) {
+        free(runner->launches);
+        runner->launches = calloc(reductions, sizeof *runner->launches);
+        runner->launch_capacity = runner->launches != NULL ? reductions : 0;
+    }
     runner->task = task;
     runner->schedule = schedule;
     runner->team = team;
     runner->next = 0;
     runner->posted = 0;
     runner->settled = 0;
+    runner->launched = 0;
     runner->has_scratch = schedule->scratch_bytes == 0;
-    return runner->capacity >= schedule->most_messages
+    return runner->capacity >= schedule->most_messages && runner->launch_capacity >= reductions
                ? CULVERT_OK
                : CULVERT_OUT_OF_MEMORY("a collective's messages");
 }
@@ -37,6 +45,7 @@ void culvert_runner_abandon(culvert_runner_t *runner)
 void culvert_runner_free(culvert_runner_t *runner)
 {
     free(runner->messages);
+    free(runner->launches);
     culvert_scratch_free(&runner->scratch);
 }
 
@@ -126,15 +135,18 @@ static size_t reduce(culvert_runner_t *runner, const culvert_step_t *steps, size
 {
     culvert_operand_t operands[CULVERT_TEAM_MAX];
     size_t count = 0;
-    for (; count < most && steps[count].action == CULVERT_STEP_OPERAND; count++) {
+    do {
         operands[count] =
             (culvert_operand_t){culvert_scratch_resolve(&runner->scratch, steps[count].source),
                                 culvert_scratch_resolve(&runner->scratch, steps[count].target)};
-    }
-    const culvert_status_t status =
-        culvert_local_reduce(runner->task, steps->reduce_kind, operands, (int)count, steps->bytes,
-                             culvert_runner_host_reason(runner), &runner->launch);
-    if (status != CULVERT_OK && status != CULVERT_PENDING) {
+    } while (!steps[count++].ends_reduction && count < most &&
+             steps[count].action == CULVERT_STEP_OPERAND);
+    const culvert_status_t status = culvert_local_reduce(
+        runner->task, steps->reduce_kind, operands, (int)count, steps->bytes,
+        culvert_runner_host_reason(runner), &runner->launches[runner->launched]);
+    if (status == CULVERT_PENDING) {
+        runner->launched++;
+    } else if (status != CULVERT_OK) {
         culvert_task_fail(runner->task, status);
     }
     return count;
@@ -199,12 +211,14 @@ static bool round_has_ended(culvert_runner_t *runner)
         }
         settle(runner->task, request);
     }
-    const culvert_status_t status = runner->launch.status;
-    if (status != CULVERT_OK && status != CULVERT_PENDING) {
-        runner->task->status = status;
-        runner->launch.status = CULVERT_OK;
+    for (; runner->launched > 0; runner->launched--) {
+        const culvert_status_t status = runner->launches[runner->launched - 1].status;
+        if (status == CULVERT_PENDING) {
+            return false;
+        }
+        runner->task->status = status != CULVERT_OK ? status : runner->task->status;
     }
-    return status != CULVERT_PENDING;
+    return true;
 }
 
 culvert_runner_state_t culvert_runner_advance(culvert_runner_t *runner)

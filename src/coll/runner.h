@@ -18,11 +18,13 @@ typedef struct {
     size_t next;
     bool has_scratch;
     culvert_scratch_t scratch;
-    culvert_launch_t launch;
     culvert_runner_message_t *messages;
     size_t capacity;
     size_t posted;
     size_t settled;
+    culvert_launch_t *launches;
+    size_t launch_capacity;
+    size_t launched;
 } culvert_runner_t;
 
 typedef enum {

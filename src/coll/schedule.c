@@ -27,6 +27,8 @@ static culvert_step_t *append(culvert_schedule_t *schedule, culvert_action_t act
     }
     schedule->messages += action <= CULVERT_STEP_RECEIVE;
     schedule->most_messages = culvert_max(schedule->most_messages, schedule->messages);
+    schedule->operands += action == CULVERT_STEP_OPERAND;
+    schedule->most_operands = culvert_max(schedule->most_operands, schedule->operands);
     return &schedule->steps[schedule->count++];
 }
 
@@ -96,7 +98,12 @@ void culvert_schedule_reduce(culvert_schedule_t *schedule, culvert_site_t target
                              culvert_site_t left, culvert_site_t right, uint64_t bytes)
 {
     culvert_schedule_operand(schedule, CULVERT_REDUCE_TOTAL, CULVERT_NOWHERE, left, bytes);
-    culvert_schedule_operand(schedule, CULVERT_REDUCE_TOTAL, target, right, bytes);
+    culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_OPERAND,
+                                                     .reduce_kind = CULVERT_REDUCE_TOTAL,
+                                                     .ends_reduction = true,
+                                                     .bytes = bytes,
+                                                     .source = right,
+                                                     .target = target});
 }
 
 void culvert_schedule_wait(culvert_schedule_t *schedule)
@@ -105,6 +112,7 @@ void culvert_schedule_wait(culvert_schedule_t *schedule)
         schedule->steps[schedule->count - 1].ends_round = true;
     }
     schedule->messages = 0;
+    schedule->operands = 0;
 }
 
 culvert_site_t culvert_schedule_scratch(culvert_schedule_t *schedule, uint64_t offset,

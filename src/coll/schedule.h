@@ -26,14 +26,13 @@ typedef enum {
     CULVERT_STEP_SEND,
     CULVERT_STEP_RECEIVE,
     CULVERT_STEP_COPY,
-    /* An input of the round's one reduction, and its output if it has one. A round's operands
-     * follow each other, in the order in which they are combined. */
+    /* An input of a reduction, and its output if it has one. A reduction's operands follow each
+     * other, in the order in which they are combined. */
     CULVERT_STEP_OPERAND,
     /* These two start a round, which every member of the team has too. After TEAM_COPY, a member
      * has at most one send to each member, and one receive; a copy counts as both, with itself.
-     * Executors may do those. TEAM_REDUCE is a whole round: one reduction, with an operand from
-     * each member.
-     */
+     * Executors may do those. TEAM_REDUCE is one reduction, with an operand from each member. Its
+     * round has no other steps but messages with other teams. */
     CULVERT_STEP_TEAM_COPY,
     CULVERT_STEP_TEAM_REDUCE
 } culvert_action_t;
@@ -42,9 +41,11 @@ typedef struct {
     uint8_t action;
     uint8_t reduce_kind;
     bool ends_round;
+    bool ends_reduction; /* the next operand belongs to another */
     int peer;
     uint64_t bytes;        /* packed; 0 only in TEAM_COPY */
     uint64_t target_bytes; /* in TEAM_REDUCE */
+    uint64_t first; /* if that scatters: the element of the input that the target starts with */
     culvert_site_t source;
     culvert_site_t target;
 } culvert_step_t;
@@ -56,6 +57,8 @@ typedef struct {
     size_t capacity;
     size_t messages;      /* in the round that is being added */
     size_t most_messages; /* in any round */
+    size_t operands;
+    size_t most_operands;
 
     uint64_t scratch_bytes;
     culvert_reason_t host_reason; /* if any, why the scratch is to be in host memory */
@@ -86,7 +89,8 @@ void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
                            culvert_site_t source, uint64_t bytes);
 void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t target, culvert_site_t source, uint64_t bytes);
-/* target = left op right. On the host it is quickest if the target is `right`. */
+/* A whole reduction: target = left op right. On the host it is quickest if the target is `right`.
+ */
 void culvert_schedule_reduce(culvert_schedule_t *schedule, culvert_site_t target,
                              culvert_site_t left, culvert_site_t right, uint64_t bytes);
 /* Ends the round. */

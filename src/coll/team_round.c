@@ -141,7 +141,9 @@ CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *ro
     const culvert_team_t *team = runner->team;
     culvert_agreement_t *agreement = &round->agreement;
     agreement->members = team->size;
-    agreement->reduces = runner->schedule->steps[runner->round].action == CULVERT_STEP_TEAM_REDUCE;
+    const culvert_step_t *step = &runner->schedule->steps[runner->round];
+    agreement->reduces = step->action == CULVERT_STEP_TEAM_REDUCE;
+    agreement->scatters = agreement->reduces && step->reduce_kind == CULVERT_REDUCE_SCATTER;
     round->runner = runner;
     round->serial = serial;
     round->stage = CULVERT_TEAM_ROUND_BUFFER_INFOS;
@@ -160,19 +162,16 @@ CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *ro
 static bool counts_agree(const culvert_team_round_t *round)
 {
     const culvert_agreement_t *agreement = &round->agreement;
-    const bool scatters =
-        round->runner->schedule->steps[round->runner->round].reduce_kind == CULVERT_REDUCE_SCATTER;
     const uint64_t count = agreement->of[0]->count;
-    uint64_t left = count;
     for (int member = 0; agreement->reduces && member < agreement->members; member++) {
-        const uint64_t kept = agreement->of[member]->kept;
-        if (agreement->of[member]->count != count ||
-            (scatters ? kept > left : kept != 0 && kept != count)) {
+        const culvert_buffer_info_t *info = agreement->of[member];
+        if (info->count != count ||
+            (agreement->scatters ? info->first > count || info->kept > count - info->first
+                                 : info->kept != 0 && info->kept != count)) {
             return false;
         }
-        left -= scatters ? kept : 0;
     }
-    return !scatters || left == 0;
+    return true;
 }
 
 /* Otherwise the application's next progress goes on with the round. */
@@ -234,7 +233,6 @@ static void send_result(culvert_team_round_t *round, culvert_status_t status)
 
 CULVERT_HOT CULVERT_APART bool culvert_team_round_advance(culvert_team_round_t *round)
 {
-
     if (round->stage == CULVERT_TEAM_ROUND_BUFFER_INFOS && receive_awaited(round) &&
         may_execute_here(round)) {
         agree(round);
@@ -246,6 +244,18 @@ CULVERT_HOT CULVERT_APART bool culvert_team_round_advance(culvert_team_round_t *
     /* A message that has not left would hold up its receiver once this rank leaves MPI. */
     return round->stage == CULVERT_TEAM_ROUND_RESULTS && receive_awaited(round) &&
            round->sends_pending == 0;
+}
+
+uint64_t culvert_team_round_unreachable(const culvert_team_round_t *round)
+{
+    const culvert_gpu_t *gpu = round->exposed.gpu;
+    uint64_t members = 0;
+    for (int member = 0; gpu != NULL && gpu->refused_count > 0 && member < round->agreement.members;
+         member++) {
+        members |= (uint64_t)culvert_attach_is_refused(gpu, &round->agreement.of[member]->gpu)
+                   << member;
+    }
+    return members;
 }
 
 void culvert_team_round_opt_out(const culvert_group_t *group, uint32_t number, unsigned serial,

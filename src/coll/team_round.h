@@ -47,6 +47,8 @@ void culvert_team_round_start(culvert_team_round_t *round, const culvert_runner_
                               unsigned serial);
 /* True once it has ended. */
 bool culvert_team_round_advance(culvert_team_round_t *round);
+/* Once it has ended: the members whose GPU this rank's is known to be unable to map. */
+uint64_t culvert_team_round_unreachable(const culvert_team_round_t *round);
 /* Adds what no executor did to an empty schedule. Not if a member has opted out. */
 void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t *schedule);
 

@@ -43,8 +43,10 @@ void culvert_core_open(culvert_core_t *core, const culvert_parameters_t *paramet
     culvert_exports_init(&core->exports, launcher->threaded, revoke, owner);
     culvert_mappings_init(&core->mappings, &core->parameters, &core->log);
     init_bounces(core);
-    core->gpudirects = (culvert_gpudirects_t){
-        .parameters = &core->parameters, .log = &core->log, .topology = &core->topology};
+    core->gpudirects = (culvert_gpudirects_t){.job_size = core->launcher.job_size,
+                                              .parameters = &core->parameters,
+                                              .log = &core->log,
+                                              .topology = &core->topology};
     culvert_list_init(&core->gpudirects.all);
     culvert_staging_pool_init(&core->staging_pool, &core->parameters,
                               launcher->other_nodes ? &core->topology : NULL);

@@ -11,6 +11,11 @@
 #include <cuda.h>
 #include <stdbool.h>
 
+/* Only this version tells MIG instances apart, and cuda.h selects it from CUDA 13 on. */
+#ifndef cuDeviceGetUuid
+#define cuDeviceGetUuid cuDeviceGetUuid_v2
+#endif
+
 /* cuda.h turns each name into that of its current version, here and at each use. */
 #define CULVERT_DRIVER_FUNCTIONS(X)                                                                \
     X(cuCtxGetCurrent)                                                                             \

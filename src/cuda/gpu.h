@@ -20,10 +20,23 @@ static inline bool culvert_uuid_equal(const culvert_uuid_t *a, const culvert_uui
     return __builtin_memcmp(a, b, sizeof *a) == 0;
 }
 
-/* What a trial of access to another GPU's memory has shown. */
+static inline uint64_t culvert_uuid_digest(const culvert_uuid_t *uuid)
+{
+    uint64_t halves[2];
+    __builtin_memcpy(halves, uuid, sizeof halves);
+    return halves[0] * UINT64_C(0x9e3779b97f4a7c15) + halves[1];
+}
+
+/* What is known of access to another GPU's memory. */
+typedef enum {
+    CULVERT_PEER_ACCESS_GRANTED, /* or no trial could be made, and the driver's word has to do */
+    CULVERT_PEER_ACCESS_DOUBTED, /* the driver refused the trial; the next mapping decides */
+    CULVERT_PEER_ACCESS_REFUSED
+} culvert_peer_access_t;
+
 typedef struct {
     culvert_uuid_t other;
-    bool passed;
+    culvert_peer_access_t access;
 } culvert_peer_trial_t;
 
 /* A recently used allocation of the context. */
@@ -43,12 +56,14 @@ typedef struct {
     char bus_id[24]; /* empty if the driver does not tell */
     bool retained;   /* Culvert holds a reference to this primary context */
     bool sliced;     /* without MPS, processes take turns on it */
+    bool is_shared;  /* another rank is known to use it */
     culvert_fabric_t fabric;
     culvert_sighting_t sightings[4];
     unsigned sighting_count; /* ever made; the oldest is replaced */
     uint64_t bounce_id;      /* the buffer id of Culvert's own virtual memory there */
     culvert_peer_trial_t *trials;
     size_t trial_count;
+    size_t refused_count;
 
     /* For sync_memops.h. */
     CUevent default_stream_mark;

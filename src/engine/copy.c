@@ -31,7 +31,7 @@ static culvert_status_t upload_by_copy_engine(const culvert_stream_t *stream, cu
 }
 
 static bool suits_kernel(culvert_engine_device_t *device, culvert_place_t target,
-                         culvert_place_t source)
+                         culvert_place_t source, uint64_t bytes)
 {
     if (target.space == CULVERT_SPACE_PAGEABLE || source.space == CULVERT_SPACE_PAGEABLE) {
         return false;
@@ -39,8 +39,7 @@ static bool suits_kernel(culvert_engine_device_t *device, culvert_place_t target
     if (target.view.layout != NULL || source.view.layout != NULL) {
         return true;
     }
-    /* The driver's own copy is slow between misaligned buffers, and its end is seen later. */
-    return target.space == CULVERT_SPACE_DEVICE && source.space == CULVERT_SPACE_DEVICE &&
+    return culvert_engine_device_prefers_kernel(device, target, source, bytes) &&
            culvert_kernels_are_at_hand(device);
 }
 
@@ -56,7 +55,7 @@ culvert_status_t culvert_engine_device_copy(culvert_engine_device_t *device,
                                             uint64_t *ticket)
 {
     const culvert_engine_t *engine = device->engine;
-    if (suits_kernel(device, target, source)) {
+    if (suits_kernel(device, target, source, bytes)) {
         if (culvert_kernels_copy(device, stream, target.view, source.view, bytes) == CULVERT_OK) {
             *ticket = culvert_stream_ticket(stream);
             return CULVERT_OK;

@@ -104,4 +104,15 @@ culvert_status_t culvert_kernels_totals(culvert_engine_device_t *device, culvert
                                         culvert_totals_arguments_t *arguments, size_t count);
 void culvert_kernels_close(culvert_kernels_t *kernels);
 
+/* Whether a contiguous copy between these places is for a kernel, and not for the driver. Within a
+ * GPU, the driver's copy is slow between misaligned buffers, and its end is seen later. */
+static inline bool culvert_engine_device_prefers_kernel(const culvert_engine_device_t *device,
+                                                        culvert_place_t target,
+                                                        culvert_place_t source, uint64_t bytes)
+{
+    return target.space >= CULVERT_SPACE_DEVICE && source.space >= CULVERT_SPACE_DEVICE &&
+           ((target.space == CULVERT_SPACE_DEVICE && source.space == CULVERT_SPACE_DEVICE) ||
+            bytes <= device->engine->parameters->peer_kernel_limit);
+}
+
 #endif

@@ -230,8 +230,9 @@ culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert
     const bool scatters = arguments->reduce_kind == CULVERT_REDUCE_SCATTER;
     uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_TILE_BYTES);
     for (uint32_t i = 0; scatters && i < arguments->operands; i++) {
-        const uint64_t begin = i > 0 ? arguments->operand[i - 1].end : 0;
-        blocks += culvert_divide_up(arguments->operand[i].end - begin, CULVERT_TILE_BYTES);
+
+        blocks += culvert_divide_up(arguments->operand[i].end - arguments->operand[i].begin,
+                                    CULVERT_TILE_BYTES);
     }
     return launch(device, stream, device->kernels.reduce[element], arguments, blocks);
 }

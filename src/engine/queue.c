@@ -108,7 +108,6 @@ void culvert_queue_launch(culvert_engine_device_t *device)
         culvert_gpu_leave();
     }
     queue->count = 0;
-
     queue->strided = false;
 }
 
@@ -122,6 +121,9 @@ bool culvert_queue_add(culvert_engine_device_t *device, culvert_place_t target,
         return false;
     }
     const bool strided = culvert_queued_is_strided(&copy);
+    if (!strided && !culvert_engine_device_prefers_kernel(device, target, source, bytes)) {
+        return false;
+    }
     if (queue->count >=
         (queue->strided || strided ? CULVERT_GRID_MAX_COPIES : CULVERT_BATCH_MAX_COPIES)) {
         culvert_queue_launch(device);

@@ -19,7 +19,6 @@ typedef struct {
 /* All zeros is empty. */
 typedef struct {
     unsigned count;
-
     bool strided; /* at least one of the copies is */
     culvert_queued_t copies[CULVERT_BATCH_MAX_COPIES];
 } culvert_queue_t;

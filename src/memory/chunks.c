@@ -80,7 +80,7 @@ bool culvert_chunks_hold(const culvert_chunks_t *chunks, const culvert_buffer_t 
 {
     uintptr_t low = 0;
     uintptr_t high = 0;
-    return culvert_view_span(buffer->view, buffer->bytes, &low, &high) &&
+    return culvert_view_span(buffer->view, buffer->bytes, &low, &high) && low >= chunks->address &&
            high <= chunks->address + chunks->bytes && condition_of(chunks, 1) == INTACT;
 }
 

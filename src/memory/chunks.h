@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     culvert_chunk_t *all;
     size_t count;
-    uintptr_t address;
+    uintptr_t address; /* the range of all; its user may narrow it */
     uint64_t bytes;
 } culvert_chunks_t;
 

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WRONG_DATA "a trial copy between the two GPUs gave wrong data"
-
 /* Reads the owner's words, writes their complements, and reads those. */
 static culvert_status_t exchange_words(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                        uintptr_t address, bool *right)
@@ -29,20 +27,21 @@ static culvert_status_t exchange_words(culvert_engine_t *engine, culvert_gpu_t *
     return status;
 }
 
-/* If no trial can be made, the driver's word has to do: it refuses a mapping that it knows to fail.
- */
-static bool try_peer_access(culvert_core_t *core, uint64_t owner, const culvert_handle_t *handle,
-                            culvert_gpu_t *gpu)
+static culvert_peer_access_t try_peer_access(culvert_core_t *core, uint64_t owner,
+                                             const culvert_handle_t *handle, culvert_gpu_t *gpu)
 {
     const culvert_handle_t trial = {.id = handle->id | CULVERT_TRIAL_ORDER,
                                     .bytes = CULVERT_TRIAL_MEMORY_BYTES,
                                     .kind = CULVERT_HANDLE_CHUNKS,
                                     .fd_server = handle->fd_server};
     bool right = true;
+    bool refused = false;
     uintptr_t address = 0;
     culvert_status_t status = culvert_gpu_enter(gpu);
     if (status == CULVERT_OK) {
-        if ((status = culvert_import_open(&trial, gpu->device, &address)) == CULVERT_OK) {
+        status = culvert_import_open(&trial, gpu->device, &address);
+        refused = status == CULVERT_ERROR_CUDA;
+        if (status == CULVERT_OK) {
             status = exchange_words(&core->engine, gpu, address, &right);
             culvert_import_close(&trial, address);
         }
@@ -50,36 +49,52 @@ static bool try_peer_access(culvert_core_t *core, uint64_t owner, const culvert_
     }
     if (!right) {
         culvert_log(&core->log, CULVERT_LOG_ALWAYS,
-                    "the GPU of process %u is not used directly: " WRONG_DATA
-                    ". Staging. An administrator can switch off the IOMMU's translation, and ACS.",
+                    "the GPU of process %u is not used directly: a trial copy between the two GPUs "
+                    "gave wrong data. Staging. An administrator can switch off the IOMMU's "
+                    "translation, and ACS.",
                     culvert_name_rank(owner));
     } else if (status != CULVERT_OK) {
         culvert_log(&core->log, CULVERT_LOG_FALLBACKS,
                     "access to the GPU of process %u cannot be tried (%s). Relying on the driver.",
                     culvert_name_rank(owner), culvert_cause());
     }
-    return right;
+    return !right    ? CULVERT_PEER_ACCESS_REFUSED
+           : refused ? CULVERT_PEER_ACCESS_DOUBTED
+                     : CULVERT_PEER_ACCESS_GRANTED;
 }
 
-static CULVERT_APART culvert_status_t check_peer_access(culvert_core_t *core, uint64_t owner,
-                                                        const culvert_handle_t *handle,
-                                                        const culvert_uuid_t *where,
-                                                        culvert_gpu_t *gpu)
+static culvert_peer_trial_t *trial_with(const culvert_gpu_t *gpu, const culvert_uuid_t *other)
 {
-    size_t index = 0;
-    while (index < gpu->trial_count && !culvert_uuid_equal(&gpu->trials[index].other, where)) {
-        index++;
-    }
-    if (index == gpu->trial_count) {
-        culvert_peer_trial_t *trials = realloc(gpu->trials, (index + 1) * sizeof *trials);
-        if (trials == NULL) {
-            return CULVERT_OUT_OF_MEMORY("a mapping");
+    for (size_t i = 0; i < gpu->trial_count; i++) {
+        if (culvert_uuid_equal(&gpu->trials[i].other, other)) {
+            return &gpu->trials[i];
         }
-        gpu->trials = trials;
-        trials[gpu->trial_count++] =
-            (culvert_peer_trial_t){*where, try_peer_access(core, owner, handle, gpu)};
     }
-    return gpu->trials[index].passed ? CULVERT_OK : CULVERT_FAIL(CULVERT_ERROR_CUDA, WRONG_DATA);
+    return NULL;
+}
+
+bool culvert_attach_is_refused(const culvert_gpu_t *gpu, const culvert_uuid_t *where)
+{
+    const culvert_peer_trial_t *trial = gpu->refused_count > 0 ? trial_with(gpu, where) : NULL;
+    return trial != NULL && trial->access == CULVERT_PEER_ACCESS_REFUSED;
+}
+
+/* NULL without memory. */
+static CULVERT_APART culvert_peer_trial_t *add_trial(culvert_core_t *core, uint64_t owner,
+                                                     const culvert_handle_t *handle,
+                                                     const culvert_uuid_t *where,
+                                                     culvert_gpu_t *gpu)
+{
+    culvert_peer_trial_t *trials = realloc(gpu->trials, (gpu->trial_count + 1) * sizeof *trials);
+    if (trials == NULL) {
+        return NULL;
+    }
+    gpu->trials = trials;
+    culvert_peer_trial_t *trial = &trials[gpu->trial_count];
+    *trial = (culvert_peer_trial_t){*where, try_peer_access(core, owner, handle, gpu)};
+    gpu->trial_count++;
+    gpu->refused_count += trial->access == CULVERT_PEER_ACCESS_REFUSED;
+    return trial;
 }
 
 culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
@@ -88,13 +103,26 @@ culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
                                 culvert_mapping_t **mapping)
 {
     /* Fabric handles travel over NVLink only, which no IOMMU translates. */
+    if (culvert_uuid_equal(where, &gpu->uuid) || handle->kind == CULVERT_HANDLE_FABRIC) {
+        return culvert_mappings_acquire(&core->mappings, owner, handle, gpu, view, bytes, mapping);
+    }
+    culvert_peer_trial_t *trial = trial_with(gpu, where);
+    if (trial == NULL && (trial = add_trial(core, owner, handle, where, gpu)) == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a mapping");
+    }
+    if (trial->access == CULVERT_PEER_ACCESS_REFUSED) {
+        return CULVERT_FAIL(CULVERT_ERROR_CUDA, "the two GPUs have no peer access");
+    }
     const culvert_status_t status =
-        culvert_uuid_equal(where, &gpu->uuid) || handle->kind == CULVERT_HANDLE_FABRIC
-            ? CULVERT_OK
-            : check_peer_access(core, owner, handle, where, gpu);
-    return status != CULVERT_OK ? status
-                                : culvert_mappings_acquire(&core->mappings, owner, handle, gpu,
-                                                           view, bytes, mapping);
+        culvert_mappings_acquire(&core->mappings, owner, handle, gpu, view, bytes, mapping);
+    /* One refusal may be the buffer's fault. Together with that of the trial, it is the pair's. */
+    if (trial->access == CULVERT_PEER_ACCESS_DOUBTED && status == CULVERT_OK) {
+        trial->access = CULVERT_PEER_ACCESS_GRANTED;
+    } else if (trial->access == CULVERT_PEER_ACCESS_DOUBTED && status == CULVERT_ERROR_CUDA) {
+        trial->access = CULVERT_PEER_ACCESS_REFUSED;
+        gpu->refused_count++;
+    }
+    return status;
 }
 
 culvert_status_t culvert_attach_remote(culvert_core_t *core, uint64_t owner, culvert_gpu_t *gpu,

@@ -6,11 +6,14 @@
 #include "core/core.h"
 
 /* As culvert_mappings_acquire, for an export on the GPU `where`. If that is another GPU than `gpu`,
- * this fails when the trial of peer access between the two has given wrong data. */
+ * this first tries peer access between the two, and fails at once if they have none. */
 culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
                                 const culvert_handle_t *handle, const culvert_uuid_t *where,
                                 culvert_gpu_t *gpu, culvert_view_t *view, uint64_t bytes,
                                 culvert_mapping_t **mapping);
+
+/* Whether `gpu` is known to be unable to map any memory of the GPU `where`. */
+bool culvert_attach_is_refused(const culvert_gpu_t *gpu, const culvert_uuid_t *where);
 
 /* A remote buffer as this process reaches it. It must not move, since `place` refers to the rest.
  */

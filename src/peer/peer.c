@@ -8,13 +8,15 @@
 culvert_status_t culvert_peers_open(culvert_peers_t *peers, culvert_core_t *core,
                                     culvert_wire_t *wire)
 {
-    *peers =
-        (culvert_peers_t){.core = core,
-                          .wire = wire,
-                          .own_job = calloc(core->launcher.job_size, sizeof(culvert_peer_t *))};
+    *peers = (culvert_peers_t){.core = core,
+                               .wire = wire,
+                               .own_job = calloc(core->launcher.job_size, sizeof(culvert_peer_t *)),
+                               .nodes = calloc(core->launcher.job_size, sizeof(uint64_t))};
     culvert_list_init(&peers->all);
     culvert_list_init(&peers->disconnected);
-    return peers->own_job != NULL ? CULVERT_OK : CULVERT_OUT_OF_MEMORY("the table of peers");
+    return peers->own_job != NULL && peers->nodes != NULL
+               ? CULVERT_OK
+               : CULVERT_OUT_OF_MEMORY("the table of peers");
 }
 
 void culvert_peers_close(culvert_peers_t *peers)
@@ -27,6 +29,7 @@ void culvert_peers_close(culvert_peers_t *peers)
     }
     culvert_table_clear(&peers->other_jobs);
     free(peers->own_job);
+    free(peers->nodes);
 }
 
 culvert_status_t culvert_peers_own_address(const culvert_peers_t *peers, void **address,
@@ -80,6 +83,29 @@ CULVERT_APART culvert_peer_t *culvert_peer_find_or_create(culvert_peers_t *peers
         culvert_table_append(&peers->other_jobs, &peer->entry, name);
     }
     return peer;
+}
+
+culvert_status_t culvert_peers_node_of(culvert_peers_t *peers, uint64_t name, uint64_t *node)
+{
+    const culvert_launcher_t *launcher = &peers->core->launcher;
+    const uint64_t rank = name - culvert_name_beside(launcher->name, 0);
+    *node = name == launcher->name      ? launcher->node
+            : rank < launcher->job_size ? peers->nodes[rank]
+                                        : 0;
+    if (*node != 0) {
+        return CULVERT_OK;
+    }
+    void *published = NULL;
+    size_t bytes = 0;
+    const culvert_status_t status = launcher->look_up(name, &published, &bytes);
+    if (bytes >= sizeof(culvert_peer_address_t)) {
+        *node = ((const culvert_peer_address_t *)published)->node;
+    }
+    if (rank < launcher->job_size) {
+        peers->nodes[rank] = *node;
+    }
+    free(published);
+    return status;
 }
 
 static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)

@@ -26,6 +26,7 @@ typedef struct {
     culvert_core_t *core;
     culvert_wire_t *wire;
     culvert_peer_t **own_job; /* by rank */
+    uint64_t *nodes;          /* by rank too; 0 until it is looked up */
     culvert_table_t other_jobs;
     culvert_link_t all;
     culvert_link_t disconnected; /* peers of other jobs on this node, until their process ends */
@@ -81,6 +82,7 @@ struct culvert_peer {
         culvert_link_t all;
         unsigned eager_ipc_pause; /* so many more small messages from the peer are to be eager */
         unsigned exchange_sends;  /* so many more sends to the peer count as part of an exchange */
+        culvert_uuid_t last_gpu;  /* of the last buffer that the peer exposed */
         uint64_t unread_request;  /* the last delegated copy that timed out at the peer, or 0 */
         const culvert_gpu_t
             *ended_writer; /* for which `copies_ended` of mailboxes_from is pinned */
@@ -106,6 +108,9 @@ culvert_status_t culvert_peers_own_address(const culvert_peers_t *peers, void **
                                            size_t *bytes);
 /* Frees the connections to disconnected processes that have ended, if it is time to look. */
 void culvert_peers_release_ended(culvert_peers_t *peers);
+
+/* The node that a process has published. It makes no peer. */
+culvert_status_t culvert_peers_node_of(culvert_peers_t *peers, uint64_t name, uint64_t *node);
 
 culvert_peer_t *culvert_peer_find_or_create(culvert_peers_t *peers, uint64_t name);
 

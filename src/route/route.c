@@ -100,6 +100,7 @@ static bool is_news(culvert_path_t taken, culvert_reason_t reason)
     switch (reason) {
     case CULVERT_REASON_EXPORT_FAILED:
     case CULVERT_REASON_MAPPING_FAILED:
+    case CULVERT_REASON_NO_PEER_ACCESS:
     case CULVERT_REASON_NO_BOUNCE_BUFFER:
     case CULVERT_REASON_KERNEL_FAILED:
     case CULVERT_REASON_GPU_BUSY:

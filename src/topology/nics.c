@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MOST_GIDS 256
@@ -75,6 +76,9 @@ static void diagnose(culvert_nic_t *nic, const char *name, const char *folder)
     culvert_gid_t gid;
     read_line(nic, folder, "state", numbered, sizeof numbered);
     read_line(nic, folder, "link_layer", nic->link_layer, sizeof nic->link_layer);
+    char rate[32];
+    read_line(nic, folder, "rate", rate, sizeof rate);
+    nic->gigabits = strtod(rate, NULL);
     const char *state = numbered + strspn(numbered, "0123456789: ");
     const bool ethernet = strcmp(nic->link_layer, "Ethernet") == 0;
     snprintf(nic->state, sizeof nic->state, "%s", state);

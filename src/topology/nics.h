@@ -1,5 +1,5 @@
-/* The node's RDMA ports, as the kernel lists them, and what is wrong with each. The link layer is
- * only reported: RoCE and InfiniBand are used alike. */
+/* The node's RDMA ports, as the kernel lists them, and what is wrong with each. RoCE and InfiniBand
+ * are used alike. */
 #ifndef CULVERT_TOPOLOGY_NICS_H
 #define CULVERT_TOPOLOGY_NICS_H
 
@@ -15,6 +15,7 @@ typedef struct {
     char name[72]; /* with the port, as UCX names it */
     char link_layer[16];
     char state[32];
+    double gigabits;                   /* a second; 0 if the kernel does not tell */
     char problem[CULVERT_CAUSE_BYTES]; /* with its cure; empty if the port is usable */
 } culvert_nic_t;
 

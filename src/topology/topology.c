@@ -112,28 +112,48 @@ static int gpus_before(hwloc_topology_t hwloc, hwloc_obj_t gpu)
     return count;
 }
 
+/* `route` is from rate(), or INT_MAX for a NIC that hwloc cannot place, such as a software device.
+ */
+static int compare(const culvert_nic_t *a, int a_route, const culvert_nic_t *b, int b_route,
+                   culvert_distance_t farthest)
+{
+    const int beyond = ((int)farthest + 1) * MOST_BRIDGES;
+    const int orders[] = {
+        (strcmp(a->link_layer, "Ethernet") == 0) - (strcmp(b->link_layer, "Ethernet") == 0),
+        (a_route == INT_MAX) - (b_route == INT_MAX), (a_route >= beyond) - (b_route >= beyond),
+        (a->gigabits < b->gigabits) - (a->gigabits > b->gigabits)};
+    for (size_t i = 0; i < sizeof orders / sizeof orders[0]; i++) {
+        if (orders[i] != 0) {
+            return orders[i];
+        }
+    }
+    return a_route - b_route;
+}
+
 culvert_nic_choice_t culvert_topology_choose(culvert_topology_t *topology, const char *gpu,
-                                             const culvert_nics_t *nics, int most)
+                                             const culvert_nics_t *nics, int most,
+                                             culvert_distance_t farthest)
 {
     hwloc_obj_t found = find_gpu(topology, gpu);
-    int nearest[CULVERT_MAX_NICS];
+    int chosen[CULVERT_MAX_NICS];
     int count = 0;
     int best = INT_MAX;
     for (int i = 0; i < nics->count; i++) {
         hwloc_obj_t nic = found != NULL ? find_nic(topology->hwloc, nics->nics[i].device) : NULL;
-        /* A NIC that hwloc cannot place, such as a software device, is rated last. */
-        const int rating = nic != NULL ? rate(topology->hwloc, found, nic) : INT_MAX;
-        if (nics->nics[i].problem[0] == '\0' && rating <= best) {
-            count = rating < best ? 0 : count;
-            nearest[count++] = i;
-            best = rating;
+        const int route = nic != NULL ? rate(topology->hwloc, found, nic) : INT_MAX;
+        const int order =
+            count > 0 ? compare(&nics->nics[i], route, &nics->nics[chosen[0]], best, farthest) : 0;
+        if (nics->nics[i].problem[0] == '\0' && order <= 0) {
+            count = order < 0 ? 0 : count;
+            chosen[count++] = i;
+            best = route;
         }
     }
     culvert_nic_choice_t choice = {.distance = best < INT_MAX ? best / MOST_BRIDGES
                                                               : CULVERT_DISTANCE_SWITCH};
     const int first = found != NULL ? gpus_before(topology->hwloc, found) * most : 0;
     for (int i = 0; i < most && i < count; i++) {
-        choice.nics |= UINT64_C(1) << nearest[(first + i) % count];
+        choice.nics |= UINT64_C(1) << chosen[(first + i) % count];
     }
     return choice;
 }

@@ -38,10 +38,12 @@ void culvert_topology_close(culvert_topology_t *topology);
 bool culvert_topology_distance(culvert_topology_t *topology, const char *gpu,
                                const culvert_nic_t *nic, culvert_distance_t *distance);
 
-/* Up to `most` of the usable NICs that are nearest. GPUs that are near the same ones start with
- * different ones. */
+/* Up to `most` of the best usable NICs. InfiniBand comes before Ethernet, so that all nodes choose
+ * one fabric. Then come those within `farthest`, the fastest, and the nearest. GPUs that are near
+ * the same ones start with different ones. */
 culvert_nic_choice_t culvert_topology_choose(culvert_topology_t *topology, const char *gpu,
-                                             const culvert_nics_t *nics, int most);
+                                             const culvert_nics_t *nics, int most,
+                                             culvert_distance_t farthest);
 
 /* The GPU's NUMA node, or -1 if the machine has only one. */
 int culvert_topology_numa_node(culvert_topology_t *topology, const char *gpu);

@@ -122,14 +122,35 @@ static void set_preference(culvert_peer_t *sender, culvert_preference_t preferen
     }
 }
 
+void culvert_eager_ipc_name_gpu(const culvert_peer_t *receiver, const culvert_gpu_t *gpu)
+{
+    culvert_mailboxes_t *mailboxes = receiver->mailboxes_to;
+    const uint64_t digest = culvert_uuid_digest(&gpu->uuid);
+    if (mailboxes != NULL && __atomic_load_n(&mailboxes->sender_gpu, __ATOMIC_RELAXED) != digest) {
+        __atomic_store_n(&mailboxes->sender_gpu, digest, __ATOMIC_RELAXED);
+    }
+}
+
+/* A launcher may show each rank one GPU, so the number that are visible counts only above one. */
+static bool may_be_shared(culvert_peer_t *sender, culvert_gpu_t *gpu)
+{
+    const culvert_core_t *core = sender->core;
+    const culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(sender);
+    const uint64_t theirs =
+        mailboxes != NULL ? __atomic_load_n(&mailboxes->sender_gpu, __ATOMIC_RELAXED) : 0;
+    gpu->is_shared |= theirs == culvert_uuid_digest(&gpu->uuid);
+    return gpu->is_shared || theirs == 0 ||
+           (core->gpus.visible > 1 && core->launcher.node_size > (uint32_t)core->gpus.visible);
+}
+
 CULVERT_APART void culvert_eager_ipc_note_eager(culvert_peer_t *sender,
                                                 const culvert_buffer_t *buffer)
 {
     const culvert_core_t *core = sender->core;
     /* Copy engines need no context switch. Kernels need none only if one process runs them all. */
-    const uint64_t most_ranks =
-        culvert_max((uint64_t)core->gpus.visible, core->parameters.one_executor ? 2 : 1);
-    const bool switches = buffer->gpu->sliced && core->launcher.node_size > most_ranks;
+    const bool switches = buffer->gpu->sliced &&
+                          core->launcher.node_size > (core->parameters.one_executor ? 2 : 1) &&
+                          may_be_shared(sender, buffer->gpu);
     unsigned *pause = &sender->transfers.eager_ipc_pause;
     *pause -= *pause > 0;
     set_preference(sender, *pause > 0 || !culvert_expose_is_cheap(core, buffer)

@@ -44,4 +44,7 @@ static inline culvert_preference_t culvert_eager_ipc_preference(const culvert_pe
                : CULVERT_PREFER_NONE;
 }
 
+/* Tells a receiver which GPU small sends come from, so that it knows whether they share one. */
+void culvert_eager_ipc_name_gpu(const culvert_peer_t *receiver, const culvert_gpu_t *gpu);
+
 #endif

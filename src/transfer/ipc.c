@@ -28,6 +28,7 @@ culvert_status_t culvert_ipc_copy(culvert_fragment_t *fragment, const void *remo
     culvert_peer_t *peer = fragment->transfer->peer;
     culvert_attachment_t other;
     memcpy(&other.remote, remote, sizeof other.remote);
+    peer->transfers.last_gpu = other.remote.gpu;
     culvert_status_t status =
         culvert_attach_remote(peer->core, peer->name, fragment->transfer->buffer.gpu,
                               fragment->range.bytes, &other, &fragment->mapping);

@@ -1,5 +1,6 @@
 #include "transfer/select.h"
 
+#include "peer/attach.h"
 #include "peer/expose.h"
 #include "peer/mailboxes.h"
 #include "transfer/delegated_copy.h"
@@ -36,6 +37,7 @@ CULVERT_APART culvert_reason_t culvert_select_small_device_send(culvert_peer_t *
     const culvert_preference_t needed = buffer->view.layout != NULL || send->beside_kernels
                                             ? CULVERT_PREFER_WITH_KERNELS
                                             : CULVERT_PREFER_ALL;
+    culvert_eager_ipc_name_gpu(peer, buffer->gpu);
     const bool by_eager_ipc =
         peer->mailboxes_to != NULL && send->envelope.tag >= 0 && fits_mailbox(core, send) &&
         culvert_expose_is_cheap(core, buffer) &&
@@ -112,6 +114,21 @@ static void read_rdma_offer(culvert_transfer_t *receive, const culvert_arrival_t
         .refusal = body->rdma_refusal};
 }
 
+/* A buffer that cannot be exposed does not say which GPU it is on, and is taken to be on the last.
+ */
+static void heed_peer_access(culvert_transfer_t *receive)
+{
+    const culvert_uuid_t *where = &receive->peer->transfers.last_gpu;
+    culvert_route_facts_t *facts = &receive->receive.facts;
+
+    if (facts->sender.device && facts->receiver.device &&
+        culvert_attach_is_refused(receive->buffer.gpu, where)) {
+        facts->sender.refusal = CULVERT_REASON_NO_PEER_ACCESS;
+        facts->receiver.refusal = CULVERT_REASON_NO_PEER_ACCESS;
+        facts->bounce_refusal = CULVERT_REASON_NO_PEER_ACCESS;
+    }
+}
+
 static void gather_facts(culvert_transfer_t *receive, const culvert_arrival_t *rts)
 {
     const culvert_message_body_t *body = &rts->header.message;
@@ -131,6 +148,8 @@ static void gather_facts(culvert_transfer_t *receive, const culvert_arrival_t *r
         .receiver = {receive->buffer.gpu != NULL, culvert_expose_refusal(peer, &receive->buffer)}};
     if (!peer->same_node) {
         read_rdma_offer(receive, rts);
+    } else if (body->refusal == CULVERT_REASON_NONE) {
+        receive->peer->transfers.last_gpu = receive->remote.gpu;
     }
 }
 
@@ -161,6 +180,7 @@ void culvert_select_read_rts(culvert_transfer_t *receive, const culvert_arrival_
 static culvert_route_t route(culvert_transfer_t *receive)
 {
     culvert_route_facts_t *facts = &receive->receive.facts;
+    heed_peer_access(receive);
     culvert_route_t route = culvert_route(facts);
     if (route.push && culvert_expose_is_premature(receive->peer, &receive->buffer)) {
         facts->receiver.refusal = CULVERT_REASON_FIRST_USE;

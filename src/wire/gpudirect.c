@@ -39,7 +39,7 @@ static bool kernel_has_dmabuf_verbs(const char *release)
 static culvert_status_t check_dmabuf(const trial_t *trial)
 {
     const culvert_gpu_t *gpu = trial->gpudirect->gpu;
-    const char *switched = getenv("UCX_CUDA_COPY_DMABUF");
+
     struct utsname system = {0};
     if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) {
         return MISSING("the GPU does not export dma-bufs. Install NVIDIA's open kernel module");
@@ -52,7 +52,7 @@ static culvert_status_t check_dmabuf(const trial_t *trial)
         return MISSING("this is UCX %s%s. Install UCX 1.14 or later, built with CUDA",
                        ucp_get_version_string(), trial->claims.has_cuda ? "" : " without CUDA");
     }
-    if (switched != NULL && strchr("nN0", switched[0]) != NULL) {
+    if (trial->claims.dmabuf_is_off) {
         return MISSING("UCX_CUDA_COPY_DMABUF switches it off. Unset it");
     }
     /* Distributions add it to older kernels, so the version only explains a refusal. */
@@ -88,7 +88,7 @@ static culvert_status_t try_method(const trial_t *trial, culvert_path_t method)
     culvert_status_t status = dmabuf ? check_dmabuf(trial) : check_peer_memory(trial);
     if (status != CULVERT_OK ||
         (status = culvert_rdma_domain_open(gpudirect->ports, trial->port_count, dmabuf,
-                                           &rdma_domain)) != CULVERT_OK) {
+                                           trial->all->job_size, &rdma_domain)) != CULVERT_OK) {
         return status;
     }
     culvert_registered_t registered;
@@ -127,7 +127,8 @@ static culvert_status_t try_both(trial_t *trial)
 static void take_nics(trial_t *trial, const culvert_nics_t *nics, uint64_t chosen)
 {
     char *ports = trial->gpudirect->ports;
-    trial->claims = (culvert_ucx_claims_t){true, true, true, true};
+    trial->claims = (culvert_ucx_claims_t){
+        .opens = true, .has_cuda = true, .takes_dmabuf = true, .takes_peer_memory = true};
     trial->first = &nics->nics[__builtin_ctzll(chosen)];
     for (; chosen != 0; chosen &= chosen - 1) {
         const culvert_nic_t *nic = &nics->nics[__builtin_ctzll(chosen)];
@@ -138,6 +139,7 @@ static void take_nics(trial_t *trial, const culvert_nics_t *nics, uint64_t chose
         trial->port_count++;
         trial->claims.opens &= claims.opens;
         trial->claims.has_cuda &= claims.has_cuda;
+        trial->claims.dmabuf_is_off = claims.dmabuf_is_off;
         trial->claims.takes_dmabuf &= claims.takes_dmabuf;
         trial->claims.takes_peer_memory &= claims.takes_peer_memory;
     }
@@ -147,7 +149,7 @@ culvert_status_t culvert_gpudirect_try(const culvert_buffer_t *memory, const cul
                                        int nic, culvert_path_t method)
 {
     const culvert_parameters_t everything = {.paths = CULVERT_ALL_PATHS};
-    const culvert_gpudirects_t all = {.parameters = &everything};
+    const culvert_gpudirects_t all = {.parameters = &everything, .job_size = 1};
     culvert_gpudirect_t gpudirect = {.gpu = memory->gpu};
     trial_t trial = {.all = &all,
                      .gpudirect = &gpudirect,
@@ -168,12 +170,13 @@ static culvert_reason_t choose_nics(trial_t *trial, culvert_nics_t *nics)
         culvert_record_cause("%s", culvert_reason_text(CULVERT_REASON_SWITCHED_OFF));
         return CULVERT_REASON_SWITCHED_OFF;
     }
-    culvert_nics_find(nics, CULVERT_NIC_FOLDER, getenv("UCX_NET_DEVICES"));
+    culvert_nics_find(nics, CULVERT_NIC_FOLDER, culvert_ucx_limits().devices);
     if (culvert_ucx_refuse_rdma(nics) != CULVERT_OK) {
         return CULVERT_REASON_NO_NIC;
     }
     const culvert_nic_choice_t choice = culvert_topology_choose(
-        trial->all->topology, trial->gpudirect->gpu->bus_id, nics, (int)parameters->rdma_rails);
+        trial->all->topology, trial->gpudirect->gpu->bus_id, nics, (int)parameters->rdma_rails,
+        (culvert_distance_t)parameters->rdma_distance);
     take_nics(trial, nics, choice.nics);
     if (choice.distance > parameters->rdma_distance) {
         culvert_record_cause("the nearest NIC, %s, is beyond pml_culvert_rdma_distance. Use a GPU "

@@ -39,6 +39,7 @@ typedef struct culvert_gpudirects {
     const culvert_parameters_t *parameters;
     const culvert_log_t *log;
     culvert_topology_t *topology;
+    size_t job_size;
     culvert_link_t all;
     unsigned long long registered; /* how many registrations have been made */
     unsigned long long registered_now;

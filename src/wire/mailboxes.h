@@ -38,6 +38,7 @@ typedef struct {
 typedef struct {
     char data[CULVERT_MAILBOX_COUNT][CULVERT_MAILBOX_BYTES];
     uint64_t sender;     /* its name plus 1 */
+    uint64_t sender_gpu; /* a digest of the UUID of its last small send's GPU, or 0 */
     uint64_t preference; /* the receiver's, about eager IPC; 0: it wants none */
     /* For delegated copies. Each is the id of a request. */
     _Alignas(64) uint64_t copies_read; /* the last that the executor has read */

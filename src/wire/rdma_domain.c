@@ -73,6 +73,10 @@ static void configure(ucp_config_t *configuration, const char *ports, int port_c
             ucp_config_modify(configuration, settings[i].name, settings[i].value);
         }
     }
+    /* Otherwise UCX makes a dma-buf of only the first chunk of a range of virtual memory. */
+    if (version >= 14) {
+        ucp_config_modify(configuration, "CUDA_COPY_REG_WHOLE_ALLOC", "off");
+    }
     /* UCX's own registration cache would outlive a free, unless it hooks CUDA's allocator. */
     if (version < 16) {
         ucp_config_modify(configuration, "REG_METHODS", "direct");
@@ -81,7 +85,7 @@ static void configure(ucp_config_t *configuration, const char *ports, int port_c
 }
 
 culvert_status_t culvert_rdma_domain_open(const char *ports, int port_count, bool dmabuf,
-                                          culvert_rdma_domain_t **opened)
+                                          size_t job_size, culvert_rdma_domain_t **opened)
 {
     static uint64_t last_serial;
     culvert_rdma_domain_t *rdma_domain = calloc(1, sizeof *rdma_domain);
@@ -96,8 +100,10 @@ culvert_status_t culvert_rdma_domain_open(const char *ports, int port_count, boo
     culvert_status_t status =
         culvert_ucx_check(ucp_config_read("MPI", NULL, &configuration), "ucp_config_read");
     if (status == CULVERT_OK) {
-        const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                         .features = UCP_FEATURE_RMA};
+        const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES |
+                                                       UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
+                                         .features = UCP_FEATURE_RMA,
+                                         .estimated_num_eps = job_size};
         choose_transports(configuration, dmabuf);
         configure(configuration, ports, port_count);
         status = culvert_ucx_check(ucp_init(&parameters, configuration, &rdma_domain->context),

@@ -39,7 +39,7 @@ typedef struct {
 
 /* `ports` has commas between them. Without `dmabuf`, it registers by peer memory. */
 culvert_status_t culvert_rdma_domain_open(const char *ports, int port_count, bool dmabuf,
-                                          culvert_rdma_domain_t **rdma_domain);
+                                          size_t job_size, culvert_rdma_domain_t **rdma_domain);
 /* It calls no completion. All memory must have been deregistered. */
 void culvert_rdma_domain_close(culvert_rdma_domain_t *rdma_domain);
 unsigned culvert_rdma_domain_progress(culvert_rdma_domain_t *rdma_domain);

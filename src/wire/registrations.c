@@ -6,6 +6,7 @@
 
 #define SWEEP_INTERVAL (2 * CULVERT_MILLISECOND)
 #define SWEEP_CHUNKS 64
+#define RANGE_ALIGNMENT (UINT64_C(2) << 20)
 
 static culvert_registration_t *registration_of(culvert_link_t *link)
 {
@@ -66,8 +67,28 @@ static bool make_room(culvert_gpudirect_t *gpudirect)
     return gpudirect->bytes < before;
 }
 
+typedef struct {
+    uintptr_t low;
+    uintptr_t high;
+} range_t;
+
+/* The aligned part of the chunks that holds the buffer. */
+static range_t range_round(const culvert_buffer_t *buffer, const culvert_chunks_t *chunks)
+{
+    const uintptr_t start = (uintptr_t)culvert_view_pointer(buffer->view);
+    return (range_t){culvert_max(start - start % RANGE_ALIGNMENT, chunks->address),
+                     culvert_min(culvert_round_up(start + buffer->bytes, RANGE_ALIGNMENT),
+                                 chunks->address + chunks->bytes)};
+}
+
+static bool can_narrow(const culvert_buffer_t *buffer, const culvert_chunks_t *chunks)
+{
+    const range_t range = range_round(buffer, chunks);
+    return range.high - range.low < chunks->bytes;
+}
+
 static culvert_registration_t *insert(culvert_gpudirect_t *gpudirect,
-                                      const culvert_buffer_t *buffer)
+                                      const culvert_buffer_t *buffer, bool narrow)
 {
     culvert_registration_t *registration = calloc(1, sizeof *registration);
     if (registration == NULL) {
@@ -78,10 +99,16 @@ static culvert_registration_t *insert(culvert_gpudirect_t *gpudirect,
         free(registration);
         return NULL;
     }
+    if (narrow) {
+        const range_t range = range_round(buffer, &registration->chunks);
+        registration->chunks.address = range.low;
+        registration->chunks.bytes = range.high - range.low;
+    }
     registration->gpudirect = gpudirect;
-    culvert_list_init(&registration->link);
+
     culvert_status_t status = try_once(registration);
-    if (status == CULVERT_ERROR_WIRE && make_room(gpudirect)) {
+    if (status == CULVERT_ERROR_WIRE && !can_narrow(buffer, &registration->chunks) &&
+        make_room(gpudirect)) {
         status = try_once(registration);
     }
     if (status == CULVERT_OK) {
@@ -90,13 +117,34 @@ static culvert_registration_t *insert(culvert_gpudirect_t *gpudirect,
         gpudirect->owner->registered_now++;
     } else {
         culvert_log(gpudirect->owner->log, CULVERT_LOG_FALLBACKS,
-                    "an allocation of %s cannot be registered on %s (%s). Trying the next path.",
+                    "%s of an allocation cannot be registered on %s (%s). Trying %s.",
                     culvert_format_bytes(registration->chunks.bytes).text, gpudirect->ports,
-                    culvert_cause());
+                    culvert_cause(),
+                    can_narrow(buffer, &registration->chunks) ? "a part" : "the next path");
     }
     gpudirect->entries++;
+    culvert_list_append(&gpudirect->idle, &registration->link);
     culvert_table_append(&gpudirect->by_buffer_id, &registration->entry, buffer->id);
     return registration;
+}
+
+/* Of the entries that hold the buffer, one that is registered, or else the smallest that failed. */
+static culvert_registration_t *find(const culvert_gpudirect_t *gpudirect,
+                                    const culvert_buffer_t *buffer)
+{
+    culvert_registration_t *failed = NULL;
+    for (culvert_entry_t *entry = culvert_table_first(&gpudirect->by_buffer_id, buffer->id);
+         entry != NULL; entry = culvert_table_next(&gpudirect->by_buffer_id, entry)) {
+        culvert_registration_t *each = CULVERT_CONTAINER(entry, culvert_registration_t, entry);
+        if (!culvert_chunks_hold(&each->chunks, buffer)) {
+            continue;
+        }
+        if (each->registered.packed_rkey != NULL) {
+            return each;
+        }
+        failed = failed == NULL || each->chunks.bytes < failed->chunks.bytes ? each : failed;
+    }
+    return failed;
 }
 
 culvert_reason_t culvert_registration_acquire(culvert_gpudirect_t *gpudirect,
@@ -107,14 +155,15 @@ culvert_reason_t culvert_registration_acquire(culvert_gpudirect_t *gpudirect,
     if (refusal != CULVERT_REASON_NONE) {
         return refusal;
     }
-    culvert_entry_t *entry = culvert_table_first(&gpudirect->by_buffer_id, buffer->id);
-    while (entry != NULL &&
-           !culvert_chunks_hold(&CULVERT_CONTAINER(entry, culvert_registration_t, entry)->chunks,
-                                buffer)) {
-        entry = culvert_table_next(&gpudirect->by_buffer_id, entry);
+    *acquired = find(gpudirect, buffer);
+    if (*acquired == NULL) {
+        *acquired = insert(gpudirect, buffer, false);
     }
-    *acquired = entry != NULL ? CULVERT_CONTAINER(entry, culvert_registration_t, entry)
-                              : insert(gpudirect, buffer);
+    /* A slab may be too large for BAR1, though the message fits. */
+    if (*acquired != NULL && (*acquired)->registered.packed_rkey == NULL &&
+        can_narrow(buffer, &(*acquired)->chunks)) {
+        *acquired = insert(gpudirect, buffer, true);
+    }
     if (*acquired == NULL) {
         return CULVERT_REASON_REGISTRATION_FAILED;
     }

@@ -2,7 +2,8 @@
  * The cache of a GPU's registered allocations, under the rules of the mapping cache: an entry is
  * found by the driver's buffer ids on every use, counted while in use, bounded, and dropped when
  * its memory is freed. A failure is kept too, so a buffer that cannot be registered is tried once.
- * The caller holds the lock, and the GPU has an RDMA domain.
+ * If a whole allocation fails, the part round the buffer is tried. The caller holds the lock, and
+ * the GPU has an RDMA domain.
  */
 #ifndef CULVERT_WIRE_REGISTRATIONS_H
 #define CULVERT_WIRE_REGISTRATIONS_H

@@ -342,16 +342,15 @@ static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
                           const culvert_log_t *log)
 {
     culvert_nics_t nics;
-    culvert_nics_find(&nics, CULVERT_NIC_FOLDER, getenv("UCX_NET_DEVICES"));
+    const culvert_ucx_limits_t limits = culvert_ucx_limits();
+    culvert_nics_find(&nics, CULVERT_NIC_FOLDER, limits.devices);
     const culvert_status_t status = culvert_ucx_refuse_rdma(&nics);
     /* If the user lists transports or devices, no others are used. */
-    const bool free_to_choose = getenv("UCX_TLS") == NULL && getenv("UCX_NET_DEVICES") == NULL;
-    const bool avoids_rdma = status == CULVERT_ERROR_WIRE && getenv("UCX_TLS") == NULL;
-    char transports[512];
-    snprintf(transports, sizeof transports, "%s",
-             getenv("UCX_TLS") != NULL ? getenv("UCX_TLS")
-             : avoids_rdma             ? "^ib"
-                                       : "all");
+    const bool any_transport = !culvert_ucx_is_limited(limits.transports);
+    const bool free_to_choose = any_transport && !culvert_ucx_is_limited(limits.devices);
+    const bool avoids_rdma = status == CULVERT_ERROR_WIRE && any_transport;
+    char transports[sizeof limits.transports];
+    snprintf(transports, sizeof transports, "%s", avoids_rdma ? "^ib" : limits.transports);
     if (culvert_ucx_avoid_posix(transports, sizeof transports, node_size) || avoids_rdma) {
         ucp_config_modify(configuration, "TLS", transports);
         /* UCX would warn about each excluded transport that it does not have. */
@@ -360,6 +359,10 @@ static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
     if (status == CULVERT_ERROR_WIRE && log != NULL) {
         culvert_log(log, CULVERT_LOG_ALWAYS, "%s. Using %s.", culvert_cause(),
                     free_to_choose ? "TCP" : "what else UCX_TLS and UCX_NET_DEVICES allow");
+    } else if (nics.count == 0 && free_to_choose && log != NULL && log->rank == 0) {
+        culvert_log(log, CULVERT_LOG_ALWAYS,
+                    "the node has no RDMA device that UCX drives. Using TCP between nodes. If that "
+                    "is meant, name the interface in UCX_NET_DEVICES.");
     }
     for (int i = 0; status == CULVERT_OK && i < nics.count; i++) {
         const size_t used = strlen(wire->ports);

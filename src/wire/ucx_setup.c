@@ -28,16 +28,48 @@ unsigned culvert_ucx_version(void)
     return 100 * (major - 1) + minor;
 }
 
+static void find_setting(const char *printed, const char *name, char *value, size_t capacity)
+{
+    const char *found = printed != NULL ? strstr(printed, name) : NULL;
+    found = found != NULL ? found + strlen(name) : CULVERT_UCX_UNLIMITED;
+    snprintf(value, capacity, "%.*s", (int)strcspn(found, "\n"), found);
+}
+
+/* UCP has no call that gets one setting. */
+culvert_ucx_limits_t culvert_ucx_limits(void)
+{
+    culvert_ucx_limits_t limits;
+    ucp_config_t *configuration = NULL;
+    char *printed = NULL;
+    size_t bytes = 0;
+    FILE *stream = open_memstream(&printed, &bytes);
+    if (stream != NULL && ucp_config_read("MPI", NULL, &configuration) == UCS_OK) {
+        ucp_config_print(configuration, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+        ucp_config_release(configuration);
+    }
+    if (stream != NULL) {
+        fclose(stream);
+    }
+    find_setting(printed, "UCX_TLS=", limits.transports, sizeof limits.transports);
+    find_setting(printed, "UCX_NET_DEVICES=", limits.devices, sizeof limits.devices);
+    free(printed);
+    return limits;
+}
+
 culvert_ucx_transports_t culvert_ucx_rdma_transports(void)
 {
     /* Each with the names that allow or exclude it. */
     static const char *const known[][2] = {{"rc_v", "ib,rc,rc_v,rc_verbs"},
                                            {"rc_x", "ib,rc,rc_x,rc_mlx5"},
-                                           {"dc", "ib,dc,dc_x,dc_mlx5"}};
+                                           {"dc", "ib,dc,dc_x,dc_mlx5"},
+                                           {"srd", "ib,srd"}};
+    /* The last is for Amazon's EFA, and can read from UCX 1.20 on. */
+    const size_t count = CULVERT_COUNT_OF(known) - (culvert_ucx_version() < 20);
+    const culvert_ucx_limits_t limits = culvert_ucx_limits();
     culvert_ucx_transports_t allowed = {""};
-    for (size_t i = 0; i < CULVERT_COUNT_OF(known); i++) {
+    for (size_t i = 0; i < count; i++) {
         const size_t used = strlen(allowed.list);
-        if (culvert_list_allows(getenv("UCX_TLS"), known[i][1])) {
+        if (culvert_list_allows(limits.transports, known[i][1])) {
             snprintf(allowed.list + used, sizeof allowed.list - used, "%s%s", used > 0 ? "," : "",
                      known[i][0]);
         }
@@ -49,8 +81,9 @@ culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics)
 {
     if (nics->count == 0) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "the node has no RDMA device%s",
-                            getenv("UCX_NET_DEVICES") != NULL ? " that UCX_NET_DEVICES allows"
-                                                              : "");
+                            culvert_ucx_is_limited(culvert_ucx_limits().devices)
+                                ? " that UCX_NET_DEVICES allows"
+                                : "");
     }
     if (culvert_ucx_rdma_transports().list[0] == '\0') {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "UCX_TLS allows neither rc nor dc");
@@ -115,12 +148,17 @@ bool culvert_ucx_avoid_posix(char *list, size_t capacity, size_t node_size)
 
 culvert_status_t culvert_ucx_blame_settings(culvert_status_t status)
 {
-    static const char *const names[] = {"UCX_TLS", "UCX_NET_DEVICES"};
+    if (status == CULVERT_OK) {
+        return status;
+    }
+    const culvert_ucx_limits_t limits = culvert_ucx_limits();
+    const char *const settings[][2] = {{"UCX_TLS", limits.transports},
+                                       {"UCX_NET_DEVICES", limits.devices}};
     bool any = false;
-    for (size_t i = 0; status != CULVERT_OK && i < CULVERT_COUNT_OF(names); i++) {
-        if (getenv(names[i]) != NULL) {
-            culvert_record_cause("%s, %s %s=%.48s", culvert_cause(), any ? "and" : "with", names[i],
-                                 getenv(names[i]));
+    for (size_t i = 0; i < CULVERT_COUNT_OF(settings); i++) {
+        if (culvert_ucx_is_limited(settings[i][1])) {
+            culvert_record_cause("%s, %s %s=%.48s", culvert_cause(), any ? "and" : "with",
+                                 settings[i][0], settings[i][1]);
             any = true;
         }
     }
@@ -165,6 +203,17 @@ static void ask_domain(uct_component_h component, const char *device, culvert_uc
     uct_config_release(configuration);
 }
 
+static bool dmabuf_is_off(uct_component_h cuda)
+{
+    uct_md_config_t *configuration = NULL;
+    char value[16] = "";
+    if (uct_md_config_read(cuda, NULL, NULL, &configuration) == UCS_OK) {
+        uct_config_get(configuration, "DMABUF", value, sizeof value);
+        uct_config_release(configuration);
+    }
+    return value[0] == 'n';
+}
+
 culvert_ucx_claims_t culvert_ucx_claims(const char *device)
 {
     culvert_ucx_claims_t claims = {0};
@@ -178,7 +227,10 @@ culvert_ucx_claims_t culvert_ucx_claims(const char *device)
         if (uct_component_query(components[i], &attributes) != UCS_OK) {
             continue;
         }
-        claims.has_cuda |= strcmp(attributes.name, "cuda_cpy") == 0;
+        if (strcmp(attributes.name, "cuda_cpy") == 0) {
+            claims.has_cuda = true;
+            claims.dmabuf_is_off = dmabuf_is_off(components[i]);
+        }
         if (device != NULL && strcmp(attributes.name, "ib") == 0) {
             ask_domain(components[i], device, &claims);
         }

@@ -16,6 +16,21 @@ static inline culvert_status_t culvert_ucx_check(ucs_status_t result, const char
 /* Of the library that is loaded: 13 for 1.13. */
 unsigned culvert_ucx_version(void);
 
+/* UCX_TLS and UCX_NET_DEVICES as UCX has them, from the environment or its own files. */
+typedef struct {
+    char transports[512];
+    char devices[1024];
+} culvert_ucx_limits_t;
+
+#define CULVERT_UCX_UNLIMITED "all"
+
+culvert_ucx_limits_t culvert_ucx_limits(void);
+
+static inline bool culvert_ucx_is_limited(const char *list)
+{
+    return __builtin_strcmp(list, CULVERT_UCX_UNLIMITED) != 0;
+}
+
 typedef struct {
     char list[32];
 } culvert_ucx_transports_t;
@@ -43,12 +58,13 @@ void culvert_ucx_close_endpoint(ucp_ep_h endpoint, unsigned flags);
 /* What UCX claims of a NIC, before any trial. */
 typedef struct {
     bool opens;
-    bool has_cuda; /* UCX has the module that exports dma-bufs */
+    bool has_cuda;      /* UCX has the module that exports dma-bufs */
+    bool dmabuf_is_off; /* in that module's settings */
     bool takes_dmabuf;
     bool takes_peer_memory;
 } culvert_ucx_claims_t;
 
-/* With no device, only `has_cuda` is known. */
+/* With no device, only the two facts of that module are known. */
 culvert_ucx_claims_t culvert_ucx_claims(const char *device);
 
 #endif

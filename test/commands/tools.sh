@@ -93,6 +93,8 @@ test_bench_checks_every_work() {
         wait_ring:64k wait_kernel:64k gradients:1m
     [ "$(grep -c ',right,' out)" -eq 14 ]
     has out '^allreduce,1024,device,3,[0-9.]+,[0-9.]+,right,'
+    has out '^work,.*,gpu,algorithm_bandwidth,bus_bandwidth$'
+    [ "$(awk -F, '$1 == "allreduce" { printf "%.1f %.1f", $9 * $5 * 1000 / $2, $10 / $9 * 3 }' out)" = '1.0 4.0' ]
     fails culvert-bench --memory flash
     has out '"flash" is not a kind of memory'
 }
@@ -102,7 +104,7 @@ test_bench_times_every_row_in_each_pass() {
     succeeds launch --mca pml_culvert_report json --mca pml_culvert_report_file report -np 2 \
         culvert-bench --csv --no-floor --time 0 --passes 3 pingpong:1m..4m
     has report "\"bytes\": *$((3 * 16 * 7 << 20))\b"
-    has out ',result,gpu,fastest,slowest$'
+    has out ',result,gpu,fastest,slowest,'
     [ "$(awk -F, '$7 == "right" && 0 < $9 && $9 <= $5 && $5 <= $10 { printf "%d ", $2 / 2^20 }' out)" = "1 2 4 " ]
     local passes
     for passes in 0 101 many; do

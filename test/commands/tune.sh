@@ -2,7 +2,7 @@
 # culvert-tune. What it decides depends on timing, so test/unit/test_tune.c tests that.
 
 tuned_names=(one_executor copy_engine_uploads eager_limit staging_limit first_use_limit tree_limit
-    pipeline_size pipeline_depth segment_size)
+    pipeline_size pipeline_depth segment_size peer_kernel_limit)
 
 # load_tuned FILE: what a job then runs with goes to the file "out".
 load_tuned() {
@@ -31,7 +31,7 @@ test_tune_measures_what_matters_between_nodes() {
     rm -f nodes.conf
     on_two_nodes culvert-tune --seconds 2 -o nodes.conf
     has nodes.conf 'with 2 ranks on 2 nodes'
-    [ "$(sed -n 's/^# pml_culvert_\([a-z_]*\) .* needs .*/\1/p' nodes.conf | xargs)" = 'one_executor first_use_limit' ]
+    [ "$(sed -n 's/^# pml_culvert_\([a-z_]*\) .* needs .*/\1/p' nodes.conf | xargs)" = 'one_executor first_use_limit peer_kernel_limit' ]
     lacks nodes.conf '^# coll_.* needs '
 }
 
@@ -39,7 +39,7 @@ test_tune_measures_what_matters_between_nodes() {
 test_tune_files_of_format_1_still_take_effect() {
     load_tuned "$tests/tune/format-1.conf"
     has out '^one_executor=0 .* eager_limit=16384 .* tree_limit=100000 pipeline_size=65536 '
-    has out ' pipeline_depth=1 segment_size=2097152 path=eager$'
+    has out ' pipeline_depth=1 segment_size=2097152 peer_kernel_limit=4194304 path=eager$'
 }
 
 test_tune_replaces_no_file_unasked() {

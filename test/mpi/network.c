@@ -123,7 +123,12 @@ static void takes_the_expected_paths(void)
     swap_kinds(MEMORY_DEVICE, MEMORY_IMPORTED, 64 * KIB + 1, indirect);
     swap_with_gaps(indirect);
     buffer_t large[] = {local_buffer(MEMORY_DEVICE, 5 * MIB), local_buffer(MEMORY_DEVICE, 5 * MIB)};
-    swap(&large[0], &large[1], BYTES, test_arguments[4]);
+    /* If the NIC cannot take the whole allocation, it still takes the part round a small message.
+     */
+    swap(&large[0], &large[1], BYTES, direct);
+    if (strcmp(direct, test_arguments[4]) != 0) {
+        swap(&large[0], &large[1], 4 * MIB + BYTES, test_arguments[4]);
+    }
     buffer_free(&large[1]);
     buffer_free(&large[0]);
     if (strcmp(direct, "staged") != 0 && strcmp(direct, indirect) != 0) {

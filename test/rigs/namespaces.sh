@@ -58,12 +58,14 @@ point_to_point_across() {
     across a,b 2 semantics receives_truncate
     across a,b 2 semantics order_holds_across_protocols_and_kinds
     across a,b 2 datatypes random_types_match_mpi_pack staged +small
+    across a,b 2 progress_thread messages_advance +small warn_size=0
     across a:2,b:2 4 network takes_the_expected_paths staged staged staged +small
 }
 
 collectives_across() {
     across a:2,b:2 4 collectives within_a_group staged +small coll_tree_limit=16k
-    across a:2,b:2 4 collectives within_a_group staged +small coll_algorithm=ring OMPI_MCA_rmaps_base_mapping_policy=node
+    across a:2,b:2 4 collectives within_a_group staged +small coll_tree_limit=256 OMPI_MCA_rmaps_base_mapping_policy=node
+    across a,b 2 progress_thread collectives_advance +small warn_size=0
     across a:2,b:2 4 collectives between_groups staged +small OMPI_MCA_rmaps_base_mapping_policy=node
     across a:2,b:2 4 collectives among_neighbours staged +small
     across a:2,b:2 4 collectives sums_have_the_same_bits_everywhere_and_every_time tree +small
@@ -90,6 +92,19 @@ cut_the_link() {
     has out 'rank 0 got the error class 16'
     has out 'rank 1 got the error class 16'
     has out 'culvert: node b, rank 1: a blocking receive .* failed: '
+}
+
+say_that_tcp_is_used() {
+    launch_from_the_first_node a,b
+    placement=(-H "a,b")
+    unset UCX_NET_DEVICES
+    succeeds launch -np 2 culvert-bench --memory host --time 0 allreduce:8
+    [ "$(grep -c 'no RDMA device that UCX drives. Using TCP' out)" -eq 1 ]
+}
+
+rig_a_job_without_rdma_says_so() {
+    [ -z "$(ls -A /sys/class/infiniband 2>/dev/null)" ] || skip "this machine has an RDMA device"
+    in_namespaces say_that_tcp_is_used
 }
 
 rig_point_to_point_over_tcp() { in_namespaces point_to_point_across; }

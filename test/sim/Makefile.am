@@ -22,6 +22,7 @@ libcuda_la_SOURCES = \
 	test/sim/regions.c \
 	test/sim/sim.h \
 	test/sim/stream.c \
+	test/sim/traffic.c \
 	test/sim/virtual.c
 nodist_libcuda_la_SOURCES = sim_unsupported.c
 EXTRA_DIST += test/sim/unsupported.sh

@@ -17,10 +17,11 @@ typedef struct {
 } transfer_t;
 
 /* Where the processor finds an address, and how many of `bytes` follow it there. */
-static char *reach(uintptr_t address, size_t *bytes)
+static char *reach(uintptr_t address, size_t *bytes, int *end)
 {
     SIM_LOCKED;
     const sim_region_t *region = sim_region_find(address);
+    *end = sim_traffic_end(region);
     if (region == NULL) {
         return (char *)address;
     }
@@ -52,14 +53,18 @@ static CUresult run_transfer(CUcontext context, void *data)
     for (size_t done = 0; done < transfer->bytes;) {
         size_t bytes = transfer->bytes - done;
         const char *source = NULL;
+        int from = SIM_HOST;
+        int to = SIM_HOST;
         if (transfer->source != 0) {
-            source = reach(transfer->source + done, &bytes);
+            source = reach(transfer->source + done, &bytes, &from);
         } else {
             const size_t offset = done % transfer->data_bytes;
             source = transfer->data + offset;
             bytes = bytes < transfer->data_bytes - offset ? bytes : transfer->data_bytes - offset;
         }
-        char *target = reach(transfer->target + done, &bytes);
+        char *target = reach(transfer->target + done, &bytes, &to);
+        const bool fills = transfer->source == 0 && transfer->data_bytes < transfer->bytes;
+        sim_traffic_add(from, to, fills ? 0 : bytes);
         store(target, source, bytes);
         done += bytes;
     }

@@ -42,6 +42,7 @@ CUresult cuInit(unsigned flags)
     SIM_REQUIRE(sim_settings.device_count > 0, CUDA_ERROR_NO_DEVICE);
     sim_settings.fabric = setting("CULVERT_SIM_FABRIC", 0);
     sim_settings.peer_access = (int)setting("CULVERT_SIM_PEER_ACCESS", 1);
+    sim_settings.island = (int)setting("CULVERT_SIM_ISLAND", SIM_MAX_DEVICES);
     sim_settings.memory_bytes = setting("CULVERT_SIM_MEMORY_MIB", 16384) << 20;
     sim_settings.delay = (unsigned)setting("CULVERT_SIM_DELAY_US", 30);
     /* Every allocation keeps a descriptor open. */
@@ -106,13 +107,20 @@ CUresult cuDeviceGetName(char *name, int capacity, CUdevice device)
     return sim_check_device(device);
 }
 
-CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
     SIM_CALL;
     SIM_TRY(sim_check_device(device));
     *uuid = (CUuuid){"simulated gpu"};
     uuid->bytes[sizeof uuid->bytes - 1] = (char)sim_settings.gpus[device];
     return CUDA_SUCCESS;
+}
+
+#undef cuDeviceGetUuid
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device);
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+    return cuDeviceGetUuid_v2(uuid, device);
 }
 
 /* No real device is on that bus. */
@@ -141,12 +149,20 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
     return sim_check_device(device);
 }
 
+bool sim_reaches(CUdevice device, int gpu)
+{
+    const int own = sim_settings.gpus[device];
+    return own == gpu || (sim_settings.peer_access != 0 && sim_settings.island > 0 &&
+                          own / sim_settings.island == gpu / sim_settings.island);
+}
+
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer)
 {
     SIM_CALL;
     SIM_TRY(sim_check_device(device));
-    *can = device != peer && sim_settings.peer_access;
-    return sim_check_device(peer);
+    SIM_TRY(sim_check_device(peer));
+    *can = device != peer && sim_reaches(device, sim_settings.gpus[peer]);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)

@@ -26,10 +26,19 @@ struct sim_index {
     uint32_t x;
 };
 
+struct __attribute__((visibility("hidden"))) sim_touched {
+    sim_region_t region;
+    int end; /* for counting traffic */
+    uint64_t read;
+    uint64_t written;
+    uint64_t
+        last_read; /* neighbouring threads may load the same vector, which a cache would serve */
+};
+
 struct __attribute__((visibility("hidden"))) sim_launch {
     CUcontext context;
     uint32_t threads;
-    std::vector<sim_region_t> regions; /* those that it has touched */
+    std::vector<sim_touched> touched;
 };
 
 static thread_local sim_index blockIdx;
@@ -43,11 +52,12 @@ static inline long long clock64()
     return cycles += 1000;
 }
 
-static char *sim_reach(uint64_t address, size_t bytes)
+static sim_touched &sim_reach(uint64_t address, size_t bytes)
 {
-    for (const sim_region_t &region : running->regions) {
+    for (sim_touched &touched : running->touched) {
+        const sim_region_t &region = touched.region;
         if (address >= region.address && address - region.address + bytes <= region.bytes) {
-            return region.alias + (address - region.address);
+            return touched;
         }
     }
     SIM_LOCKED;
@@ -58,8 +68,7 @@ static char *sim_reach(uint64_t address, size_t bytes)
         !((region->access >> running->context->device) & 1)) {
         throw CUDA_ERROR_ILLEGAL_ADDRESS;
     }
-    running->regions.push_back(*region);
-    return region->alias + (address - region->address);
+    return running->touched.emplace_back(sim_touched{*region, sim_traffic_end(region), 0, 0, 0});
 }
 
 template <typename T> static inline T *sim_translate(uint64_t address)
@@ -67,7 +76,14 @@ template <typename T> static inline T *sim_translate(uint64_t address)
     if (address % alignof(T) != 0) {
         throw CUDA_ERROR_MISALIGNED_ADDRESS;
     }
-    return reinterpret_cast<T *>(sim_reach(address, sizeof(T)));
+    sim_touched &touched = sim_reach(address, sizeof(T));
+    if constexpr (std::is_const_v<T>) {
+        touched.read += address != touched.last_read ? sizeof(T) : 0;
+        touched.last_read = address;
+    } else {
+        touched.written += sizeof(T);
+    }
+    return reinterpret_cast<T *>(touched.region.alias + (address - touched.region.address));
 }
 
 #define CULVERT_AT(type, address) (*sim_translate<type>(address))

@@ -37,7 +37,8 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
                            .owner_address = ticket.address};
     SIM_TRY(sim_memory_redeem(&ticket, &region.memory));
     if (region.memory->gpu != sim_settings.gpus[context->device] &&
-        !(sim_settings.peer_access && (flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))) {
+        !(sim_reaches(context->device, region.memory->gpu) &&
+          (flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))) {
         sim_memory_release(region.memory);
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }

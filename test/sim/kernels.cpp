@@ -59,6 +59,11 @@ CUresult run_launch(CUcontext context, void *data)
         result = fault;
     }
     running = nullptr;
+    const int own = sim_settings.gpus[context->device];
+    for (const sim_touched &touched : state.touched) {
+        sim_traffic_add(touched.end, own, touched.read);
+        sim_traffic_add(own, touched.end, touched.written);
+    }
     return result;
 }
 

@@ -165,7 +165,7 @@ CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool,
     }
     sim_region_t region = {.kind = SIM_POOL, .pool = pool, .device = pool->device};
     SIM_TRY(sim_memory_redeem(&ticket, &region.memory));
-    if (region.memory->gpu != sim_settings.gpus[pool->device] && !sim_settings.peer_access) {
+    if (!sim_reaches(pool->device, region.memory->gpu)) {
         sim_memory_release(region.memory);
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     }

@@ -94,6 +94,7 @@ typedef struct {
     int gpus[SIM_MAX_DEVICES]; /* by ordinal */
     bool fabric;
     int peer_access; /* 0: refused. 1: it works. 2: it is granted, and goes astray */
+    int island;      /* so many GPUs in a row reach each other */
     uint64_t memory_bytes;
     unsigned delay; /* microseconds before an idle stream starts work */
 } sim_settings_t;
@@ -135,6 +136,15 @@ static inline void sim_unlock(const int *unused)
 
 CUresult sim_current(CUcontext *context);
 CUresult sim_check_device(CUdevice device);
+
+/* Whether the device can map memory of that GPU. */
+bool sim_reaches(CUdevice device, int gpu);
+
+#define SIM_HOST SIM_MAX_DEVICES
+/* The GPU that holds a region, or SIM_HOST. It may be NULL, for pageable memory. */
+int sim_traffic_end(const sim_region_t *region);
+/* For CULVERT_SIM_TRAFFIC. It needs no lock. */
+void sim_traffic_add(int from, int to, uint64_t bytes);
 
 CUresult sim_memory_create(size_t bytes, CUdevice device, sim_memory_t **memory);
 /* Takes over `file`. */
@@ -192,6 +202,8 @@ bool sim_capture_is_on(CUstream stream);
 /* For tests, by dlsym. The first makes a function fail `count` times after `skip` calls. */
 void culvert_sim_fail(const char *function, unsigned skip, unsigned count, CUresult error);
 unsigned long culvert_sim_calls(const char *function);
+/* The bytes that this process has moved so far. An end is a GPU's number, or -1 for the host. */
+uint64_t culvert_sim_traffic(int from, int to);
 /* Where the processor may reach device memory that a NIC could register, or NULL. */
 void *culvert_sim_alias(uintptr_t address, size_t bytes);
 

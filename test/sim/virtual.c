@@ -172,9 +172,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
         for (size_t i = 0; i < count; i++) {
             const CUdevice device = accesses[i].location.id;
             SIM_TRY(sim_check_device(device));
-            SIM_REQUIRE(sim_settings.peer_access ||
-                            sim_settings.gpus[device] == region->memory->gpu,
-                        CUDA_ERROR_INVALID_DEVICE);
+            SIM_REQUIRE(sim_reaches(device, region->memory->gpu), CUDA_ERROR_INVALID_DEVICE);
             sim_region_grant(region, device);
             region->access &= ~(1U << device);
             region->access |= (unsigned)(accesses[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)

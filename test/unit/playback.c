@@ -1,6 +1,7 @@
 #include "playback.h"
 
 #include "coll/algorithms/algorithms.h"
+#include "coll/runner.h"
 #include "unit.h"
 
 /* Checking a round takes the square of its steps. */
@@ -57,6 +58,21 @@ static bool overlap(const char *a, uint64_t a_bytes, const char *b, uint64_t b_b
     return a != NULL && b != NULL && a < b + b_bytes && b < a + a_bytes;
 }
 
+static uint64_t bytes_written(const culvert_step_t *step)
+{
+    return step->action == CULVERT_STEP_TEAM_REDUCE ? step->target_bytes : step->bytes;
+}
+
+static bool are_one_reduction(const culvert_step_t *a, const culvert_step_t *b)
+{
+    const culvert_step_t *last = a < b ? b : a;
+    const culvert_step_t *step = a < b ? a : b;
+    while (step < last && step->action == CULVERT_STEP_OPERAND && !step->ends_reduction) {
+        step++;
+    }
+    return step == last && last->action == CULVERT_STEP_OPERAND;
+}
+
 static void check_round(const reel_t *reel)
 {
     const culvert_step_t *first = &reel->schedule->steps[reel->round];
@@ -64,22 +80,39 @@ static void check_round(const reel_t *reel)
     for (const culvert_step_t *a = first; a < end; a++) {
         const char *written = address_of(reel, a->target);
         assert_true(a == first || a->action < CULVERT_STEP_TEAM_COPY);
-        assert_true(a->action != CULVERT_STEP_TEAM_REDUCE || a->ends_round);
-        for (const culvert_step_t *b = first; a->action < CULVERT_STEP_TEAM_COPY && b < end; b++) {
+        assert_true(first->action != CULVERT_STEP_TEAM_REDUCE || a == first ||
+                    a->action <= CULVERT_STEP_RECEIVE);
+        for (const culvert_step_t *b = first; b < end; b++) {
             const char *read = address_of(reel, b->source);
-            const bool in_place =
-                a->action == CULVERT_STEP_OPERAND && b->action == a->action && read == written;
-            assert_false(!in_place && overlap(written, a->bytes, read, b->bytes));
-            assert_false(a != b &&
-                         overlap(written, a->bytes, address_of(reel, b->target), b->bytes));
+            const bool in_place = a == b ? a->action >= CULVERT_STEP_OPERAND
+                                         : are_one_reduction(a, b) && read == written;
+            assert_false(!in_place && overlap(written, bytes_written(a), read, b->bytes));
+            assert_false(a != b && overlap(written, bytes_written(a), address_of(reel, b->target),
+                                           bytes_written(b)));
         }
     }
 }
 
-/* `kept` is the bytes of each output. */
+/* A buffer info has room for one block to each member, and one from it. */
+static void check_team_blocks(const reel_t *reel, const culvert_team_t *team)
+{
+    const culvert_step_t *steps = reel->schedule->steps;
+    int blocks[CULVERT_TEAM_MAX][2] = {0};
+    for (size_t i = reel->round;
+         steps[reel->round].action >= CULVERT_STEP_TEAM_COPY && i < reel->next; i++) {
+        const int member = culvert_step_member(&steps[i], team);
+        if (member >= 0) {
+            assert_int_equal(steps[reel->round].action, CULVERT_STEP_TEAM_COPY);
+            assert_true((blocks[member][0] += steps[i].action != CULVERT_STEP_RECEIVE) <= 1);
+            assert_true((blocks[member][1] += steps[i].action != CULVERT_STEP_SEND) <= 1);
+        }
+    }
+}
+
+/* `kept` is the part of the result in each output. */
 static void reduce_kind(const culvert_reduction_t *reduction, culvert_reduce_kind_t mode,
-                        char *const *inputs, char *const *outputs, const uint64_t *kept, int count,
-                        uint64_t bytes)
+                        char *const *inputs, char *const *outputs, const culvert_elements_t *kept,
+                        int count, uint64_t bytes)
 {
     char *totals = malloc(count * bytes + 1);
     for (int i = 0; i < count; i++) {
@@ -89,13 +122,13 @@ static void reduce_kind(const culvert_reduction_t *reduction, culvert_reduce_kin
                                (uintptr_t)(totals + i * bytes), bytes / reduction->size);
         }
     }
-    for (uint64_t i = 0, offset = 0; i < (uint64_t)count;
-         offset += mode == CULVERT_REDUCE_SCATTER ? kept[i] : 0, i++) {
+    for (uint64_t i = 0; i < (uint64_t)count; i++) {
         const uint64_t last = mode == CULVERT_REDUCE_SCAN     ? i
                               : mode == CULVERT_REDUCE_EXSCAN ? i - 1
                                                               : (uint64_t)count - 1;
         if (outputs[i] != NULL) {
-            memcpy(outputs[i], totals + last * bytes + offset, kept[i]);
+            memcpy(outputs[i], totals + last * bytes + kept[i].first * reduction->size,
+                   kept[i].count * reduction->size);
         }
     }
     free(totals);
@@ -105,32 +138,34 @@ static void do_local_steps(const stage_t *stage, int rank, const reel_t *reel)
 {
     char *inputs[CULVERT_TEAM_MAX];
     char *outputs[CULVERT_TEAM_MAX];
-    uint64_t kept[CULVERT_TEAM_MAX];
-    const culvert_step_t *operand = NULL;
+    culvert_elements_t kept[CULVERT_TEAM_MAX];
     int count = 0;
     for (size_t i = reel->round; i < reel->next; i++) {
         const culvert_step_t *step = &reel->schedule->steps[i];
         if (step->action == CULVERT_STEP_COPY) {
             memcpy(address_of(reel, step->target), address_of(reel, step->source), step->bytes);
         } else if (step->action == CULVERT_STEP_OPERAND) {
-            assert_true(operand == NULL || operand == step - 1);
-            operand = step;
+
             inputs[count] = address_of(reel, step->source);
             outputs[count] = address_of(reel, step->target);
-            kept[count++] = step->bytes;
+            kept[count++] = (culvert_elements_t){0, step->bytes / sizeof(uint64_t)};
+            if (i + 1 == reel->next || !are_one_reduction(step, step + 1)) {
+                assert_true(count > 1);
+                reduce_kind(&stage->players[rank].reduction, step->reduce_kind, inputs, outputs,
+                            kept, count, step->bytes);
+                count = 0;
+            }
         }
         reel->done[i] =
             step->action > CULVERT_STEP_RECEIVE && step->action < CULVERT_STEP_TEAM_COPY;
-    }
-    if (operand != NULL) {
-        reduce_kind(&stage->players[rank].reduction, operand->reduce_kind, inputs, outputs, kept,
-                    count, operand->bytes);
     }
 }
 
 static bool try_send(stage_t *stage, int rank, const reel_t *reel, const culvert_step_t *send)
 {
-    const reel_t *theirs = stage->ranks[send->peer].current;
+    const rank_t *peer = &stage->ranks[send->peer];
+    /* Messages with other teams go on beside a team's reduction. */
+    const reel_t *theirs = reel == &stage->ranks[rank].inner ? peer->current : &peer->main;
     for (size_t i = theirs->round; i < theirs->next; i++) {
         const culvert_step_t *receive = &theirs->schedule->steps[i];
         if (receive->action != CULVERT_STEP_RECEIVE || receive->peer != rank || theirs->done[i]) {
@@ -150,13 +185,14 @@ static bool try_send(stage_t *stage, int rank, const reel_t *reel, const culvert
 }
 
 static void spread(stage_t *stage, const culvert_team_t team, const culvert_step_t *const *steps,
-                   const uint64_t *kept_bytes)
+                   const culvert_elements_t *kept)
 {
     const uint64_t room = 256 * (uint64_t)team.size * (1 + below(&stage->seed, 4));
     const bool one_worker = below(&stage->seed, 2);
-    uint64_t kept[CULVERT_TEAM_MAX];
-    for (int member = 0; member < team.size; member++) {
-        kept[member] = kept_bytes[member] / sizeof(uint64_t);
+    const bool scatters = steps[0]->reduce_kind == CULVERT_REDUCE_SCATTER;
+    uint64_t count = scatters ? 0 : steps[0]->bytes / sizeof(uint64_t);
+    for (int member = 0; scatters && member < team.size; member++) {
+        count += kept[member].count;
     }
     for (int member = 0; member < team.size; member++) {
         const int rank = culvert_team_rank(&team, member);
@@ -173,7 +209,7 @@ static void spread(stage_t *stage, const culvert_team_t team, const culvert_step
             .one_worker = one_worker,
             .output_can_be_sent = below(&stage->seed, 2)};
         /* In two slices, as after two executors have refused. */
-        for (uint64_t count = step->bytes / sizeof(uint64_t), part = 0; part < 2; part++) {
+        for (uint64_t part = 0; part < 2; part++) {
             work.range =
                 (culvert_elements_t){part * (count / 3), part ? count - count / 3 : count / 3};
             culvert_plan_spread(&each->spread, &work);
@@ -190,7 +226,7 @@ static bool try_team_round(stage_t *stage, const culvert_team_t *team)
     const culvert_step_t *steps[CULVERT_TEAM_MAX];
     char *inputs[CULVERT_TEAM_MAX];
     char *outputs[CULVERT_TEAM_MAX];
-    uint64_t kept[CULVERT_TEAM_MAX];
+    culvert_elements_t kept[CULVERT_TEAM_MAX];
     int member = 0;
     do {
         const reel_t *reel = &stage->ranks[culvert_team_rank(team, member)].main;
@@ -203,7 +239,8 @@ static bool try_team_round(stage_t *stage, const culvert_team_t *team)
                     steps[member]->bytes == steps[0]->bytes);
         inputs[member] = address_of(reel, steps[member]->source);
         outputs[member] = address_of(reel, steps[member]->target);
-        kept[member] = steps[member]->target_bytes;
+        kept[member] = (culvert_elements_t){steps[member]->first,
+                                            steps[member]->target_bytes / sizeof(uint64_t)};
     } while (++member < team->size);
     for (member = 0; member < team->size; member++) {
         const reel_t *reel = &stage->ranks[culvert_team_rank(team, member)].main;
@@ -241,6 +278,7 @@ static bool advance(stage_t *stage, int rank)
         for (reel->round = reel->next; !reel->schedule->steps[reel->next++].ends_round;) {
         }
         check_round(reel);
+        check_team_blocks(reel, &own->team);
         do_local_steps(stage, rank, reel);
         return true;
     }

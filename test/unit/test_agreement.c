@@ -18,6 +18,9 @@ TEST(one_member_of_each_gpu_executes)
     culvert_buffer_info_t *members[] = {ON_GPU(7), ON_GPU(7), ON_GPU(7), ON_GPU(9), ON_GPU(9)};
     assert_int_equal(agreement_of(members, 3).executors, 0x1);
     assert_int_equal(agreement_of(members, 5).executors, 0x9);
+    members[3]->unreachable = 0x7;
+    assert_int_equal(agreement_of(members, 5).obstacle, CULVERT_REASON_NO_PEER_ACCESS);
+    members[3]->unreachable = 0;
     members[2]->refusal[CULVERT_TARGETS] = CULVERT_REASON_IMPORTED;
     assert_int_equal(agreement_of(members, 3).executors, 0x4);
     /* The other GPU's executor has to reach it too. */
@@ -29,18 +32,16 @@ TEST(one_member_of_each_gpu_executes)
 
 TEST(slices_tile_the_elements)
 {
-    culvert_buffer_info_t buffer_info = {0};
-    culvert_agreement_t agreement = {.executors = UINT64_C(0x8000000000000105)};
-    for (buffer_info.count = 1; buffer_info.count < UINT64_C(1) << 40;
-         buffer_info.count = buffer_info.count * 3 + 1) {
+    const uint64_t executors = UINT64_C(0x8000000000000105);
+    for (uint64_t count = 1; count < UINT64_C(1) << 40; count = count * 3 + 1) {
         uint64_t next = 0;
-        for (uint64_t left = agreement.executors; left != 0; left &= left - 1) {
-            agreement.of[__builtin_ctzll(left)] = &buffer_info;
-            const culvert_elements_t slice = culvert_slice_of(&agreement, __builtin_ctzll(left));
+        for (uint64_t left = executors; left != 0; left &= left - 1) {
+            const culvert_elements_t slice =
+                culvert_slice_of(count, executors, __builtin_ctzll(left));
             assert_int_equal(slice.first, next);
             next += slice.count;
         }
-        assert_int_equal(next, buffer_info.count);
+        assert_int_equal(next, count);
     }
 }
 

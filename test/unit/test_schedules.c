@@ -9,6 +9,7 @@ typedef struct {
     culvert_collective_kind_t kind;
     int ranks;
     int largest_node;
+    int smallest_node;
     bool interleaved; /* the ranks are dealt out to nodes at random */
     bool ordered;     /* the operation does not commute */
     bool in_place;
@@ -16,6 +17,7 @@ typedef struct {
     int shape;
     uint64_t count; /* in each block */
     uint64_t segment;
+    uint64_t tree_limit;
     uint64_t seed;
 } trial_t;
 
@@ -57,7 +59,9 @@ static void place(job_t *job, uint64_t *seed)
     uint64_t *nodes = calloc(trial->ranks, sizeof *nodes);
     for (int rank = 0, left = 0, node = 0; rank < trial->ranks; rank++, left--) {
         if (left == 0) {
-            left = 1 + (int)below(seed, trial->largest_node);
+            const int least = trial->smallest_node > 0 ? trial->smallest_node : 1;
+            left = least + (int)below(seed, trial->largest_node - least + 1);
+            left = trial->ranks - rank - left < least ? trial->ranks - rank : left;
             node++;
         }
         const unsigned other = trial->interleaved ? below(seed, rank + 1) : (unsigned)rank;
@@ -119,6 +123,8 @@ static void plan_rank(job_t *job, int rank, const culvert_parameters_t *paramete
     const culvert_collective_t call = {.kind = trial->kind,
                                        .root = job->root,
                                        .in_place = at_output,
+                                       .uniform = trial->kind == KIND(EXCHANGE) &&
+                                                  trial->shape != CULVERT_SHAPE_RING,
                                        .sends = sends,
                                        .receives = sends + blocks,
                                        .send_count = trial->kind == KIND(ALLGATHER) ? 1 : blocks,
@@ -202,7 +208,7 @@ static traffic_t play(trial_t trial)
     job.totals = calloc(words_of(&job) + 1, sizeof(uint64_t));
     place(&job, &seed);
     const culvert_parameters_t parameters = {
-        .algorithm = trial.shape, .segment_size = trial.segment, .tree_limit = 64};
+        .algorithm = trial.shape, .segment_size = trial.segment, .tree_limit = trial.tree_limit};
     for (int rank = 0; rank < trial.ranks; rank++) {
         plan_rank(&job, rank, &parameters);
     }
@@ -226,19 +232,33 @@ TEST(every_algorithm_is_right_on_any_placement)
     static const culvert_collective_kind_t kinds[] = {
         KIND(EXCHANGE), KIND(SWAP),           KIND(ALLGATHER), KIND(BCAST), KIND(ALLREDUCE),
         KIND(REDUCE),   KIND(REDUCE_SCATTER), KIND(SCAN),      KIND(EXSCAN)};
-    for (uint64_t number = 0; number < 6000; number++) {
+    for (uint64_t number = 0; number < 9000; number++) {
         uint64_t seed = number;
         trial_t trial = {.kind = kinds[number % CULVERT_COUNT_OF(kinds)], .seed = number};
-        trial.ranks = 1 + (int)below(&seed, number % 100 == 0 ? 150 : 13);
+        trial.ranks = 1 + (int)below(&seed, number % 100 == 0 ? 150 : 18);
         trial.largest_node = 1 + (int)below(&seed, number % 100 == 0 ? 300 : 9);
+        trial.smallest_node = 1 + (int)below(&seed, trial.largest_node);
+        trial.tree_limit = UINT64_C(1) << below(&seed, 12);
         trial.interleaved = below(&seed, 3) == 0;
-        trial.ordered = below(&seed, 2);
+        trial.ordered = below(&seed, 3) == 0;
         trial.in_place = trial.kind >= KIND(ALLREDUCE) && below(&seed, 2);
         trial.executors = below(&seed, 2);
         trial.shape = (int)below(&seed, 3);
         trial.count = 1 + below(&seed, below(&seed, 2) ? 5 : 100);
         trial.segment = 8 * (uint64_t)(1 + below(&seed, 60));
         play(trial);
+    }
+    /* Long parts are aligned, which leaves the last ones short. */
+    for (uint64_t number = 0; number < 30; number++) {
+        play((trial_t){.kind = kinds[3 + number % 3],
+                       .ranks = 4 + (int)number % 7,
+                       .largest_node = 3,
+                       .smallest_node = 2,
+                       .in_place = number % 3 > 0 && number % 2,
+                       .executors = true,
+                       .count = 20000 + 997 * number,
+                       .segment = 40000,
+                       .seed = number});
     }
 }
 
@@ -251,6 +271,7 @@ static traffic_t play_large(culvert_collective_kind_t kind, int ranks, int shape
                           .shape = shape,
                           .count = count,
                           .segment = 1 << 20,
+                          .tree_limit = 64,
                           .seed = (uint64_t)ranks});
 }
 
@@ -299,13 +320,13 @@ TEST(doubling_takes_a_logarithm_of_messages)
     }
 }
 
-TEST(round_a_ring_each_node_sends_the_least_that_it_can)
+TEST(in_a_pipeline_each_node_sends_the_least_that_it_can)
 {
     EACH_JOB_SIZE(ranks) {
         const traffic_t all = play_large(KIND(ALLREDUCE), *ranks, CULVERT_SHAPE_AUTO, 1024);
-        assert_int_equal(all.messages, 2 * all.teams * (all.teams - 1));
+        assert_true(all.messages <= 4 * all.teams * (levels_for(all.teams) + 1));
         assert_int_equal(all.bytes, 2 * (all.teams - 1) * all.data_bytes);
-        assert_true(all.most_bytes <= all.bytes / all.teams + 2 * sizeof(uint64_t));
+        assert_true(all.most_bytes <= 2 * (all.data_bytes + all.teams * sizeof(uint64_t)));
 
         static const culvert_collective_kind_t once[] = {KIND(BCAST), KIND(EXSCAN),
                                                          KIND(REDUCE_SCATTER), KIND(ALLGATHER)};
@@ -317,16 +338,29 @@ TEST(round_a_ring_each_node_sends_the_least_that_it_can)
     }
 }
 
+TEST(small_blocks_take_a_logarithm_of_messages)
+{
+    for (int gathers = 0; gathers < 2; gathers++) {
+        const traffic_t traffic =
+            play_large(gathers ? KIND(ALLGATHER) : KIND(EXCHANGE), 500, CULVERT_SHAPE_TREE, 1);
+        assert_int_equal(traffic.messages + traffic.messages_within_teams, 500 * 9);
+    }
+}
+
 /* Playing these out for 4,096 ranks would take 16 million messages, so one rank stands for all. */
 TEST(a_rank_has_one_message_with_each_other_and_linear_memory)
 {
-    const traffic_t traffic = play_large(KIND(EXCHANGE), 500, CULVERT_SHAPE_AUTO, 1);
+    const traffic_t traffic = play_large(KIND(EXCHANGE), 500, CULVERT_SHAPE_RING, 1);
     assert_int_equal(traffic.messages + traffic.messages_within_teams, 500 * 499);
 
     static const culvert_collective_kind_t kinds[] = {KIND(EXCHANGE), KIND(SWAP), KIND(ALLGATHER)};
     for (size_t i = 0; i < CULVERT_COUNT_OF(kinds); i++) {
         uint64_t seed = 1;
-        job_t job = {.trial = {.kind = kinds[i], .ranks = 4096, .largest_node = 24, .count = 1},
+        job_t job = {.trial = {.kind = kinds[i],
+                               .ranks = 4096,
+                               .largest_node = 24,
+                               .shape = CULVERT_SHAPE_RING,
+                               .count = 1},
                      .players = calloc(4096, sizeof(player_t))};
         place(&job, &seed);
         plan_rank(&job, 1234, &(culvert_parameters_t){.segment_size = 1 << 20});
@@ -338,8 +372,9 @@ TEST(a_rank_has_one_message_with_each_other_and_linear_memory)
                 step->action <= CULVERT_STEP_RECEIVE ? step->bytes : 0;
         }
         assert_int_equal(bytes[0], 4095 * sizeof(uint64_t));
-        assert_int_equal(bytes[1], bytes[0]);
-        assert_true(schedule->count <= 3 * (size_t)4096);
+        assert_true(kinds[i] == KIND(ALLGATHER) || bytes[1] == bytes[0]);
+        assert_true(schedule->most_messages <= 2 * (size_t)(64 + 24));
+        assert_true(schedule->count <= (kinds[i] == KIND(ALLGATHER) ? 24 : 3) * (size_t)4096);
         culvert_schedule_free(schedule);
         culvert_placement_free(&job.placement);
         free(job.players[1234].memory);
@@ -350,5 +385,6 @@ TEST(a_rank_has_one_message_with_each_other_and_linear_memory)
 UNIT_MAIN(RUN(every_algorithm_is_right_on_any_placement),
           RUN(a_tree_has_one_message_for_each_node_but_the_first),
           RUN(doubling_takes_a_logarithm_of_messages),
-          RUN(round_a_ring_each_node_sends_the_least_that_it_can),
+          RUN(small_blocks_take_a_logarithm_of_messages),
+          RUN(in_a_pipeline_each_node_sends_the_least_that_it_can),
           RUN(a_rank_has_one_message_with_each_other_and_linear_memory))

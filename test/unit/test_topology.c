@@ -28,7 +28,8 @@ static void expect(culvert_topology_t *topology, unsigned bus, int most, uint64_
 {
     char gpu[32];
     snprintf(gpu, sizeof gpu, "0000:%02X:00.0", bus);
-    const culvert_nic_choice_t choice = culvert_topology_choose(topology, gpu, &nics, most);
+    const culvert_nic_choice_t choice =
+        culvert_topology_choose(topology, gpu, &nics, most, CULVERT_DISTANCE_SOCKET);
     assert_int_equal(choice.nics, chosen);
     assert_int_equal(choice.distance, distance);
 }
@@ -52,6 +53,20 @@ TEST(in_a_server_each_gpu_gets_a_nic_of_its_own_switch)
     }
     assert_int_equal(culvert_topology_numa_node(&server, "0000:25:00.0"), 0);
     assert_int_equal(culvert_topology_numa_node(&server, "0000:33:00.0"), 1);
+    culvert_topology_close(&server);
+}
+
+TEST(a_storage_or_management_port_is_passed_over)
+{
+    culvert_topology_t server = TOPOLOGY("server");
+    have_nics(8);
+    for (int i = 1; i < 8; i++) {
+        nics.nics[i].gigabits = i < 4 ? 200 : 400;
+    }
+    /* The fastest are at the other processor, and so too far. */
+    expect(&server, 0x13, 2, 0x02, CULVERT_DISTANCE_SWITCH);
+    strcpy(nics.nics[1].link_layer, "Ethernet");
+    expect(&server, 0x13, 2, 0x0c, CULVERT_DISTANCE_SOCKET);
     culvert_topology_close(&server);
 }
 
@@ -147,5 +162,6 @@ TEST(a_port_that_cannot_work_is_named_with_its_cure)
 }
 
 UNIT_MAIN(RUN(in_a_server_each_gpu_gets_a_nic_of_its_own_switch),
+          RUN(a_storage_or_management_port_is_passed_over),
           RUN(in_a_workstation_the_second_socket_is_far),
           RUN(a_port_that_cannot_work_is_named_with_its_cure))

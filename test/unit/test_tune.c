@@ -21,7 +21,7 @@ typedef struct {
     unsigned timings;
 } machine_t;
 
-static const job_shape_t everything = {.partners = {1, 1, 2, 2}, .teams = 2, .host = true};
+static const job_shape_t everything = {.partners = {1, 1, 2, 2, 3}, .teams = 2, .host = true};
 static const settings_t usual = {{[KNOB_ONE_EXECUTOR] = 1,
                                   [KNOB_COPY_ENGINE_UPLOADS] = 1,
                                   [KNOB_EAGER_LIMIT] = 8 * KIB,

@@ -1,7 +1,7 @@
 /*
  * The algorithms. Each is a pure function from a call and a placement to one rank's schedule, for
- * any kind of memory and all three forms. The members of a team work together, and one leader from
- * each team works with the other teams.
+ * any kind of memory and all three forms. The members of a team work together. Small data goes
+ * between the teams through one leader each, and large data along rails.
  */
 #ifndef CULVERT_COLL_ALGORITHMS_H
 #define CULVERT_COLL_ALGORITHMS_H
@@ -23,9 +23,9 @@ typedef struct {
     culvert_reduce_kind_t reduce_kind;
     culvert_site_t input;
     culvert_site_t output;
-    const uint64_t *kept; /* the elements of each member's output */
-    culvert_elements_t range;
-    uint64_t room;   /* the scratch that a member may use */
+    const culvert_elements_t *kept; /* the part of the result in each member's output */
+    culvert_elements_t range;       /* as executors count: see culvert_elements_reduced */
+    uint64_t room;                  /* the scratch that a member may use */
     bool one_worker; /* one member reduces all, if its scratch holds it; otherwise each takes a
                         slice */
     bool output_can_be_sent; /* the output can be sent as quickly as scratch */

@@ -1,6 +1,6 @@
-/* Allreduce: within each team, among the leaders by recursive doubling or round a ring, and out to
- * the members again. Every leader ends with the same bits. */
-#include "coll/algorithms/planner.h"
+/* Allreduce: within each team, among the leaders by recursive doubling, and out to the members
+ * again. Every leader ends with the same bits. Large data takes the rails. */
+#include "coll/algorithms/rails.h"
 
 #define WORTH_OVERLAPPING (256 * UINT64_C(1024))
 
@@ -75,86 +75,6 @@ static void by_doubling(const culvert_planner_t *planner)
     }
 }
 
-/* The data is cut into a chunk for each team, and each chunk into segments. In its turns, a leader
- * sends the segments of one chunk after another, going backwards from its own. */
-static culvert_elements_t segment_of(const culvert_planner_t *planner, int team, uint64_t turn,
-                                     uint64_t segments)
-{
-    const int teams = planner->placement->teams;
-    const int chunk = culvert_wrap(team - (int64_t)(turn / segments), teams);
-    return culvert_part_of(culvert_part_of((culvert_elements_t){0, planner->count}, chunk, teams),
-                           turn % segments, segments);
-}
-
-/* Where a segment that is to be added arrives: in the output, unless that holds the input. */
-static culvert_site_t arrival_of(const culvert_planner_t *planner, culvert_site_t own,
-                                 uint64_t turn, culvert_elements_t part)
-{
-    return own.view.base == planner->output.view.base
-               ? culvert_slot(planner, (int)(turn % 2))
-               : culvert_element_at(planner->reduction, planner->output, part.first);
-}
-
-static void add_segment(const culvert_planner_t *planner, culvert_site_t own, uint64_t turn,
-                        uint64_t segments)
-{
-    const culvert_reduction_t *reduction = planner->reduction;
-    const culvert_elements_t part = segment_of(planner, planner->team.index - 1, turn, segments);
-    const culvert_site_t theirs = arrival_of(planner, own, turn, part);
-    const culvert_site_t ours = culvert_element_at(reduction, own, part.first);
-    /* The operation commutes, so whichever is in the output may be on the right. */
-    const bool in_place = theirs.area == CULVERT_AREA_SCRATCH;
-    culvert_schedule_reduce(planner->schedule, in_place ? ours : theirs, in_place ? theirs : ours,
-                            in_place ? ours : theirs, part.count * reduction->size);
-}
-
-/* Each chunk goes round once to be summed, and once more to be handed out. If it has several
- * segments, one is added while the next travels. */
-static void lead_ring(culvert_planner_t *planner, culvert_site_t own)
-{
-    const culvert_reduction_t *reduction = planner->reduction;
-    culvert_schedule_t *schedule = planner->schedule;
-    const int team = planner->team.index;
-    const uint64_t chunk = culvert_divide_up(planner->count, planner->placement->teams);
-    const uint64_t segments = culvert_max(chunk * reduction->size > WORTH_OVERLAPPING ? 2 : 1,
-                                          culvert_divide_up(chunk, planner->segment));
-    const uint64_t summing_turns = (planner->placement->teams - 1) * segments;
-    planner->segment = culvert_divide_up(chunk, segments);
-    for (uint64_t turn = 0; turn < 2 * summing_turns; turn++) {
-        const culvert_elements_t in = segment_of(planner, team - 1, turn, segments);
-        const culvert_elements_t out = segment_of(planner, team, turn, segments);
-        culvert_schedule_receive(schedule, leader_of(planner, team - 1),
-                                 turn < summing_turns
-                                     ? arrival_of(planner, own, turn, in)
-                                     : culvert_element_at(reduction, planner->output, in.first),
-                                 in.count * reduction->size);
-        culvert_schedule_send(
-            schedule, leader_of(planner, team + 1),
-            culvert_element_at(reduction, turn < segments ? own : planner->output, out.first),
-            out.count * reduction->size);
-        if (segments > 1 && turn > 0 && turn <= summing_turns) {
-            add_segment(planner, own, turn - 1, segments);
-        }
-        culvert_schedule_wait(schedule);
-        if (segments == 1 && turn < summing_turns) {
-            add_segment(planner, own, turn, segments);
-            culvert_schedule_wait(schedule);
-        }
-    }
-}
-
-static void round_a_ring(culvert_planner_t *planner)
-{
-    const bool leads = planner->team.own == 0;
-    if (planner->team.size > 1) {
-        culvert_plan_team_reduce(planner, CULVERT_REDUCE_TOTAL, planner->output, planner->input,
-                                 planner->count, leads ? planner->count : 0);
-    }
-    if (leads) {
-        lead_ring(planner, planner->team.size > 1 ? planner->output : planner->input);
-    }
-}
-
 /* Each rank sends as little as round a ring, but in two rounds. That is for a few ranks only, since
  * each has a message in flight to every other. */
 static void directly(const culvert_planner_t *planner)
@@ -162,9 +82,9 @@ static void directly(const culvert_planner_t *planner)
     const int size = planner->placement->size;
     const culvert_placement_t together = culvert_placement_even(size, 0, size);
     const culvert_team_t all = culvert_team(&together, planner->rank);
-    uint64_t kept[CULVERT_FEW_RANKS];
+    culvert_elements_t kept[CULVERT_FEW_RANKS];
     for (int rank = 0; rank < size; rank++) {
-        kept[rank] = planner->count;
+        kept[rank] = (culvert_elements_t){0, planner->count};
     }
     culvert_plan_spread(planner->schedule,
                         &(culvert_spread_t){.team = &all,
@@ -215,11 +135,12 @@ void culvert_plan_allreduce(culvert_planner_t *planner)
     }
     if (planner->reduction->commutative && culvert_prefers_ring(planner, bytes)) {
         planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
-        round_a_ring(planner);
-    } else {
-        planner->schedule->algorithm = CULVERT_ALGORITHM_TREE;
-        by_doubling(planner);
+        const culvert_rails_t rails = culvert_rails(planner, planner->reduction, 0, planner->count);
+        culvert_plan_allreduce_on_rails(&rails);
+        return;
     }
+    planner->schedule->algorithm = CULVERT_ALGORITHM_TREE;
+    by_doubling(planner);
     culvert_plan_team_bcast(planner, leader_of(planner, planner->team.index), planner->output,
                             bytes);
 }

@@ -1,8 +1,7 @@
-/* Broadcast: from leader to leader along a tree or a chain, and then within each team. */
-#include "coll/algorithms/planner.h"
+/* Broadcast: from leader to leader along a tree, and then within each team. Large data takes the
+ * rails. */
+#include "coll/algorithms/rails.h"
 
-#define SMALLEST_LINK (64 * UINT64_C(1024))
-#define SEGMENTS_PER_TEAM 4
 #define FEW_TEAMS 4
 
 typedef struct {
@@ -54,28 +53,14 @@ static void straight_to_all(const bcast_t *bcast)
     }
 }
 
-/* A leader passes one segment on while it receives the next. */
-static void along_a_chain(const bcast_t *bcast, uint64_t segment)
+/* A binomial tree sends all segments once for each of its levels, and a pipeline first has to fill.
+ */
+static bool rails_are_quicker(const culvert_rails_t *rails)
 {
-    culvert_schedule_t *schedule = bcast->planner->schedule;
-    for (uint64_t offset = 0; offset < bcast->bytes; offset += segment) {
-        const culvert_site_t part = culvert_site_at(bcast->data, offset);
-        const uint64_t bytes = culvert_min(segment, bcast->bytes - offset);
-        if (bcast->distance > 0) {
-            culvert_schedule_receive(schedule, leader_at(bcast, bcast->distance - 1), part, bytes);
-        }
-        culvert_schedule_wait(schedule);
-        if (bcast->distance < bcast->planner->placement->teams - 1) {
-            culvert_schedule_send(schedule, leader_at(bcast, bcast->distance + 1), part, bytes);
-        }
-    }
-}
-
-/* A tree sends all segments once for each of its levels, and a chain first has to fill. */
-static bool chain_is_quicker(int teams, uint64_t segments)
-{
-    const uint64_t levels = 32 - __builtin_clz(teams - 1);
-    return segments + teams - 2 < levels * segments;
+    const culvert_planner_t *planner = rails->planner;
+    const int teams = planner->placement->teams;
+    return rails->count > 1 || planner->parameters->algorithm == CULVERT_SHAPE_RING ||
+           rails->segments + teams - 2 < culvert_levels(teams) * rails->segments;
 }
 
 void culvert_plan_team_bcast(const culvert_planner_t *planner, int leader, culvert_site_t data,
@@ -99,20 +84,20 @@ void culvert_plan_bcast_from(const culvert_planner_t *planner, int root, culvert
 {
     const int teams = planner->placement->teams;
     const int leader = culvert_leader(planner, planner->team.index, root);
+    if (teams > 1 && culvert_prefers_ring(planner, bytes)) {
+        const culvert_rails_t rails = culvert_rails(planner, NULL, root, bytes);
+        if (rails_are_quicker(&rails)) {
+            planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
+            culvert_plan_bcast_on_rails(&rails, data);
+            return;
+        }
+    }
     if (teams > 1) {
         const int distance = planner->team.index - culvert_team_of(planner->placement, root);
         const bcast_t bcast = {planner, root, culvert_wrap(distance, teams), data, bytes};
-        const uint64_t segment =
-            culvert_min(planner->parameters->segment_size,
-                        culvert_max(bytes / SEGMENTS_PER_TEAM / teams, SMALLEST_LINK));
-        const bool chain = culvert_prefers_ring(planner, bytes) &&
-                           (planner->parameters->algorithm == CULVERT_SHAPE_RING ||
-                            chain_is_quicker(teams, culvert_divide_up(bytes, segment)));
-        planner->schedule->algorithm = chain ? CULVERT_ALGORITHM_RING : CULVERT_ALGORITHM_TREE;
-        if (planner->rank == leader && chain) {
-            along_a_chain(&bcast, segment);
-        } else if (planner->rank == leader && teams <= FEW_TEAMS &&
-                   bytes <= planner->parameters->tree_limit) {
+        planner->schedule->algorithm = CULVERT_ALGORITHM_TREE;
+        if (planner->rank == leader && teams <= FEW_TEAMS &&
+            bytes <= planner->parameters->tree_limit) {
             straight_to_all(&bcast);
         } else if (planner->rank == leader) {
             down_a_tree(&bcast);

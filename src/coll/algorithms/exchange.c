@@ -3,51 +3,125 @@
 
 #define SCRATCH_ALIGNMENT 256
 #define SEGMENTS_AT_ONCE 8
+#define PEERS_AT_ONCE 64
+/* An alltoall of blocks up to this size is quicker in few rounds, though it then sends more. */
+#define SMALL_BLOCK 256
 
+/* The blocks are for peers that follow each other. */
 static const culvert_block_t *block_for(const culvert_block_t *blocks, int count, int peer)
 {
-    for (int i = 0; i < count; i++) {
-        if (blocks[i].peer == peer) {
-            return &blocks[i];
+    return count > 0 && peer >= blocks->peer && peer - blocks->peer < count
+               ? &blocks[peer - blocks->peer]
+               : NULL;
+}
+
+static void send_block(const culvert_planner_t *planner, int peer, const culvert_block_t *block)
+{
+    if (block != NULL) {
+        culvert_schedule_send(planner->schedule, peer, culvert_site_of(block->view), block->bytes);
+    }
+}
+
+static void receive_block(const culvert_planner_t *planner, const culvert_block_t *block)
+{
+    if (block != NULL) {
+        culvert_schedule_receive(planner->schedule, block->peer, culvert_site_of(block->view),
+                                 block->bytes);
+    }
+}
+
+/* A peer of -1 is left out. */
+static void exchange_with(const culvert_planner_t *planner, int to, int from,
+                          const culvert_block_t *only_send)
+{
+    const culvert_collective_t *call = planner->call;
+    send_block(planner, to,
+               only_send != NULL && to >= 0 ? only_send
+                                            : block_for(call->sends, call->send_count, to));
+    receive_block(planner, block_for(call->receives, call->receive_count, from));
+}
+
+static int unless_in_team(const culvert_planner_t *planner, int peer)
+{
+    return culvert_team_member(&planner->team, peer) < 0 ? peer : -1;
+}
+
+/* Both ends of a message have it in the same turn, and no two ranks send to the same peer in one.
+ * The team's blocks are all in the first round. */
+void culvert_plan_direct(const culvert_planner_t *planner, const culvert_block_t *only_send)
+{
+    const culvert_team_t *team = &planner->team;
+    const int size = planner->placement->size;
+    const int remote_size = planner->placement->remote_size;
+    const int turns = (int)culvert_max(size, remote_size);
+    for (int i = 1; remote_size == 0 && i < team->size; i++) {
+        const int peer = culvert_team_rank(team, culvert_wrap(team->own + i, team->size));
+        exchange_with(planner, peer, peer, only_send);
+    }
+    for (int turn = 0; (remote_size > 0 || team->size < size) && turn < turns; turn++) {
+        const int remote = culvert_wrap(turn - planner->rank, turns);
+        if (turn > 0 && turn % PEERS_AT_ONCE == 0) {
+            culvert_schedule_wait(planner->schedule);
+        }
+        if (remote_size == 0) {
+            exchange_with(
+                planner, unless_in_team(planner, culvert_wrap(planner->rank + turn, size)),
+                unless_in_team(planner, culvert_wrap(planner->rank - turn, size)), only_send);
+        } else if (remote < remote_size) {
+            exchange_with(planner, size + remote, size + remote, only_send);
         }
     }
-    return NULL;
+}
+
+static void all_at_once(const culvert_planner_t *planner)
+{
+    const culvert_collective_t *call = planner->call;
+    for (int i = 0; i < call->send_count; i++) {
+        send_block(planner, call->sends[i].peer, &call->sends[i]);
+    }
+    for (int i = 0; i < call->receive_count; i++) {
+        receive_block(planner, &call->receives[i]);
+    }
+}
+
+static bool is_small_alltoall(const culvert_planner_t *planner)
+{
+    const culvert_collective_t *call = planner->call;
+    return call->uniform && planner->placement->teams > 1 &&
+           planner->placement->size > CULVERT_FEW_RANKS &&
+           planner->parameters->algorithm != CULVERT_SHAPE_RING &&
+           call->sends->bytes == call->receives->bytes && call->sends->bytes <= SMALL_BLOCK;
 }
 
 CULVERT_HOT void culvert_plan_exchange(culvert_planner_t *planner)
 {
     const culvert_collective_t *call = planner->call;
-    const bool neighbors = call->kind == CULVERT_COLLECTIVE_NEIGHBORS;
+    /* Neighbours wait only for each other. */
+    if (call->kind == CULVERT_COLLECTIVE_NEIGHBORS) {
+        all_at_once(planner);
+        return;
+    }
+    /* Two groups share no team. */
+    if (planner->placement->remote_size > 0) {
+        culvert_plan_direct(planner, NULL);
+        return;
+    }
+    if (is_small_alltoall(planner)) {
+        culvert_plan_bruck_alltoall(planner);
+        return;
+    }
+    /* In place, the rank's own block is on one side only. */
     const culvert_block_t *kept = block_for(call->sends, call->send_count, planner->rank);
     const culvert_block_t *place = block_for(call->receives, call->receive_count, planner->rank);
-    /* In place, the rank's own block is on one side only. If the block does not fit, it goes as a
-     * message, which reports the truncation. */
-    const bool both = kept != NULL && place != NULL;
-    const bool copies = !neighbors && (!both || kept->bytes <= place->bytes);
-    /* Neighbours wait only for each other, and two groups share no team. */
-    if (!neighbors && planner->placement->remote_size == 0) {
-        culvert_plan_team_copy(planner);
+    culvert_plan_team_copy(planner);
+    if (kept == NULL && place == NULL) {
+        all_at_once(planner); /* it has only a block with the root */
+        return;
     }
-    /* Each rank starts with the next one, so that they do not all send to the same. */
-    for (int i = 0; i < call->send_count; i++) {
-        const culvert_block_t *block =
-            &call->sends[neighbors ? i : culvert_wrap(planner->rank + 1 + i, call->send_count)];
-        if (!copies || block != kept) {
-            culvert_schedule_send(planner->schedule, block->peer, culvert_site_of(block->view),
-                                  block->bytes);
-        }
+    if (kept != NULL && place != NULL) {
+        culvert_plan_own_block(planner, kept, culvert_site_of(place->view), place->bytes);
     }
-    for (int i = 0; i < call->receive_count; i++) {
-        const culvert_block_t *block = &call->receives[i];
-        if (!copies || block != place) {
-            culvert_schedule_receive(planner->schedule, block->peer, culvert_site_of(block->view),
-                                     block->bytes);
-        }
-    }
-    if (copies && both) {
-        culvert_schedule_copy(planner->schedule, culvert_site_of(place->view),
-                              culvert_site_of(kept->view), kept->bytes);
-    }
+    culvert_plan_direct(planner, NULL);
 }
 
 /* Where a rank is in swapping its blocks. In turn t its partner is t minus its own rank, whose
@@ -62,7 +136,8 @@ static swap_t swap_some(const culvert_planner_t *planner, swap_t next, bool savi
 {
     const int size = planner->placement->size;
     const uint64_t segment = planner->parameters->segment_size;
-    for (uint64_t used = 0; next.turn < size && used < SEGMENTS_AT_ONCE * segment;) {
+    const int end = (int)culvert_min(size, next.turn + PEERS_AT_ONCE);
+    for (uint64_t used = 0; next.turn < end && used < SEGMENTS_AT_ONCE * segment;) {
         const int peer = culvert_wrap(next.turn - planner->rank, size);
         const culvert_block_t *block = &planner->call->receives[peer];
         const uint64_t bytes = culvert_min(segment, block->bytes - next.offset);

@@ -32,22 +32,51 @@ void culvert_plan_team_copy(const culvert_planner_t *planner)
     }
 }
 
+void culvert_plan_own_block(const culvert_planner_t *planner, const culvert_block_t *block,
+                            culvert_site_t target, uint64_t room)
+{
+    const culvert_site_t source = culvert_site_of(block->view);
+    if (block->bytes <= room) {
+        culvert_schedule_copy(planner->schedule, target, source, block->bytes);
+    } else {
+        /* A message reports the truncation. */
+        culvert_schedule_receive(planner->schedule, planner->rank, target, room);
+        culvert_schedule_send(planner->schedule, planner->rank, source, block->bytes);
+    }
+}
+
+static void start_team_reduce(const culvert_planner_t *planner, culvert_reduce_kind_t reduce_kind,
+                              culvert_site_t output, culvert_site_t input, uint64_t count,
+                              culvert_elements_t kept)
+{
+    const uint64_t size = planner->reduction->size;
+    culvert_schedule_wait(planner->schedule);
+    culvert_schedule_add(planner->schedule,
+                         &(culvert_step_t){.action = CULVERT_STEP_TEAM_REDUCE,
+                                           .reduce_kind = reduce_kind,
+                                           .bytes = count * size,
+                                           .target_bytes = kept.count * size,
+                                           .first = kept.count > 0 ? kept.first : 0,
+                                           .source = input,
+                                           .target = kept.count > 0 ? output : CULVERT_NOWHERE});
+}
+
+void culvert_plan_team_scatter(const culvert_planner_t *planner, culvert_site_t output,
+                               culvert_site_t input, uint64_t count, culvert_elements_t kept)
+{
+    start_team_reduce(planner, CULVERT_REDUCE_SCATTER, output, input, count, kept);
+}
+
 void culvert_plan_team_reduce(const culvert_planner_t *planner, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t output, culvert_site_t input, uint64_t count,
                               uint64_t kept)
 {
-    const uint64_t size = planner->reduction->size;
-    culvert_schedule_wait(planner->schedule);
     if (planner->team.size == 1) {
-        culvert_schedule_copy(planner->schedule, output, input, kept * size);
+        culvert_schedule_wait(planner->schedule);
+        culvert_schedule_copy(planner->schedule, output, input, kept * planner->reduction->size);
     } else {
-        culvert_schedule_add(planner->schedule,
-                             &(culvert_step_t){.action = CULVERT_STEP_TEAM_REDUCE,
-                                               .reduce_kind = reduce_kind,
-                                               .bytes = count * size,
-                                               .target_bytes = kept * size,
-                                               .source = input,
-                                               .target = kept > 0 ? output : CULVERT_NOWHERE});
+        start_team_reduce(planner, reduce_kind, output, input, count,
+                          (culvert_elements_t){0, kept});
     }
     culvert_schedule_wait(planner->schedule);
 }

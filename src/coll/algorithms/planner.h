@@ -65,6 +65,12 @@ static inline bool culvert_are_few_and_alone(const culvert_planner_t *planner)
            planner->placement->size <= CULVERT_FEW_RANKS;
 }
 
+/* The levels of a binomial tree of `count`, which is 2 or more. */
+static inline int culvert_levels(int count)
+{
+    return 32 - __builtin_clz(count - 1);
+}
+
 /* A team is led by its first rank, unless it holds the root. */
 int culvert_leader(const culvert_planner_t *planner, int team, int root);
 /* Whether so many bytes are better sent round a ring than along a tree. */
@@ -74,6 +80,10 @@ void culvert_flatten(culvert_planner_t *planner, culvert_placement_t *flat);
 
 /* Starts a round whose blocks within the team may be moved by executors. */
 void culvert_plan_team_copy(const culvert_planner_t *planner);
+/* Starts a round that reduces `count` elements within a team of several, and leaves the part `kept`
+ * of the result in this member's output. */
+void culvert_plan_team_scatter(const culvert_planner_t *planner, culvert_site_t output,
+                               culvert_site_t input, uint64_t count, culvert_elements_t kept);
 /* A whole round. This member's output, if it has one, is of `kept` elements. */
 void culvert_plan_team_reduce(const culvert_planner_t *planner, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t output, culvert_site_t input, uint64_t count,
@@ -82,6 +92,12 @@ void culvert_plan_team_reduce(const culvert_planner_t *planner, culvert_reduce_k
  * the slot of this index, unless it is alone. */
 culvert_site_t culvert_plan_team_total(const culvert_planner_t *planner, culvert_elements_t segment,
                                        int leader, int slot);
+/* Moves a rank's block for itself, and reports it if there is too little room. */
+void culvert_plan_own_block(const culvert_planner_t *planner, const culvert_block_t *block,
+                            culvert_site_t target, uint64_t room);
+/* Messages with every other peer that has a block, a few at a time. `only_send`, if there is one,
+ * goes to all. */
+void culvert_plan_direct(const culvert_planner_t *planner, const culvert_block_t *only_send);
 void culvert_plan_team_bcast(const culvert_planner_t *planner, int leader, culvert_site_t data,
                              uint64_t bytes);
 /* These two are within the rank's own group. The second uses slots 0 and 1. */
@@ -93,6 +109,10 @@ void culvert_plan_reduce_segment(const culvert_planner_t *planner, int root, cul
  */
 culvert_site_t culvert_plan_reduce_to_first(const culvert_planner_t *planner,
                                             culvert_elements_t segment);
+
+/* Small blocks in a logarithm of rounds, through host memory. */
+void culvert_plan_bruck_allgather(const culvert_planner_t *planner, const culvert_block_t *own);
+void culvert_plan_bruck_alltoall(const culvert_planner_t *planner);
 
 void culvert_plan_exchange(culvert_planner_t *planner);
 void culvert_plan_swap(culvert_planner_t *planner);

@@ -1,6 +1,7 @@
 /* Reduce: within each team, and then up a binomial tree of leaders, a segment at a time. Each team
- * sends its total once, and the segments follow each other up the tree. */
-#include "coll/algorithms/planner.h"
+ * sends its total once, and the segments follow each other up the tree. Large data takes the rails.
+ */
+#include "coll/algorithms/rails.h"
 
 /* Returns where this leader's total is. The top of the tree makes its last one at `target`, if that
  * is anywhere. */
@@ -95,6 +96,16 @@ void culvert_plan_reduce(culvert_planner_t *planner)
     if (planner->placement->remote_size > 0) {
         reduce_for_other_group(planner);
         return;
+    }
+    if (planner->placement->teams > 1 && planner->placement->smallest_team > 1 &&
+        planner->reduction->commutative) {
+        const culvert_rails_t rails =
+            culvert_rails(planner, planner->reduction, planner->call->root, planner->count);
+        if (rails.count > 1) {
+            planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
+            culvert_plan_reduce_on_rails(&rails);
+            return;
+        }
     }
     /* One team needs no scratch. */
     planner->segment = planner->placement->teams == 1 ? planner->count : planner->segment;

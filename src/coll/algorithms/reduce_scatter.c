@@ -1,7 +1,7 @@
-/* Reduce-scatter: one reduction within a team; between teams, a ring of leaders, or a reduce and a
- * scatter. In place, only the result's own elements change, and none while it is still to be read
+/* Reduce-scatter: one reduction within a team; between teams, a ring for each lane, or a reduce and
+ * a scatter. In place, only the result's own elements change, and none while it is still to be read
  * as input. */
-#include "coll/algorithms/planner.h"
+#include "coll/algorithms/rails.h"
 
 #include <stdlib.h>
 
@@ -12,22 +12,21 @@ typedef struct {
     const uint64_t *starts; /* of each rank's share, and then the count */
 } scatter_t;
 
-static culvert_elements_t shares_of(const scatter_t *scatter, int first_rank, int end_rank)
+static culvert_elements_t share_of(const scatter_t *scatter, int rank)
 {
-    return (culvert_elements_t){scatter->starts[first_rank],
-                                scatter->starts[end_rank] - scatter->starts[first_rank]};
+    return (culvert_elements_t){scatter->starts[rank],
+                                scatter->starts[rank + 1] - scatter->starts[rank]};
 }
 
-/* `holder` has the result for a segment at `total`, and gives these ranks their parts of it. */
-static void hand_out(const scatter_t *scatter, int holder, culvert_site_t total,
-                     culvert_elements_t segment, int first_rank, int end_rank)
+/* Rank 0 has the result for a segment at `total`, and gives each rank its part of it. */
+static void hand_out(const scatter_t *scatter, culvert_site_t total, culvert_elements_t segment)
 {
     const culvert_planner_t *planner = scatter->planner;
     const culvert_reduction_t *reduction = planner->reduction;
-    const bool holds = planner->rank == holder;
-    for (int rank = holds ? first_rank : planner->rank;
-         rank < (holds ? end_rank : planner->rank + 1); rank++) {
-        const culvert_elements_t share = shares_of(scatter, rank, rank + 1);
+    const bool holds = planner->rank == 0;
+    for (int rank = planner->rank; rank < (holds ? planner->placement->size : planner->rank + 1);
+         rank++) {
+        const culvert_elements_t share = share_of(scatter, rank);
         const culvert_elements_t part = culvert_overlap(share, segment);
         const culvert_site_t source =
             culvert_element_at(reduction, total, part.first - segment.first);
@@ -35,8 +34,8 @@ static void hand_out(const scatter_t *scatter, int holder, culvert_site_t total,
             culvert_element_at(reduction, planner->output, part.first - share.first);
         const uint64_t bytes = part.count * reduction->size;
         if (!holds) {
-            culvert_schedule_receive(planner->schedule, holder, target, bytes);
-        } else if (rank == holder) {
+            culvert_schedule_receive(planner->schedule, 0, target, bytes);
+        } else if (rank == 0) {
             culvert_schedule_copy(planner->schedule, target, source, bytes);
         } else {
             culvert_schedule_send(planner->schedule, rank, source, bytes);
@@ -61,72 +60,107 @@ static void reduce_then_scatter(const scatter_t *scatter)
             culvert_schedule_wait(planner->schedule);
             total = culvert_slot(planner, 0);
         }
-        hand_out(scatter, 0, total, segment, 0, size);
+        hand_out(scatter, total, segment);
     }
 }
 
-/* A segment of the shares of a team's ranks. It may be empty. */
-static culvert_elements_t segment_for(const scatter_t *scatter, int team, uint64_t offset)
+static uint64_t longest_share(const scatter_t *scatter)
 {
-    const culvert_placement_t *placement = scatter->planner->placement;
-    team = culvert_wrap(team, placement->teams);
-    const culvert_elements_t shares = shares_of(scatter, culvert_team_start(placement, team),
-                                                culvert_team_start(placement, team + 1));
-    return culvert_overlap(shares,
-                           (culvert_elements_t){shares.first + offset, scatter->planner->segment});
+    uint64_t longest = 0;
+    for (int rank = 0; rank < scatter->planner->placement->size; rank++) {
+        longest = culvert_max(longest, share_of(scatter, rank).count);
+    }
+    return longest;
 }
 
-/* Each team's segment starts at the team after it, and every team adds its own total on the way. */
-static void ring_segment(const scatter_t *scatter, uint64_t offset)
+/* The slots of a ring. */
+enum {
+    TEAM_TOTAL,
+    PASSED_ON, /* two, which take turns */
+    HELD_BACK = PASSED_ON + 2
+};
+
+/* The segment of a lane's share in a team. It may be empty. */
+static culvert_elements_t segment_for(const scatter_t *scatter, int team, int lane, uint64_t offset)
+{
+    const int owner = culvert_lane_owner(scatter->planner->placement, team, lane);
+    const culvert_elements_t share =
+        owner >= 0 ? share_of(scatter, owner) : (culvert_elements_t){0};
+    return culvert_overlap(share,
+                           (culvert_elements_t){share.first + offset, scatter->planner->segment});
+}
+
+/* Starts the round that reduces the segments of a pass within the team. It returns where this rank
+ * has its lane's: at `slot`, unless it is alone. */
+static culvert_site_t reduce_lanes(const scatter_t *scatter, int team, int first_lane,
+                                   uint64_t offset, int slot)
 {
     const culvert_planner_t *planner = scatter->planner;
-    culvert_schedule_t *schedule = planner->schedule;
-    const int teams = planner->placement->teams;
-    const int team = planner->team.index;
-    const int leader = planner->team.start;
-    const uint64_t size = planner->reduction->size;
-    culvert_site_t total = CULVERT_NOWHERE;
-    for (int turn = 1; turn <= teams; turn++) {
-        const culvert_elements_t segment = segment_for(scatter, team - turn, offset);
-        total = culvert_plan_team_total(planner, segment, leader, 0);
-        if (planner->rank != leader) {
-            continue;
-        }
-        if (turn > 1) {
-            const culvert_site_t theirs = culvert_slot(planner, 1 + turn % 2);
-            culvert_schedule_reduce(schedule, theirs, total, theirs, segment.count * size);
-            culvert_schedule_wait(schedule);
-            total = theirs;
-        }
-        if (turn < teams) {
-            culvert_schedule_receive(schedule,
-                                     culvert_leader(planner, culvert_wrap(team - 1, teams), 0),
-                                     culvert_slot(planner, 2 - turn % 2),
-                                     segment_for(scatter, team - turn - 1, offset).count * size);
-            culvert_schedule_send(schedule,
-                                  culvert_leader(planner, culvert_wrap(team + 1, teams), 0), total,
-                                  segment.count * size);
-            culvert_schedule_wait(schedule);
-        }
+    const culvert_elements_t own =
+        segment_for(scatter, team, culvert_own_lane(planner, first_lane), offset);
+    if (planner->team.size == 1) {
+        return culvert_element_at(planner->reduction, planner->input, own.first);
     }
-    hand_out(scatter, leader, total, segment_for(scatter, team, offset), leader,
-             leader + planner->team.size);
+    uint64_t count = 0;
+    for (int lane = first_lane; lane < first_lane + planner->placement->smallest_team; lane++) {
+        count += segment_for(scatter, team, lane, offset).count;
+    }
+    culvert_plan_team_scatter(planner, culvert_slot(planner, slot), planner->input,
+                              count > 0 ? planner->count : 0, own);
+    return culvert_slot(planner, slot);
 }
 
+/* Each team's segments start at the team after it, and every team adds its own total on the way. */
+static void ring_pass(const scatter_t *scatter, int first_lane, uint64_t offset,
+                      culvert_site_t result)
+{
+    const culvert_planner_t *planner = scatter->planner;
+    const culvert_placement_t *placement = planner->placement;
+    culvert_schedule_t *schedule = planner->schedule;
+    const int team = planner->team.index;
+    const int lane = culvert_own_lane(planner, first_lane);
+    culvert_site_t total = reduce_lanes(scatter, team - 1, first_lane, offset, PASSED_ON + 1);
+    uint64_t bytes = segment_for(scatter, team - 1, lane, offset).count * planner->reduction->size;
+    culvert_schedule_wait(schedule);
+    for (int turn = 2; turn <= placement->teams; turn++) {
+        const culvert_site_t ours =
+            reduce_lanes(scatter, team - turn, first_lane, offset, TEAM_TOTAL);
+        if (lane >= 0) {
+            culvert_schedule_send(schedule, culvert_lane_carrier(placement, team + 1, lane), total,
+                                  bytes);
+            total = turn < placement->teams ? culvert_slot(planner, PASSED_ON + turn % 2) : result;
+            bytes =
+                segment_for(scatter, team - turn, lane, offset).count * planner->reduction->size;
+            culvert_schedule_receive(schedule, culvert_lane_carrier(placement, team - 1, lane),
+                                     total, bytes);
+        }
+        culvert_schedule_wait(schedule);
+        culvert_schedule_reduce(schedule, total, ours, total, bytes);
+        culvert_schedule_wait(schedule);
+    }
+}
+
+/* In place, a result lands on input that belongs to the same offset or an earlier one. */
 static void round_a_ring(const scatter_t *scatter)
 {
     culvert_planner_t *planner = scatter->planner;
     const culvert_placement_t *placement = planner->placement;
-    uint64_t longest = 0;
-    for (int team = 0; team < placement->teams; team++) {
-        longest = culvert_max(longest, shares_of(scatter, culvert_team_start(placement, team),
-                                                 culvert_team_start(placement, team + 1))
-                                           .count);
-    }
+    const uint64_t longest = longest_share(scatter);
     planner->segment = culvert_min(planner->segment, longest);
     planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
     for (uint64_t offset = 0; offset < longest; offset += planner->segment) {
-        ring_segment(scatter, offset);
+        const culvert_site_t output =
+            culvert_element_at(planner->reduction, planner->output, offset);
+        const culvert_site_t result =
+            planner->call->in_place ? culvert_slot(planner, HELD_BACK) : output;
+        for (int lane = 0; lane < placement->largest_team; lane += placement->smallest_team) {
+            ring_pass(scatter, lane, offset, result);
+        }
+        culvert_schedule_copy(
+            planner->schedule, output, result,
+            segment_for(scatter, planner->team.index, planner->team.own, offset).count *
+                planner->reduction->size);
+        culvert_schedule_wait(planner->schedule);
     }
 }
 
@@ -136,11 +170,11 @@ static void directly(const scatter_t *scatter)
     culvert_planner_t *planner = scatter->planner;
     const culvert_reduction_t *reduction = planner->reduction;
     const int size = planner->placement->size;
-    const uint64_t own = shares_of(scatter, planner->rank, planner->rank + 1).count;
+    const uint64_t own = share_of(scatter, planner->rank).count;
     planner->segment = culvert_max(own, 1);
     for (int i = 1; i <= size; i++) {
         const int peer = (planner->rank + i) % size;
-        const culvert_elements_t share = shares_of(scatter, peer, peer + 1);
+        const culvert_elements_t share = share_of(scatter, peer);
         const culvert_site_t input = culvert_element_at(reduction, planner->input, share.first);
         if (peer == planner->rank) {
             culvert_schedule_copy(planner->schedule, culvert_slot(planner, peer), input,
@@ -178,16 +212,21 @@ static void reduce_range(const scatter_t *scatter, culvert_elements_t range, boo
 {
     const culvert_planner_t *planner = scatter->planner;
     const culvert_reduction_t *reduction = planner->reduction;
-    const culvert_elements_t share = shares_of(scatter, planner->rank, planner->rank + 1);
+    const culvert_elements_t share = share_of(scatter, planner->rank);
     const culvert_elements_t own = culvert_overlap(share, range);
     const culvert_site_t target =
         culvert_element_at(reduction, planner->output, own.first - share.first);
     const bool indirect = overlaps && planner->call->in_place && share.first > 0 && own.count > 0;
     const culvert_site_t result =
         indirect ? culvert_schedule_slot(planner->schedule, reduction, 0, own.count) : target;
-    culvert_plan_team_reduce(planner, CULVERT_REDUCE_SCATTER, result,
-                             culvert_element_at(reduction, planner->input, range.first),
-                             range.count, own.count);
+    const culvert_site_t input = culvert_element_at(reduction, planner->input, range.first);
+    if (planner->team.size == 1) {
+        culvert_schedule_copy(planner->schedule, result, input, own.count * reduction->size);
+    } else {
+        culvert_plan_team_scatter(planner, result, input, range.count,
+                                  (culvert_elements_t){own.first - range.first, own.count});
+    }
+    culvert_schedule_wait(planner->schedule);
     culvert_schedule_copy(planner->schedule, target, result, own.count * reduction->size);
 }
 
@@ -198,11 +237,7 @@ static void within_a_team(const scatter_t *scatter)
     const bool equal_shares = planner->call->shares == NULL;
     const uint64_t scratch_count = culvert_reduction_count_in(
         planner->reduction, SCRATCH_SEGMENTS * planner->parameters->segment_size);
-    uint64_t longest = 0;
-    for (int rank = 0; rank < planner->placement->size; rank++) {
-        longest = culvert_max(longest, shares_of(scatter, rank, rank + 1).count);
-    }
-    if (equal_shares ? !planner->call->in_place : longest <= scratch_count) {
+    if (equal_shares ? !planner->call->in_place : longest_share(scatter) <= scratch_count) {
         reduce_range(scatter, (culvert_elements_t){0, planner->count}, true);
         return;
     }
@@ -228,17 +263,12 @@ void culvert_plan_reduce_scatter(culvert_planner_t *planner)
         starts[rank + 1] = starts[rank] + (shares != NULL ? (uint64_t)shares[rank]
                                                           : planner->count / placement->size);
     }
-    culvert_planner_t own = *planner;
-    culvert_placement_t flat;
-    const scatter_t scatter = {&own, starts};
+    const scatter_t scatter = {planner, starts};
     if (placement->remote_size == 0 && placement->teams == 1) {
         within_a_team(&scatter);
     } else if (placement->remote_size == 0 && planner->reduction->commutative &&
                culvert_prefers_ring(planner, planner->count * planner->reduction->size)) {
-        /* The shares of a team have to lie together. */
-        if (!placement->consecutive) {
-            culvert_flatten(&own, &flat);
-        }
+
         round_a_ring(&scatter);
     } else if (placement->remote_size == 0 && culvert_are_few_and_alone(planner) &&
                planner->segment == planner->count) {

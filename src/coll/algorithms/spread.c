@@ -6,7 +6,7 @@ typedef struct {
     culvert_schedule_t *schedule;
     const culvert_spread_t *spread;
     culvert_elements_t ranges[CULVERT_TEAM_MAX]; /* that each member works on */
-    uint64_t origin; /* the element that this member's output starts with */
+
     uint64_t segment;
 } work_t;
 
@@ -19,7 +19,7 @@ static culvert_elements_t segment_of(const work_t *work, int worker, uint64_t of
 static bool wants_from(const culvert_spread_t *spread, int member, int worker)
 {
     return spread->reduce_kind == CULVERT_REDUCE_SCATTER ? member == worker
-                                                         : spread->kept[member] > 0;
+                                                         : spread->kept[member].count > 0;
 }
 
 static culvert_site_t slot_of(const work_t *work, int member)
@@ -36,8 +36,9 @@ static culvert_site_t own_input(const work_t *work, culvert_elements_t segment)
 static culvert_site_t own_output(const work_t *work, culvert_elements_t segment)
 {
     const culvert_spread_t *spread = work->spread;
-    return spread->kept[spread->team->own] > 0
-               ? culvert_element_at(spread->reduction, spread->output, segment.first - work->origin)
+    const culvert_elements_t kept = spread->kept[spread->team->own];
+    return kept.count > 0
+               ? culvert_element_at(spread->reduction, spread->output, segment.first - kept.first)
                : CULVERT_NOWHERE;
 }
 
@@ -48,7 +49,7 @@ static int holder_for(const culvert_spread_t *spread, int member)
     if (spread->reduce_kind >= CULVERT_REDUCE_SCAN) {
         return member;
     }
-    if (spread->output_can_be_sent && spread->kept[team->own] > 0) {
+    if (spread->output_can_be_sent && spread->kept[team->own].count > 0) {
         return team->own;
     }
     return team->own < team->size - 1 ? team->size - 1 : team->size - 2;
@@ -123,7 +124,7 @@ static void spread_segment(const work_t *work, uint64_t offset)
 static int sole_worker(const culvert_spread_t *spread)
 {
     int member = 0;
-    while (member < spread->team->size - 1 && spread->kept[member] == 0) {
+    while (member < spread->team->size - 1 && spread->kept[member].count == 0) {
         member++;
     }
     return member;
@@ -140,11 +141,11 @@ void culvert_plan_spread(culvert_schedule_t *schedule, const culvert_spread_t *s
     work_t work = {.schedule = schedule, .spread = spread};
     uint64_t longest = 0;
     uint64_t start = 0;
-    for (int member = 0; member < team->size; start += spread->kept[member++]) {
+    for (int member = 0; member < team->size; start += spread->kept[member++].count) {
         culvert_elements_t *range = &work.ranges[member];
         if (spread->reduce_kind == CULVERT_REDUCE_SCATTER) {
-            *range = culvert_overlap(all, (culvert_elements_t){start, spread->kept[member]});
-            work.origin = member == team->own ? start : work.origin;
+            *range = culvert_overlap(all, (culvert_elements_t){start, spread->kept[member].count});
+            range->first += spread->kept[member].first - start;
         } else if (sole < 0) {
             *range = culvert_part_of(all, member, team->size);
         } else if (member == sole) {

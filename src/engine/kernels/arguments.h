@@ -38,7 +38,7 @@ typedef enum {
 /* What a reduction gives each output. Inputs are always combined from left to right. */
 typedef enum {
     CULVERT_REDUCE_TOTAL,   /* all inputs */
-    CULVERT_REDUCE_SCATTER, /* its own part of that; the parts follow each other */
+    CULVERT_REDUCE_SCATTER, /* its own part of that */
     CULVERT_REDUCE_SCAN,    /* the inputs up to its own */
     CULVERT_REDUCE_EXSCAN   /* those before its own */
 } culvert_reduce_kind_t;
@@ -141,7 +141,8 @@ typedef struct {
     struct {
         uint64_t input;
         uint64_t output; /* when scattering, where offset 0 would be */
-        uint64_t end;    /* and the offset at which its part ends */
+        uint64_t begin;  /* and the offsets of its part */
+        uint64_t end;
     } operand[CULVERT_REDUCE_MAX_OPERANDS];
 } culvert_reduce_arguments_t;
 

@@ -20,7 +20,8 @@ struct reduce_part {
     __device__ explicit reduce_part(const culvert_reduce_arguments_t &job)
         : bytes(job.bytes), anchor(job.anchor), tile(blockIdx.x), end_output(job.operands)
     {
-        for (; job.reduce_kind == CULVERT_REDUCE_SCATTER; begin += bytes, first_output++) {
+        for (; job.reduce_kind == CULVERT_REDUCE_SCATTER; first_output++) {
+begin = job.operand[first_output].begin;
             bytes = job.operand[first_output].end - begin;
             const uint32_t tiles = (bytes + CULVERT_TILE_BYTES - 1) / CULVERT_TILE_BYTES;
             if (tile < tiles) {

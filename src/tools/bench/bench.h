@@ -48,6 +48,8 @@ struct work {
     void (*release)(const trial_t *trial);
     bool computes;                        /* every rank needs `bare` for a kernel of its own */
     void (*before)(const trial_t *trial); /* each run, and not timed; or NULL */
+    /* As nccl-tests has it: bus bandwidth over algorithm bandwidth. NULL: the work has neither. */
+    double (*bus_factor)(int ranks);
 };
 
 /* Each ends with a work that has no name. */

@@ -252,27 +252,46 @@ static float bcast_expected(const trial_t *trial, size_t index)
     return trial->rank == 0 ? UNTOUCHED : initial_value(0, index);
 }
 
-#define WORK(name, help, run, floor, expected)                                                     \
+static double twice_the_others(int ranks)
+{
+    return 2.0 * (ranks - 1) / ranks;
+}
+
+static double the_others(int ranks)
+{
+    return (double)(ranks - 1) / ranks;
+}
+
+static double all_of_it(int ranks)
+{
+    (void)ranks;
+    return 1;
+}
+
+#define WORK(name, help, run, floor, expected, bus_factor)                                         \
     {                                                                                              \
-        name, help, false, 1, 0, run, floor, expected, NULL, NULL, false, NULL                     \
+        name, help, false, 1, 0, run, floor, expected, NULL, NULL, false, NULL, bus_factor         \
     }
 
 const work_t collective_works[] = {
-    WORK("allreduce", "the sum of floats", allreduce, all_to_all, sum_of_all),
+    WORK("allreduce", "the sum of floats", allreduce, all_to_all, sum_of_all, twice_the_others),
     {"step", "every rank runs a kernel, then allreduce", false, 1, 0, step, step_floor, sum_of_all,
      .computes = true},
-    WORK("reduce", "to rank 0", reduce, all_to_one, reduce_expected),
+    WORK("reduce", "to rank 0", reduce, all_to_one, reduce_expected, all_of_it),
     WORK("reduce_scatter", "the size is each rank's input", reduce_scatter, all_to_one,
-         reduce_scatter_expected),
-    WORK("scan", "the sum of floats", scan, all_to_all, scan_expected),
+         reduce_scatter_expected, the_others),
+    WORK("scan", "the sum of floats", scan, all_to_all, scan_expected, NULL),
     WORK("alltoall", "the size is what each rank sends in all", alltoall, alltoall_floor,
-         own_share_of_each),
+         own_share_of_each, the_others),
     WORK("alltoallv", "the same, by counts and places", alltoallv, alltoall_floor,
-         own_share_of_each),
+         own_share_of_each, the_others),
     WORK("allgather", "the size is what each rank receives in all", allgather, allgather_floor,
-         allgather_expected),
-    WORK("gather", "the size is what rank 0 receives in all", gather, one_to_one, gather_expected),
-    WORK("gatherv", "the same, by counts and places", gatherv, one_to_one, gather_expected),
-    WORK("scatter", "the size is what rank 0 sends in all", scatter, one_to_one, scatter_expected),
-    WORK("bcast", "from rank 0", bcast, bcast_floor, bcast_expected),
+         allgather_expected, the_others),
+    WORK("gather", "the size is what rank 0 receives in all", gather, one_to_one, gather_expected,
+         the_others),
+    WORK("gatherv", "the same, by counts and places", gatherv, one_to_one, gather_expected,
+         the_others),
+    WORK("scatter", "the size is what rank 0 sends in all", scatter, one_to_one, scatter_expected,
+         the_others),
+    WORK("bcast", "from rank 0", bcast, bcast_floor, bcast_expected, all_of_it),
     {0}};

@@ -11,6 +11,8 @@
 
 #define MOST_ROWS 512
 #define USAGE_ERROR 2
+#define RESULT_WIDTH 6
+#define PASSES_WIDTH 26
 
 typedef struct {
     memory_kind_t memory; /* MEMORY_KIND_COUNT: each row's own */
@@ -274,15 +276,36 @@ static void print_heading(const options_t *options, const char *gpu)
 {
     const bool range = options->passes > 1;
     if (options->csv) {
-        printf("work,bytes,memory,ranks,microseconds,floor,result,gpu%s\n",
+        printf("work,bytes,memory,ranks,microseconds,floor,result,gpu%s,algorithm_bandwidth,bus_"
+               "bandwidth\n",
                range ? ",fastest,slowest" : "");
     } else {
-        printf(
-            "GPU: %s. Median of the slowest rank, in microseconds.\n%-14s %9s  %-12s %5s %12s %10s"
-            "  result%s\n",
-            gpu, "work", "size", "memory", "ranks", "time", "floor", range ? "  passes" : "");
+        printf("GPU: %s. Median of the slowest rank, in microseconds. Bandwidths are in "
+               "GB/s.\n%-14s %9s  %-12s %5s %12s %10s"
+               "  %-*s %9s %9s\n",
+               gpu, "work", "size", "memory", "ranks", "time", "floor",
+               range ? RESULT_WIDTH + PASSES_WIDTH : RESULT_WIDTH,
+               range ? "result  passes" : "result", "algbw", "busbw");
     }
     fflush(stdout);
+}
+
+/* After `used` characters of the result and the passes. */
+static void print_bandwidths(const options_t *options, const row_t *row, const result_t *result,
+                             int used)
+{
+    const int room = options->passes > 1 ? RESULT_WIDTH + PASSES_WIDTH : RESULT_WIDTH;
+    if (row->work->bus_factor == NULL) {
+        fputs(options->csv ? ",," : "", stdout);
+        return;
+    }
+    const double algorithm = (double)row->bytes / result->microseconds / 1000;
+    const double bus = algorithm * row->work->bus_factor(result->ranks);
+    if (options->csv) {
+        printf(",%.4g,%.4g", algorithm, bus);
+    } else {
+        printf("%*s %9.2f %9.2f", used < room ? room - used : 0, "", algorithm, bus);
+    }
 }
 
 static void print_row(const options_t *options, const row_t *row, const summary_t *summary,
@@ -303,9 +326,12 @@ static void print_row(const options_t *options, const row_t *row, const summary_
                culvert_format_bytes(row->bytes).text, memory_kind_name(row->memory), result->ranks,
                result->microseconds, floor, verdict);
     }
+    int used = (int)strlen(verdict);
     if (options->passes > 1) {
-        printf(options->csv ? ",%.3f,%.3f" : "   %.3f to %.3f", summary->fastest, summary->slowest);
+        used += printf(options->csv ? ",%.3f,%.3f" : "   %.3f to %.3f", summary->fastest,
+                       summary->slowest);
     }
+    print_bandwidths(options, row, result, used);
     putchar('\n');
     fflush(stdout);
 }

@@ -10,6 +10,7 @@
 #define WORDS (CHECK_BYTES / sizeof(uint64_t))
 #define DATA_TAG 1
 #define LOAN_TAG 2
+#define LINK_RUNS 3
 
 /* MPI's errors end the job, with Culvert's account of them. Only MPI_T has no error handler. */
 #define TOOL_CALL(call)                                                                            \
@@ -22,6 +23,7 @@ typedef struct {
     bool has_gpu;
     member_t self;
     delivery_t *deliveries; /* by kind and sender */
+    link_t *links;          /* by sender */
     uint64_t *words;
     MPI_T_pvar_session session;
     MPI_T_pvar_handle counters[CULVERT_PATH_COUNT];
@@ -212,6 +214,49 @@ static void check_kind(checker_t *checker, memory_kind_t kind)
     close_area(&area);
 }
 
+/* The best of a few runs, of which the first maps the buffers. Each rank sends to one and receives
+ * from another, all at once. */
+static void measure_link(checker_t *checker, char *data, int receiver, int sender)
+{
+    for (int run = 0; run < LINK_RUNS; run++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        path_counted(checker);
+        MPI_Barrier(MPI_COMM_WORLD);
+        const uint64_t start = culvert_now();
+        MPI_Isend(data, receiver != MPI_PROC_NULL ? LINK_BYTES : 0, MPI_BYTE, receiver, DATA_TAG,
+                  MPI_COMM_WORLD, &request);
+        if (sender != MPI_PROC_NULL) {
+            MPI_Recv(data + LINK_BYTES, LINK_BYTES, MPI_BYTE, sender, DATA_TAG, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+            const double speed =
+                (double)LINK_BYTES * CULVERT_SECOND / (double)(culvert_now() - start);
+            if (speed > checker->links[sender].bytes_per_second) {
+                checker->links[sender] = (link_t){speed, path_counted(checker)};
+            }
+        }
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+}
+
+static void measure_links(checker_t *checker)
+{
+    allocation_t memory = {0};
+    const bool has = checker->has_gpu && checker->ranks > 1 &&
+                     allocation_try(MEMORY_DEVICE, 2 * LINK_BYTES, &memory);
+    bool *have = tool_allocate(checker->ranks * sizeof(bool));
+    MPI_Allgather(&has, 1, MPI_C_BOOL, have, 1, MPI_C_BOOL, MPI_COMM_WORLD);
+    for (int step = 1; step < checker->ranks; step++) {
+        const int receiver = (checker->rank + step) % checker->ranks;
+        const int sender = (checker->rank + checker->ranks - step) % checker->ranks;
+        measure_link(checker, memory.data, has && have[receiver] ? receiver : MPI_PROC_NULL,
+                     has && have[sender] ? sender : MPI_PROC_NULL);
+    }
+    free(have);
+    if (has) {
+        allocation_free(&memory);
+    }
+}
+
 static void revoke_nothing(void *owner, uint64_t holder, uint64_t id)
 {
     (void)owner, (void)holder, (void)id;
@@ -233,6 +278,7 @@ static void open_checker(checker_t *checker)
     culvert_gpus_init(&checker->gpus);
     culvert_exports_init(&checker->exports, false, revoke_nothing, NULL);
     checker->deliveries = tool_allocate(checker->ranks * MEMORY_KIND_COUNT * sizeof(delivery_t));
+    checker->links = tool_allocate(checker->ranks * sizeof(link_t));
     checker->words = tool_allocate(WORDS * sizeof(uint64_t));
     open_counters(checker);
 }
@@ -242,6 +288,7 @@ static void close_checker(checker_t *checker)
     TOOL_CALL(MPI_T_pvar_session_free(&checker->session));
     TOOL_CALL(MPI_T_finalize());
     free(checker->words);
+    free(checker->links);
     free(checker->deliveries);
     culvert_exports_close(&checker->exports);
     culvert_gpus_close(&checker->gpus);
@@ -253,10 +300,14 @@ static bool report(const checker_t *checker, bool json, FILE *stream)
 {
     const int count = checker->ranks * MEMORY_KIND_COUNT;
     const int bytes = count * (int)sizeof(delivery_t);
+    const int link_bytes = checker->ranks * (int)sizeof(link_t);
     const size_t gathered = checker->rank == 0 ? checker->ranks : 0;
     check_t check = {.ranks = checker->ranks,
                      .members = tool_allocate(gathered * sizeof(member_t)),
-                     .deliveries = tool_allocate(gathered * bytes)};
+                     .deliveries = tool_allocate(gathered * bytes),
+                     .links = tool_allocate(gathered * link_bytes)};
+    MPI_Gather(checker->links, link_bytes, MPI_BYTE, check.links, link_bytes, MPI_BYTE, 0,
+               MPI_COMM_WORLD);
     MPI_Gather(&checker->self, sizeof(member_t), MPI_BYTE, check.members, sizeof(member_t),
                MPI_BYTE, 0, MPI_COMM_WORLD);
     MPI_Gather(checker->deliveries, bytes, MPI_BYTE, check.deliveries, bytes, MPI_BYTE, 0,
@@ -269,6 +320,7 @@ static bool report(const checker_t *checker, bool json, FILE *stream)
         (json ? check_print_json : check_print_text)(&check, stream);
     }
     free(check.members);
+    free(check.links);
     free(check.deliveries);
     return check.wrong == 0;
 }
@@ -286,6 +338,7 @@ int check_run(bool json, FILE *stream)
         for (memory_kind_t kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
             check_kind(&checker, kind);
         }
+        measure_links(&checker);
         status = report(&checker, json, stream) ? EXIT_SUCCESS : EXIT_FAILURE;
         close_checker(&checker);
     } else if (checker.rank == 0) {

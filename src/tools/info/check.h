@@ -23,11 +23,20 @@ typedef struct {
     char lacks[MEMORY_KIND_COUNT][CULVERT_CAUSE_BYTES]; /* why; empty if it has the kind */
 } member_t;
 
+#define LINK_BYTES ((size_t)32 << 20)
+
+/* From one rank's GPU to another's, in memory from cudaMalloc. */
+typedef struct {
+    double bytes_per_second; /* 0: it was not measured */
+    uint8_t path;
+} link_t;
+
 /* Only rank 0 has the arrays. */
 typedef struct {
     int ranks;
     member_t *members;
     delivery_t *deliveries; /* by receiver, kind and sender */
+    link_t *links;          /* by receiver and sender */
     int sent;
     int wrong;
 } check_t;

@@ -11,6 +11,7 @@
 #define LABEL_WIDTH 9
 #define NAME_WIDTH 13
 #define LETTER_WIDTH 4
+#define LINK_WIDTH 8
 #define MATRIX_WIDTH (TEXT_WIDTH - 2 - LABEL_WIDTH)
 
 static const char *const letters[CULVERT_PATH_COUNT + 1] = {
@@ -41,10 +42,37 @@ static const char *cell_of(const delivery_t *delivery, bool named)
     return named && path_of(delivery) != NULL ? path_of(delivery) : letters[delivery->path];
 }
 
-static void print_matrix(const check_t *check, memory_kind_t kind, FILE *stream)
+typedef void add_cell_t(row_t *row, const check_t *check, memory_kind_t kind, int sender,
+                        int receiver);
+
+static void add_delivery(row_t *row, const check_t *check, memory_kind_t kind, int sender,
+                         int receiver)
 {
     const bool named = has_room_for_names(check);
-    const int width = named ? NAME_WIDTH : LETTER_WIDTH;
+    row_add(row, named ? NAME_WIDTH : LETTER_WIDTH, "%s",
+            cell_of(check_delivery(check, kind, sender, receiver), named));
+}
+
+static const link_t *link_of(const check_t *check, int sender, int receiver)
+{
+    return &check->links[(size_t)receiver * check->ranks + sender];
+}
+
+static void add_link(row_t *row, const check_t *check, memory_kind_t kind, int sender, int receiver)
+{
+    (void)kind;
+    const link_t *link = link_of(check, sender, receiver);
+    const double gigabytes = link->bytes_per_second / 1e9;
+    if (gigabytes > 0) {
+        row_add(row, LINK_WIDTH, "%.*f %s", gigabytes < 10, gigabytes, letters[link->path]);
+    } else {
+        row_add(row, LINK_WIDTH, "-");
+    }
+}
+
+static void print_matrix(const check_t *check, memory_kind_t kind, add_cell_t *add_cell, int width,
+                         FILE *stream)
+{
     row_t row = {0};
     for (int first = 0; first < check->ranks; first += MATRIX_WIDTH / width) {
         const int end = (int)culvert_min(first + MATRIX_WIDTH / width, check->ranks);
@@ -56,12 +84,28 @@ static void print_matrix(const check_t *check, memory_kind_t kind, FILE *stream)
         for (int sender = 0; sender < check->ranks; sender++) {
             row_add(&row, LABEL_WIDTH, "%d", sender);
             for (int receiver = first; receiver < end; receiver++) {
-                row_add(&row, width, "%s",
-                        cell_of(check_delivery(check, kind, sender, receiver), named));
+                add_cell(&row, check, kind, sender, receiver);
             }
             row_print(&row, stream);
         }
     }
+}
+
+/* Returns whether any was measured. */
+static bool print_links(const check_t *check, FILE *stream)
+{
+    bool any = false;
+    for (size_t i = 0; i < (size_t)check->ranks * check->ranks; i++) {
+        any |= check->links[i].bytes_per_second > 0;
+    }
+    if (any) {
+        fputc('\n', stream);
+        print_wrapped(stream, "",
+                      "GB/s and path between the ranks' GPUs, for %s while every rank sends",
+                      culvert_format_bytes(LINK_BYTES).text);
+        print_matrix(check, MEMORY_DEVICE, add_link, LINK_WIDTH, stream);
+    }
+    return any;
 }
 
 static bool went_alike(const check_t *check, memory_kind_t one, memory_kind_t other)
@@ -110,7 +154,8 @@ static void print_kind(const check_t *check, memory_kind_t kind, FILE *stream)
     fputc('\n', stream);
     print_wrapped(stream, "Memory: ", "%s", names);
     if (print_lack(check, kind, stream)) {
-        print_matrix(check, kind, stream);
+        print_matrix(check, kind, add_delivery,
+                     has_room_for_names(check) ? NAME_WIDTH : LETTER_WIDTH, stream);
     }
 }
 
@@ -143,7 +188,7 @@ void check_print_text(const check_t *check, FILE *stream)
     for (memory_kind_t kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         print_kind(check, kind, stream);
     }
-    if (!has_room_for_names(check)) {
+    if (print_links(check, stream) || !has_room_for_names(check)) {
         print_legend(stream);
     }
     if (check->wrong == 0) {
@@ -186,6 +231,23 @@ static void write_messages(culvert_json_t *json, const check_t *check, memory_ki
     }
 }
 
+static void write_links(culvert_json_t *json, const check_t *check, int sender)
+{
+    for (int receiver = 0; receiver < check->ranks; receiver++) {
+        const link_t *link = link_of(check, sender, receiver);
+        if (link->bytes_per_second > 0) {
+            culvert_json_object(json, NULL);
+            culvert_json_number(json, "from", sender);
+            culvert_json_number(json, "to", receiver);
+            culvert_json_string(json, "path",
+                                link->path < CULVERT_PATH_COUNT ? culvert_path_name(link->path)
+                                                                : NULL);
+            culvert_json_number(json, "bytes_per_second", (uint64_t)link->bytes_per_second);
+            culvert_json_end(json);
+        }
+    }
+}
+
 void check_print_json(const check_t *check, FILE *stream)
 {
     culvert_json_t json = {.stream = stream};
@@ -204,6 +266,11 @@ void check_print_json(const check_t *check, FILE *stream)
         for (int sender = 0; sender < check->ranks; sender++) {
             write_messages(&json, check, kind, sender);
         }
+    }
+    culvert_json_end(&json);
+    culvert_json_array(&json, "links");
+    for (int sender = 0; sender < check->ranks; sender++) {
+        write_links(&json, check, sender);
     }
     culvert_json_end(&json);
     culvert_json_end(&json);

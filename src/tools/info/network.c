@@ -98,14 +98,15 @@ static void measure_distances(survey_t *survey, gpu_survey_t *gpu)
                 : -1;
     }
     gpu->chosen_nics = culvert_topology_choose(topology, gpu->bus_id, &survey->nics,
-                                               (int)survey->parameters.rdma_rails)
+                                               (int)survey->parameters.rdma_rails,
+                                               (culvert_distance_t)survey->parameters.rdma_distance)
                            .nics;
 }
 
 static void find_ports(survey_t *survey)
 {
     culvert_nics_t allowed;
-    culvert_nics_find(&allowed, CULVERT_NIC_FOLDER, getenv("UCX_NET_DEVICES"));
+    culvert_nics_find(&allowed, CULVERT_NIC_FOLDER, culvert_ucx_limits().devices);
     culvert_nics_find(&survey->nics, CULVERT_NIC_FOLDER, NULL);
     bool any_works = false;
     for (int i = 0; i < survey->nics.count; i++) {

@@ -60,6 +60,8 @@ static void find_shape(job_t *job)
             partners[near ? PARTY_SAME_NODE : PARTY_OTHER_NODE] = rank;
             if (memcmp(&seats[rank], &seats[0], sizeof own) == 0) {
                 partners[PARTY_SAME_GPU] = rank;
+            } else if (near) {
+                partners[PARTY_OTHER_GPU] = rank;
             }
         }
     }

@@ -75,13 +75,19 @@ const knob_t knobs[KNOB_COUNT] = {
                              .values = {1, 32},
                              .sizes = {4 * MIB, 16 * MIB},
                              .probes = {PROBE(pingpong, STAGED, DEVICE)}},
-    [KNOB_SEGMENT_SIZE] = {
-        .framework = "coll",
-        .name = "segment_size",
-        .needs = "several nodes",
-        .values = {256 * KIB, 16 * MIB},
-        .sizes = {4 * MIB, 16 * MIB},
-        .probes = {PROBE(allreduce, TEAMS, DEVICE), PROBE(bcast, TEAMS, DEVICE)}}};
+    [KNOB_SEGMENT_SIZE] = {.framework = "coll",
+                           .name = "segment_size",
+                           .needs = "several nodes",
+                           .values = {256 * KIB, 16 * MIB},
+                           .sizes = {4 * MIB, 16 * MIB},
+                           .probes = {PROBE(allreduce, TEAMS, DEVICE),
+                                      PROBE(bcast, TEAMS, DEVICE)}},
+    [KNOB_PEER_KERNEL_LIMIT] = {
+        .framework = "pml",
+        .name = "peer_kernel_limit",
+        .needs = "a rank on another GPU of rank 0's node",
+        .values = {16 * KIB, 16 * MIB},
+        .probes = {PROBE(pingpong, OTHER_GPU, DEVICE), PROBE(stream, OTHER_GPU, DEVICE)}}};
 
 static bool can_run(const probe_t *probe, const job_shape_t *shape)
 {

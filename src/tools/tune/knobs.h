@@ -19,15 +19,17 @@ typedef enum {
     KNOB_PIPELINE_SIZE,
     KNOB_PIPELINE_DEPTH,
     KNOB_SEGMENT_SIZE,
+    KNOB_PEER_KERNEL_LIMIT,
     KNOB_COUNT
 } knob_id_t;
 
-/* Who takes part in a work. The first four are rank 0 and one other. */
+/* Who takes part in a work. Those before PARTY_ALL are rank 0 and one other. */
 typedef enum {
     PARTY_SAME_GPU,
     PARTY_SAME_NODE,
     PARTY_OTHER_NODE,
-    PARTY_STAGED, /* a rank to which large device messages are staged */
+    PARTY_STAGED,    /* a rank to which large device messages are staged */
+    PARTY_OTHER_GPU, /* a rank on another GPU of the node */
     PARTY_ALL,
     PARTY_TEAMS, /* all, if they are more than one team */
     PARTY_COUNT
