@@ -90,9 +90,8 @@
       "Accepted, and without effect. The collective component is always above the others, which "  \
       "serve its calls on host buffers in the order of their own priorities")                      \
     X(coll, algorithm, CHOICE, "auto", "auto, tree, ring", "",                                     \
-      "How teams work together: along trees, or in pipelines that send the least. With auto, the " \
-      "size "                                                                                      \
-      "decides")                                                                                   \
+      "How teams work together: along trees, or in pipelines that send the least. With auto, "     \
+      "the size decides")                                                                          \
     X(coll, tree_limit, BYTES, "32k", "0", "1t",                                                   \
       "The largest size for which auto chooses a tree, for every 8 teams")                         \
     X(coll, segment_size, BYTES, "4m", "256", "1g",                                                \
