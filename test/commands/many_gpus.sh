@@ -28,14 +28,15 @@ test_the_simulated_driver_writes_its_traffic() {
     done
 }
 
+# Each launch fails, and says so. The three small copies of each rank's peer trial are always kernels.
 test_the_driver_copies_between_gpus_above_the_kernel_limit() {
     needs_sim
     local bench=(--mca pml_culvert_verbose 1 -np 2 culvert-bench --no-floor --time 0 pingpong:1m)
     export CULVERT_SIM_GPUS=2 CULVERT_SIM_FAIL=cuLaunchKernel
     succeeds launch "${bench[@]}"
-    has out 'a copy kernel failed'
+    [ "$(grep -c 'a copy kernel failed' out)" -gt 6 ]
     succeeds launch --mca pml_culvert_peer_kernel_limit 512k "${bench[@]}"
-    lacks out 'a copy kernel failed'
+    [ "$(grep -c 'a copy kernel failed' out)" -eq 6 ]
 }
 
 test_gpus_that_cannot_reach_each_other_are_warned_of() {

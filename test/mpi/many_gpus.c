@@ -136,6 +136,7 @@ static void links_stay_near_their_bounds(void)
 static void swap_with(int peer, const buffer_t *send, const buffer_t *receive, int round)
 {
     MPI_Request request;
+    buffer_fill(receive, 0, 0);
     buffer_fill(send, send->bytes, round * ranks + rank);
     MPI_Isend(send->data, (int)send->bytes, MPI_BYTE, peer, 0, WORLD, &request);
     MPI_Recv(receive->data, (int)send->bytes, MPI_BYTE, peer, 0, WORLD, MPI_STATUS_IGNORE);
@@ -228,6 +229,8 @@ static void small_messages_know_whether_gpus_are_shared(void)
     setenv("CUDA_VISIBLE_DEVICES", visible, 1);
     CHECK(cuda_start(0));
     buffer_t buffer = buffer_create(MEMORY_DEVICE, 64, 0);
+    buffer_fill(&buffer, 0, 0);
+    counter("pml_culvert_ipc_operations");
     for (int round = 0; round < 100 && rank < 2; round++) {
         MPI_Request request;
         if (rank == 0) {
