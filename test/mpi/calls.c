@@ -163,7 +163,7 @@ static void find_peers(call_t *call)
     (inter ? MPI_Comm_remote_group : MPI_Comm_group)(call->comm, &group);
     MPI_Comm_group(WORLD, &world);
     MPI_Group_size(group, &call->peers);
-    int peers[MOST_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7};
+    int peers[MOST_RANKS] = {0, 1, 2, 3, 4, 5, 6, 7, 8};
     CHECK(call->peers <= MOST_RANKS);
     if (has(call, NEIGHBORS)) {
         int topology = 0;

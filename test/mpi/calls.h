@@ -8,7 +8,7 @@
 #include "base/form.h"
 #include "harness.h"
 
-#define MOST_RANKS 8
+#define MOST_RANKS 9
 
 typedef struct call call_t;
 

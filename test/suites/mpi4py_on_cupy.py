@@ -25,19 +25,19 @@ def download(self: Any, index: Any) -> Any:
     return numpy.asarray(self.array.get())[index]
 
 
-def synchronised(create: Callable[..., Any]) -> Callable[..., Any]:
-    """test_msgspec passes arrays to MPI while CuPy is still filling them."""
+def synchronised(call: Callable[..., Any]) -> Callable[..., Any]:
+    """test_msgspec passes arrays to MPI while CuPy is still writing them."""
 
-    def create_and_wait(*arguments: Any, **keywords: Any) -> Any:
-        array = create(*arguments, **keywords)
+    def wait_and_call(*arguments: Any, **keywords: Any) -> Any:
         cupy.cuda.get_current_stream().synchronize()
-        return array
+        return call(*arguments, **keywords)
 
-    return create_and_wait
+    return wait_and_call
 
 
-for name in ("array", "ones", "zeros"):
-    setattr(cupy, name, synchronised(getattr(cupy, name)))
+msgspec = __import__("test_msgspec")
+for name in ("Sendrecv", "Alltoallv", "Alltoallw", "Reduce", "ReduceScatter"):
+    setattr(msgspec, name, synchronised(getattr(msgspec, name)))
 arrayimpl.GPUArrayCuPy.__init__ = upload
 arrayimpl.GPUArrayCuPy.__getitem__ = download
 arrayimpl.ArrayBackends[:] = [arrayimpl.GPUArrayCuPy]
