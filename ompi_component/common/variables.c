@@ -20,6 +20,14 @@ static int register_parameter(const mca_base_component_t *component, size_t inde
                                            MCA_BASE_VAR_SCOPE_READONLY, &texts[index]);
 }
 
+static int read_counter(const mca_base_pvar_t *counter, void *value, void *object)
+{
+    (void)object;
+    *(unsigned long long *)value =
+        __atomic_load_n((unsigned long long *)counter->ctx, __ATOMIC_RELAXED);
+    return OMPI_SUCCESS;
+}
+
 static void register_counter(const mca_base_component_t *component, const char *name,
                              const char *help, int class, unsigned long long *value)
 {
@@ -27,7 +35,7 @@ static void register_counter(const mca_base_component_t *component, const char *
     (void)mca_base_component_pvar_register(
         component, name, help, OPAL_INFO_LVL_4, class, MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL,
         MCA_BASE_VAR_BIND_NO_OBJECT, MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS,
-        NULL, NULL, NULL, value);
+        read_counter, NULL, NULL, value);
 }
 
 typedef struct {

@@ -38,6 +38,12 @@ static inline uint64_t culvert_round_up(uint64_t value, uint64_t unit)
     return culvert_divide_up(value, unit) * unit;
 }
 
+/* Changes a counter that MPI_T shows. The caller holds the lock, but a reader does not. */
+static inline void culvert_count(unsigned long long *counter, int64_t change)
+{
+    __atomic_store_n(counter, *counter + change, __ATOMIC_RELAXED);
+}
+
 /* Monotonic nanoseconds. */
 static inline uint64_t culvert_now(void)
 {

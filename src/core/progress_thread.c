@@ -124,7 +124,6 @@ CULVERT_APART void culvert_progress_thread_kick(culvert_progress_thread_t *threa
 
 void culvert_progress_thread_stop(culvert_progress_thread_t *thread)
 {
-    thread->may_start = false;
     if (thread->running) {
         __atomic_store_n(&thread->stopping, true, __ATOMIC_SEQ_CST);
         set_timer(thread, 1);
@@ -133,4 +132,5 @@ void culvert_progress_thread_stop(culvert_progress_thread_t *thread)
         thread->running = false;
         thread->wants_kick = false;
     }
+    thread->may_start = false;
 }

@@ -28,7 +28,7 @@ static culvert_status_t launch(const culvert_engine_device_t *device,
                                uint64_t tiles)
 {
     void *parameters[] = {arguments};
-    device->engine->launches++;
+    culvert_count(&device->engine->launches, 1);
     return CULVERT_CUDA(cuLaunchKernel, function, (unsigned)culvert_min(tiles, MAX_BLOCKS), 1, 1,
                         CULVERT_BLOCK_THREADS, 1, 1, 0, stream->handle, parameters, NULL);
 }

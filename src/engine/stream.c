@@ -29,6 +29,12 @@ void culvert_stream_close(culvert_stream_t *stream)
         culvert_driver.cuStreamSynchronize(stream->handle);
         culvert_driver.cuStreamDestroy(stream->handle);
     }
+    CULVERT_LIST_EACH(link, &stream->jobs) {
+        const culvert_job_t *job = CULVERT_CONTAINER(link, culvert_job_t, link);
+        if (job->event != NULL) {
+            culvert_driver.cuEventDestroy(job->event);
+        }
+    }
     while (stream->spare_count > 0) {
         culvert_driver.cuEventDestroy(stream->spare[--stream->spare_count]);
     }

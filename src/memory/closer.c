@@ -83,7 +83,7 @@ static void forget_first(culvert_closer_t *closer, culvert_link_t *closings)
 {
     free(closing_of(culvert_list_pop(closings)));
     closer->count--;
-    --*closer->open_count;
+    culvert_count(closer->open_count, -1);
 }
 
 /* On an idle GPU the call does not wait, so the caller's own thread is quicker. */

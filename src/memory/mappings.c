@@ -45,7 +45,7 @@ static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
     culvert_list_remove(&mapping->link);
     if (mapping->pooled.pool != NULL) {
         culvert_pool_import_close(&mapping->pooled);
-        mappings->open_now--;
+        culvert_count(&mappings->open_now, -1);
     } else if (mapping->address != 0) {
         /* A legacy mapping dies with its context; the others outlive it. */
         const bool alive = culvert_gpu_enter_if_alive(mapping->gpu);
@@ -57,7 +57,7 @@ static void destroy(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
         if (alive) {
             culvert_gpu_leave();
         }
-        mappings->open_now--;
+        culvert_count(&mappings->open_now, -1);
     }
     free(mapping);
 }
@@ -133,8 +133,8 @@ static CULVERT_APART culvert_status_t open_mapping(culvert_mappings_t *mappings,
     }
     culvert_gpu_leave();
     if (status == CULVERT_OK) {
-        mappings->opened++;
-        mappings->open_now++;
+        culvert_count(&mappings->opened, 1);
+        culvert_count(&mappings->open_now, 1);
     } else if (mappings->closer.count == 0) {
         mapping->deadline = culvert_now() + RETRY_INTERVAL;
     }
@@ -149,8 +149,8 @@ static CULVERT_APART culvert_status_t borrow_pooled(culvert_mappings_t *mappings
     const culvert_status_t status =
         culvert_pool_import_borrow(&mapping->pooled, &mapping->handle, mapping->gpu);
     const bool opened = !was_open && mapping->pooled.pool != NULL;
-    mappings->opened += opened;
-    mappings->open_now += opened;
+    culvert_count(&mappings->opened, opened);
+    culvert_count(&mappings->open_now, opened);
     mapping->address = status == CULVERT_OK ? mapping->pooled.address : 0;
     return status;
 }

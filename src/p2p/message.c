@@ -128,7 +128,9 @@ static culvert_message_t *keep(culvert_p2p_t *p2p, const culvert_arrival_t *arri
             memcpy(message->storage + attached, arrival->payload.data, held);
     }
     p2p->held_bytes += held;
-    p2p->held_bytes_peak = culvert_max(p2p->held_bytes_peak, p2p->held_bytes);
+    if (p2p->held_bytes > p2p->held_bytes_peak) {
+        culvert_count(&p2p->held_bytes_peak, (int64_t)(p2p->held_bytes - p2p->held_bytes_peak));
+    }
     return message;
 }
 

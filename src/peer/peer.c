@@ -175,7 +175,7 @@ culvert_status_t culvert_peer_send(culvert_peer_t *peer, const culvert_header_t 
         encoded, culvert_header_encode(header, peer->core->launcher.name, peer->name, encoded),
         payload, payload_bytes, by_rndv};
     peer->sent++;
-    peer->peers->control_messages += header->kind > CULVERT_KIND_RTS;
+    culvert_count(&peer->peers->control_messages, header->kind > CULVERT_KIND_RTS);
     status = wire->ops->send(wire, peer->endpoint, &packet, completion);
     if (status == CULVERT_PENDING && completion == NULL) {
         culvert_progress_thread_hand_work(&peer->core->progress_thread);

@@ -154,7 +154,7 @@ void culvert_stats_collective(culvert_stats_t *stats, const char *name,
 {
     culvert_tally_route(&stats->tally, CULVERT_TRAFFIC_COLLECTIVES, route, bytes);
     stats->tally.totals[CULVERT_TRAFFIC_COLLECTIVES][route->path].by_algorithm[algorithm]++;
-    stats->collectives[algorithm]++;
+    culvert_count(&stats->collectives[algorithm], 1);
     warn_if_slow(stats, route, bytes);
     if (stats->core->log.verbosity >= CULVERT_LOG_DECISIONS &&
         is_new(stats, (uintptr_t)name, true, algorithm, route)) {

@@ -3,6 +3,7 @@
 #ifndef CULVERT_ROUTE_TALLY_H
 #define CULVERT_ROUTE_TALLY_H
 
+#include "base/util.h"
 #include "route/route.h"
 
 typedef enum {
@@ -39,8 +40,8 @@ typedef struct {
 static inline void culvert_tally_path(culvert_tally_t *tally, culvert_traffic_t traffic,
                                       culvert_path_t path, uint64_t bytes)
 {
-    tally->totals[traffic][path].operations++;
-    tally->totals[traffic][path].bytes += bytes;
+    culvert_count(&tally->totals[traffic][path].operations, 1);
+    culvert_count(&tally->totals[traffic][path].bytes, (int64_t)bytes);
     if (bytes > tally->largest[traffic][path]) {
         tally->largest[traffic][path] = bytes;
     }

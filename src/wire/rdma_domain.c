@@ -66,7 +66,7 @@ static void configure(ucp_config_t *configuration, const char *ports, int port_c
         const char *value;
     } settings[] = {{0, "NET_DEVICES", ports},          {0, "WARN_INVALID_CONFIG", "n"},
                     {0, "ZCOPY_THRESH", "1024"},        {13, "MEMTYPE_REG_WHOLE_ALLOC_TYPES", ""},
-                    {14, "RCACHE_ENABLE", "n"},         {14, "MAX_RMA_RAILS", rails},
+                    {13, "RCACHE_ENABLE", "n"},         {14, "MAX_RMA_RAILS", rails},
                     {21, "PROTO_EMULATION_ENABLE", "n"}};
     for (size_t i = 0; i < CULVERT_COUNT_OF(settings); i++) {
         if (version >= settings[i].since) {

@@ -19,7 +19,7 @@ static void destroy(culvert_registration_t *registration)
     gpudirect->entries--;
     if (registration->registered.packed_rkey != NULL) {
         gpudirect->bytes -= registration->chunks.bytes;
-        gpudirect->owner->registered_now--;
+        culvert_count(&gpudirect->owner->registered_now, -1);
     }
     culvert_table_remove(&gpudirect->by_buffer_id, &registration->entry);
     culvert_list_remove(&registration->link);
@@ -113,8 +113,8 @@ static culvert_registration_t *insert(culvert_gpudirect_t *gpudirect,
     }
     if (status == CULVERT_OK) {
         gpudirect->bytes += registration->chunks.bytes;
-        gpudirect->owner->registered++;
-        gpudirect->owner->registered_now++;
+        culvert_count(&gpudirect->owner->registered, 1);
+        culvert_count(&gpudirect->owner->registered_now, 1);
     } else {
         culvert_log(gpudirect->owner->log, CULVERT_LOG_FALLBACKS,
                     "%s of an allocation cannot be registered on %s (%s). Trying %s.",

@@ -330,7 +330,9 @@ TEST(in_a_pipeline_each_node_sends_the_least_that_it_can)
 
         static const culvert_collective_kind_t once[] = {KIND(BCAST), KIND(EXSCAN),
                                                          KIND(REDUCE_SCATTER), KIND(ALLGATHER)};
-        for (size_t i = 0; i < CULVERT_COUNT_OF(once) - (*ranks > 1000); i++) {
+        /* The last two take a round for each node, which is slow to play out for the largest job.
+         */
+        for (size_t i = 0; i < CULVERT_COUNT_OF(once) - (*ranks > 1000 ? 2 : 0); i++) {
             const traffic_t traffic = play_large(once[i], *ranks, CULVERT_SHAPE_RING, 1);
             assert_int_equal(traffic.bytes, (traffic.teams - 1) * traffic.data_bytes);
             assert_true(traffic.most_bytes <= traffic.data_bytes);
