@@ -93,13 +93,33 @@ void culvert_cursor_advance(culvert_cursor_t *cursor, uint64_t bytes)
     enter_block(cursor);
 }
 
+typedef char bytes16_t __attribute__((vector_size(16), aligned(1), may_alias));
+typedef uint64_t words2_t __attribute__((vector_size(16)));
+
+/* Over zeros, memmem alone is 30 times slower if the sequence ends in zeros, as a small number
+ * does. */
+static bool block_contains(const char *data, size_t bytes, const char *sought, size_t length)
+{
+    const size_t step = sizeof(bytes16_t);
+    for (; bytes >= step + length; data += step, bytes -= step) {
+        const words2_t starts = (words2_t)((*(const bytes16_t *)data == sought[0]) &
+                                           (*(const bytes16_t *)(data + 1) == sought[1]) &
+                                           (*(const bytes16_t *)(data + 2) == sought[2]));
+        if ((starts[0] | starts[1]) != 0 &&
+            memmem(data, step + length - 1, sought, length) != NULL) {
+            return true;
+        }
+    }
+    return memmem(data, bytes, sought, length) != NULL;
+}
+
 bool culvert_view_contains(culvert_view_t view, uint64_t bytes, const void *sought, size_t length)
 {
     culvert_cursor_t cursor;
     culvert_cursor_init(&cursor, view);
     while (bytes > 0) {
         const uint64_t block = culvert_min(bytes, cursor.left);
-        if (memmem((const void *)cursor.address, block, sought, length) != NULL) {
+        if (block_contains((const char *)cursor.address, block, sought, length)) {
             return true;
         }
         culvert_cursor_advance(&cursor, block);

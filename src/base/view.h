@@ -61,7 +61,7 @@ bool culvert_view_span(culvert_view_t view, uint64_t bytes, uintptr_t *low, uint
 /* Both views are of host memory. */
 void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes);
 
-/* Whether one of the blocks of a view of host memory holds this sequence. */
+/* Whether one of the blocks of a view of host memory holds this sequence, of 3 bytes or more. */
 bool culvert_view_contains(culvert_view_t view, uint64_t bytes, const void *sought, size_t length);
 
 void culvert_cursor_init(culvert_cursor_t *cursor, culvert_view_t view);

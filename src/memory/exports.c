@@ -16,10 +16,10 @@
 #define FULL_SWEEP_INTERVAL (300 * CULVERT_MILLISECOND)
 /* Nanoseconds. Giving a block back to the driver and getting another takes several times as long.
  */
-#define REUSE_TIME 20000
+#define PAUSE_TIME 20000
 
 /* Searching so many bytes takes as long as checking one export. */
-#define BYTES_PER_CHECK 256
+#define BYTES_PER_CHECK 512
 
 struct culvert_export {
     const culvert_gpu_t *gpu;
@@ -289,12 +289,12 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_on
     pthread_mutex_unlock(&exports->list_lock);
 }
 
-/* Notes whether the application has had time to replace an allocation. With several threads it
- * always has, since one may free while another stays in MPI. */
+/* Notes whether the application has been away from MPI for a while. With several threads it
+ * always may have been, since one may free while another stays in MPI. */
 static uint64_t note_visit(culvert_exports_t *exports)
 {
     const uint64_t now = culvert_now();
-    exports->may_be_reused |= now - exports->last_visit > REUSE_TIME;
+    exports->has_paused |= now - exports->last_visit > PAUSE_TIME;
     exports->last_visit = exports->threaded ? exports->last_visit : now;
     return now;
 }
@@ -311,29 +311,33 @@ CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
     }
 }
 
-/* The data is searched only if that is quicker than checking all exports. So a send's cost does not
- * grow with their number. With few exports all are checked, which also covers a handle that is sent
- * encoded. */
-static bool may_hold_own_handle(const culvert_exports_t *exports, const culvert_buffer_t *sent)
+/* The data is searched only if that is quicker than checking all exports, less `spare_checks`. So a
+ * send's cost does not grow with their number. */
+static bool may_hold_own_handle(const culvert_exports_t *exports, const culvert_buffer_t *sent,
+                                size_t spare_checks)
 {
-    return exports->legacy_count <= SWEEP_CHUNKS + sent->bytes / BYTES_PER_CHECK ||
-           exports->handles_are_opaque || holds_process_id(sent->view, sent->bytes);
+    return exports->legacy_count > 0 &&
+           (exports->legacy_count <= spare_checks + sent->bytes / BYTES_PER_CHECK ||
+            exports->handles_are_opaque || holds_process_id(sent->view, sent->bytes));
 }
 
+/* A small allocation can be replaced within microseconds, so every send counts. After a pause, few
+ * exports are all checked, which also covers a handle that is sent encoded. */
 CULVERT_APART void culvert_exports_sweep_for(culvert_exports_t *exports,
                                              const culvert_buffer_t *sent)
-{ /* The application is running meanwhile, so this sweep cannot stand in for a later one. */
+{
+    /* The application is running meanwhile, so this sweep cannot stand in for a later one. */
     if (culvert_thread_is_background()) {
-        if (may_hold_own_handle(exports, sent)) {
+        if (may_hold_own_handle(exports, sent, SWEEP_CHUNKS)) {
             sweep(exports, SIZE_MAX, true);
         }
         return;
     }
     note_visit(exports);
-    if (exports->may_be_reused && may_hold_own_handle(exports, sent) &&
+    if (may_hold_own_handle(exports, sent, exports->has_paused ? SWEEP_CHUNKS : 0) &&
         !culvert_in_host_function()) {
         sweep(exports, SIZE_MAX, true);
-        exports->may_be_reused = false;
+        exports->has_paused = false;
         exports->last_visit = culvert_now();
     }
 }

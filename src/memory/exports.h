@@ -23,7 +23,7 @@ typedef struct {
     uint64_t next_sweep;
     uint64_t next_full_sweep;
     uint64_t last_visit;
-    bool may_be_reused; /* the application has had time to free and allocate again */
+    bool has_paused; /* the application has been away from MPI since all exports were checked */
     bool threaded;
     size_t legacy_count;
     bool handles_are_opaque; /* a legacy handle has been seen without this process's id in it */
@@ -56,8 +56,8 @@ culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t ho
 
 /* Checks a bounded number of exports, if it is time to. */
 void culvert_exports_sweep(culvert_exports_t *exports);
-/* For host data that the application sends. If that may hold an IPC handle of this process, and an
- * allocation may have been replaced since the last time, it checks every legacy export. */
+/* For host data that the application sends. If that may hold an IPC handle of this process, it
+ * checks every legacy export. */
 void culvert_exports_sweep_for(culvert_exports_t *exports, const culvert_buffer_t *sent);
 
 #endif

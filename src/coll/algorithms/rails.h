@@ -74,7 +74,7 @@ static inline int culvert_lane_owner(const culvert_placement_t *placement, int t
 {
     team = culvert_wrap(team, placement->teams);
     return lane >= 0 && lane < culvert_team_size(placement, team)
-               ? culvert_lane_carrier(placement, team, lane)
+               ? culvert_rank_at(placement, culvert_team_start(placement, team) + lane)
                : -1;
 }
 
