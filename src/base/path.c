@@ -28,7 +28,7 @@ const char *culvert_algorithm_name(culvert_algorithm_t algorithm)
 
 const char *culvert_reason_text(culvert_reason_t reason)
 {
-#define REASON_TEXT(name, text) text,
+#define REASON_TEXT(name, text) (text),
     static const char *const texts[] = {CULVERT_REASONS(REASON_TEXT)};
     return texts[reason];
 }

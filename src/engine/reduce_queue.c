@@ -8,14 +8,15 @@ void culvert_reduce_queue_launch(culvert_engine_device_t *device)
     culvert_reduce_queue_t *queue = &device->reduce_queue;
     culvert_stream_t *stream = &device->streams[CULVERT_STREAM_DEVICE];
     const culvert_status_t entered = culvert_gpu_enter(device->gpu);
-    const culvert_status_t launched =
-        entered != CULVERT_OK
-            ? entered
-            : culvert_kernels_totals(device, stream, queue->element, &queue->arguments, queue->count);
+    const culvert_status_t launched = entered != CULVERT_OK
+                                          ? entered
+                                          : culvert_kernels_totals(device, stream, queue->element,
+                                                                   &queue->arguments, queue->count);
     const uint64_t ticket = launched == CULVERT_OK ? culvert_stream_ticket(stream) : 0;
     for (unsigned i = 0; i < queue->count; i++) {
-        const culvert_status_t status =
-            launched != CULVERT_OK ? launched : culvert_stream_track(stream, queue->jobs[i], ticket);
+        const culvert_status_t status = launched != CULVERT_OK
+                                            ? launched
+                                            : culvert_stream_track(stream, queue->jobs[i], ticket);
         if (status != CULVERT_OK) {
             culvert_stream_fail(stream, queue->jobs[i], status);
         }

@@ -65,8 +65,9 @@ void culvert_plan_bcast_on_rails(const culvert_rails_t *rails, culvert_site_t da
 static inline int culvert_lane_carrier(const culvert_placement_t *placement, int team, int lane)
 {
     team = culvert_wrap(team, placement->teams);
-    return culvert_rank_at(placement, culvert_team_start(placement, team) +
-                                          lane % culvert_team_size(placement, team));
+    const int size = culvert_team_size(placement, team);
+    return culvert_rank_at(placement,
+                           culvert_team_start(placement, team) + (size > 1 ? lane % size : 0));
 }
 
 /* The rank whose block it is, or -1 if the team has no such member. */

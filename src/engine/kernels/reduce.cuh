@@ -21,7 +21,7 @@ struct reduce_part {
         : bytes(job.bytes), anchor(job.anchor), tile(blockIdx.x), end_output(job.operands)
     {
         for (; job.reduce_kind == CULVERT_REDUCE_SCATTER; first_output++) {
-begin = job.operand[first_output].begin;
+            begin = job.operand[first_output].begin;
             bytes = job.operand[first_output].end - begin;
             const uint32_t tiles = (bytes + CULVERT_TILE_BYTES - 1) / CULVERT_TILE_BYTES;
             if (tile < tiles) {
