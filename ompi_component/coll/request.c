@@ -130,10 +130,11 @@ static void destroy(coll_request_t *request)
 
 static int free_request(ompi_request_t **handle)
 {
+    coll_request_t *request = request_of(*handle);
     if (!REQUEST_COMPLETE(*handle)) {
         return MPI_ERR_REQUEST;
     }
-    destroy(request_of(*handle));
+    destroy(request);
     *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
 }
