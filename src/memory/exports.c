@@ -34,7 +34,8 @@ struct culvert_export {
 void culvert_exports_init(culvert_exports_t *exports, bool threaded, culvert_revoke_t *revoke,
                           void *owner)
 {
-    *exports = (culvert_exports_t){.threaded = threaded, .revoke = revoke, .owner = owner};
+    *exports = (culvert_exports_t){
+        .threaded = threaded, .process_id = (uint64_t)getpid(), .revoke = revoke, .owner = owner};
     culvert_list_init(&exports->all);
     pthread_mutex_init(&exports->list_lock, NULL);
 }
@@ -120,10 +121,9 @@ static culvert_status_t export_virtual(culvert_exports_t *exports, culvert_expor
     return status;
 }
 
-static bool holds_process_id(culvert_view_t view, uint64_t bytes)
+static bool holds_process_id(const culvert_exports_t *exports, culvert_view_t view, uint64_t bytes)
 {
-    const uint64_t id = (uint64_t)getpid();
-    return culvert_view_contains(view, bytes, &id, sizeof id);
+    return culvert_view_contains(view, bytes, &exports->process_id, sizeof exports->process_id);
 }
 
 static culvert_status_t export_legacy(culvert_exports_t *exports, culvert_export_t *export)
@@ -137,7 +137,8 @@ static culvert_status_t export_legacy(culvert_exports_t *exports, culvert_export
     export->handle.kind = CULVERT_HANDLE_LEGACY;
     memcpy(export->handle.opaque, &handle, sizeof handle);
     exports->legacy_count++;
-    exports->handles_are_opaque |= !holds_process_id(culvert_view_of(&handle), sizeof handle);
+    exports->handles_are_opaque |=
+        !holds_process_id(exports, culvert_view_of(&handle), sizeof handle);
     /* Here the fd server serves only the trial of peer access, which can be done without. */
     culvert_fd_server_start(&exports->fd_server, pack_fd_message, exports);
     export->handle.fd_server = exports->fd_server.name;
@@ -316,9 +317,8 @@ CULVERT_APART void culvert_exports_sweep(culvert_exports_t *exports)
 static bool may_hold_own_handle(const culvert_exports_t *exports, const culvert_buffer_t *sent,
                                 size_t spare_checks)
 {
-    return exports->legacy_count > 0 &&
-           (exports->legacy_count <= spare_checks + sent->bytes / BYTES_PER_CHECK ||
-            exports->handles_are_opaque || holds_process_id(sent->view, sent->bytes));
+    return exports->legacy_count <= spare_checks + sent->bytes / BYTES_PER_CHECK ||
+           exports->handles_are_opaque || holds_process_id(exports, sent->view, sent->bytes);
 }
 
 /* A small allocation can be replaced within microseconds, so every send counts. After a pause, few

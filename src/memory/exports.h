@@ -26,6 +26,7 @@ typedef struct {
     bool has_paused; /* the application has been away from MPI since all exports were checked */
     bool threaded;
     size_t legacy_count;
+    uint64_t process_id;
     bool handles_are_opaque; /* a legacy handle has been seen without this process's id in it */
     culvert_revoke_t *revoke;
     void *owner;

@@ -14,7 +14,7 @@ static void on_eager_sent(culvert_completion_t *completion, culvert_status_t sta
 
 static void revoke_freed_exports(culvert_core_t *core, const culvert_buffer_t *buffer)
 {
-    if (culvert_could_hold_handle(buffer) && !culvert_list_is_empty(&core->exports.all)) {
+    if (culvert_could_hold_handle(buffer) && core->exports.legacy_count > 0) {
         culvert_exports_sweep_for(&core->exports, buffer);
     }
 }
