@@ -219,6 +219,8 @@ libculvert_la_SOURCES = \
 	src/wire/ring.h \
 	src/wire/rings.c \
 	src/wire/rings.h \
+	src/wire/tcp_notice.c \
+	src/wire/tcp_notice.h \
 	src/wire/ucx.c \
 	src/wire/ucx.h \
 	src/wire/ucx_setup.c \

@@ -2,6 +2,7 @@
 
 #include "base/list.h"
 #include "wire/process.h"
+#include "wire/tcp_notice.h"
 #include "wire/ucx_setup.h"
 
 #include <stdio.h>
@@ -337,8 +338,9 @@ static void ucx_destroy(culvert_wire_t *base)
     free(wire);
 }
 
-/* Where RDMA is there but cannot work, UCX would fail, or wait for minutes. */
-static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t node_size,
+/* Where RDMA is there but cannot work, UCX would fail, or wait for minutes. Then this logs why,
+ * and returns false. */
+static bool adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t node_size,
                           const culvert_log_t *log)
 {
     culvert_nics_t nics;
@@ -359,10 +361,6 @@ static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
     if (status == CULVERT_ERROR_WIRE && log != NULL) {
         culvert_log(log, CULVERT_LOG_ALWAYS, "%s. Using %s.", culvert_cause(),
                     free_to_choose ? "TCP" : "what else UCX_TLS and UCX_NET_DEVICES allow");
-    } else if (nics.count == 0 && free_to_choose && log != NULL && log->rank == 0) {
-        culvert_log(log, CULVERT_LOG_ALWAYS,
-                    "the node has no RDMA device that UCX drives. Using TCP between nodes. If that "
-                    "is meant, name the interface in UCX_NET_DEVICES.");
     }
     for (int i = 0; status == CULVERT_OK && i < nics.count; i++) {
         const size_t used = strlen(wire->ports);
@@ -372,6 +370,7 @@ static void adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
         }
     }
     culvert_ucx_adapt(configuration, wire->ports);
+    return status != CULVERT_ERROR_WIRE;
 }
 
 static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, size_t node_size,
@@ -383,13 +382,16 @@ static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, size_t
     if (status != CULVERT_OK) {
         return status;
     }
-    adapt_to_node(wire, configuration, node_size, log);
+    const bool node_is_sound = adapt_to_node(wire, configuration, node_size, log);
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES |
                                                    UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
                                      .features = UCP_FEATURE_AM,
                                      .estimated_num_eps = job_size};
     status = culvert_ucx_check(ucp_init(&parameters, configuration, &wire->context), "ucp_init");
     ucp_config_release(configuration);
+    if (status == CULVERT_OK && node_is_sound && log != NULL && log->rank == 0) {
+        culvert_tcp_notice(wire->context, log);
+    }
     return status;
 }
 

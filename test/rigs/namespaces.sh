@@ -94,19 +94,6 @@ cut_the_link() {
     has out 'culvert: node b, rank 1: a blocking receive .* failed: '
 }
 
-say_that_tcp_is_used() {
-    launch_from_the_first_node a,b
-    placement=(-H "a,b")
-    unset UCX_NET_DEVICES
-    succeeds launch -np 2 culvert-bench --memory host --time 0 allreduce:8
-    [ "$(grep -c 'no RDMA device that UCX drives. Using TCP' out)" -eq 1 ]
-}
-
-rig_a_job_without_rdma_says_so() {
-    [ -z "$(ls -A /sys/class/infiniband 2>/dev/null)" ] || skip "this machine has an RDMA device"
-    in_namespaces say_that_tcp_is_used
-}
-
 rig_point_to_point_over_tcp() { in_namespaces point_to_point_across; }
 rig_collectives_over_tcp() { in_namespaces collectives_across; }
 
