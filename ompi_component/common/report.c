@@ -1,4 +1,5 @@
-/* The report at MPI_Finalize: one for the job, gathered and printed by rank 0. */
+/* The report: at MPI_Finalize one for the job, gathered and printed by rank 0, and at MPI_Abort the
+ * caller's own. */
 #include "common/runtime.h"
 
 #include "route/report.h"
@@ -192,4 +193,21 @@ void culvert_ompi_report(void)
         print(runtime, &report, wanted & CULVERT_REPORT_JSON);
     }
     free(flows);
+}
+
+/* The other ranks cannot be asked. The lock is not taken, since a signal handler may call MPI_Abort
+ * while its thread holds it, so this reads only counters. */
+void culvert_ompi_report_abort(void)
+{
+    const culvert_runtime_t *runtime = &culvert_ompi_runtime;
+    const culvert_parameters_t *parameters = &runtime->core.parameters;
+    if (culvert_ompi_is_running() && (parameters->report != 0 || parameters->report_file != 0)) {
+        const culvert_report_t report = {.ranks = runtime->core.launcher.job_size,
+                                         .aborted = true,
+                                         .rank = culvert_name_rank(runtime->core.launcher.name),
+                                         .launches = runtime->core.engine.launches,
+                                         .tally = &runtime->stats.tally,
+                                         .notes = ""};
+        print(runtime, &report, parameters->report & CULVERT_REPORT_JSON);
+    }
 }

@@ -41,8 +41,8 @@ void culvert_ompi_unmap_events_open(void);
 void culvert_ompi_unmap_events_close(void);
 /* Called by every rank as MPI_Finalize begins. */
 void culvert_ompi_report(void);
-
-/* The name of the node that a process is on. */
+/* Called by a rank as its MPI_Abort begins. */
+void culvert_ompi_report_abort(void);
 
 /* These two take the lock themselves. */
 culvert_status_t culvert_ompi_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes);

@@ -131,6 +131,7 @@ __attribute__((constructor)) static void offer_services(void)
                                              .watch = watch,
                                              .complain = complain,
                                              .raise = raise_without_handle,
+                                             .report_abort = culvert_ompi_report_abort,
                                              .byte = MPI_BYTE,
                                              .no_op = MPI_NO_OP,
                                              .no_request = MPI_REQUEST_NULL,

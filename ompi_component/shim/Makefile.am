@@ -5,6 +5,7 @@ libculvert_shim_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 libculvert_shim_la_LDFLAGS = $(LIBRARY_LDFLAGS)
 libculvert_shim_la_LIBADD = -ldl
 libculvert_shim_la_SOURCES = \
+	ompi_component/shim/abort.c \
 	ompi_component/shim/compact.c \
 	ompi_component/shim/compact.h \
 	ompi_component/shim/files.c \

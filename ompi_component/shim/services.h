@@ -35,6 +35,7 @@ typedef struct {
     void (*complain)(const char *call, const char *cause);
     /* Calls the error handler for a call that has no communicator, window or file. */
     void (*raise)(const char *call, int code);
+    void (*report_abort)(void);
 
     /* The handles are addresses in the MPI library, to which the shim is not linked. */
     MPI_Datatype byte;

@@ -61,8 +61,14 @@ static void print_flows(const culvert_report_t *report, FILE *stream)
 
 void culvert_report_table(const culvert_report_t *report, FILE *stream)
 {
-    fprintf(stream, "culvert: paths taken by %u rank%s\n    %-12s %12s %12s %12s\n", report->ranks,
-            report->ranks == 1 ? "" : "s", "path", "operations", "bytes", "largest");
+    if (report->aborted) {
+        fprintf(stream, "culvert: paths taken by rank %u of %u, until it called MPI_Abort\n",
+                report->rank, report->ranks);
+    } else {
+        fprintf(stream, "culvert: paths taken by %u rank%s\n", report->ranks,
+                report->ranks == 1 ? "" : "s");
+    }
+    fprintf(stream, "    %-12s %12s %12s %12s\n", "path", "operations", "bytes", "largest");
     for (culvert_traffic_t traffic = 0; traffic < CULVERT_TRAFFIC_COUNT; traffic++) {
         bool titled = false;
         for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
@@ -144,6 +150,9 @@ void culvert_report_json(const culvert_report_t *report, FILE *stream)
     culvert_json_number(&json, "format", JSON_FORMAT);
     culvert_json_string(&json, "version", PACKAGE_VERSION);
     culvert_json_number(&json, "ranks", report->ranks);
+    if (report->aborted) {
+        culvert_json_number(&json, "aborted_by", report->rank);
+    }
     culvert_json_number(&json, "launches", report->launches);
     for (culvert_traffic_t traffic = 0; traffic < CULVERT_TRAFFIC_COUNT; traffic++) {
         culvert_json_object(&json, traffics[traffic].key);

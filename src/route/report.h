@@ -18,6 +18,8 @@ typedef struct {
 
 typedef struct {
     unsigned ranks;
+    bool aborted; /* then the figures are those of `rank` alone, which called MPI_Abort */
+    unsigned rank;
     unsigned long long launches;
     const culvert_tally_t *tally;
     const culvert_flow_t *flows; /* NULL unless they were asked for */

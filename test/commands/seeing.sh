@@ -35,6 +35,18 @@ test_a_report_that_cannot_be_saved_is_printed() {
     has out '^    ipc +8 +8 MiB +1 +0$'
 }
 
+test_a_rank_that_aborts_gives_its_own_report() {
+    local job=(-np 2 "$build/test/mpi/processes" a_rank_aborts) status=0
+    launch --mca pml_culvert_report 1 "${job[@]}" >out 2>&1 || status=$?
+    has out '^culvert: paths taken by rank 1 of 2, until it called MPI_Abort$'
+    has out '^    ipc +3 +3 MiB +1 MiB$'
+    [ $status -eq 7 ]
+    fails launch --mca pml_culvert_report json --mca pml_culvert_report_file report.json "${job[@]}"
+    has report.json '"aborted_by": *1,'
+    fails launch "${job[@]}"
+    lacks out 'paths taken'
+}
+
 test_each_routing_decision_is_logged_once() {
     succeeds launch --mca pml_culvert_verbose 2 -np 2 culvert-bench --no-floor --time 0 --memory pool \
         pingpong:64k,128k allreduce:64k,128k

@@ -222,5 +222,17 @@ static void a_rank_is_killed(void)
     }
 }
 
+static void a_rank_aborts(void)
+{
+    buffer_t own = buffer_create(MEMORY_DEVICE, MIB, 0);
+    for (int round = 0; round < 3; round++) {
+        MPI_Allreduce(MPI_IN_PLACE, own.data, MIB, MPI_BYTE, MPI_BOR, WORLD);
+    }
+    if (rank == 1) {
+        MPI_Abort(WORLD, 7);
+    }
+    MPI_Barrier(WORLD);
+}
+
 TEST_MAIN(CASE(threads_communicate_at_once, THREADS), CASE(spawn_disconnect_and_connect_again, 0),
-          CASE(a_message_over_4_gib, 0), CASE(a_rank_is_killed, 0))
+          CASE(a_message_over_4_gib, 0), CASE(a_rank_is_killed, 0), CASE(a_rank_aborts, 0))
