@@ -50,7 +50,7 @@ static void stay_silent(stopwatch_t *stopwatch, knob_id_t knob)
     (void)stopwatch, (void)knob;
 }
 
-/* Returns how many knobs have changed. */
+/* Returns how many knobs have changed. None may run out of time while there is some left. */
 static int tune(machine_t machine, const job_shape_t *shape, const settings_t *start)
 {
     machine.stopwatch = (stopwatch_t){.time = time_model, .announce = stay_silent};
@@ -60,6 +60,8 @@ static int tune(machine_t machine, const job_shape_t *shape, const settings_t *s
     for (knob_id_t knob = 0; knob < KNOB_COUNT; knob++) {
         const bool differs = outcome.after.values[knob] != start->values[knob];
         assert_int_equal(differs, outcome.verdicts[knob] == VERDICT_FASTER);
+        assert_true(outcome.verdicts[knob] != VERDICT_NO_TIME ||
+                    machine.stopwatch.now + machine.cost > SECONDS);
         changed += differs;
     }
     return changed;
@@ -169,6 +171,12 @@ TEST(a_slow_machine_keeps_only_what_it_had_time_to_check)
     }
 }
 
+TEST(time_that_other_knobs_leave_goes_to_one_that_needs_more_than_its_share)
+{
+    assert_int_equal(tune((machine_t){.model = divided, .cost = 0.01}, &everything, &usual), 1);
+    assert_int_equal(outcome.after.values[KNOB_STAGING_LIMIT], 4 * KIB);
+}
+
 TEST(the_jobs_shape_chooses_the_knobs)
 {
     const job_shape_t two_gpus = {.partners = {[PARTY_SAME_NODE] = 1}, .teams = 1, .host = true};
@@ -193,5 +201,6 @@ UNIT_MAIN(RUN(it_finds_the_crossovers_from_either_side), RUN(noise_and_drift_cha
           RUN(a_gain_is_not_paid_for_with_a_slower_row),
           RUN(a_change_that_spoils_an_earlier_one_is_undone),
           RUN(a_slow_machine_keeps_only_what_it_had_time_to_check),
+          RUN(time_that_other_knobs_leave_goes_to_one_that_needs_more_than_its_share),
           RUN(the_jobs_shape_chooses_the_knobs),
           RUN(a_limit_is_timed_at_both_ends_of_what_it_moves))

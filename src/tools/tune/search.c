@@ -10,7 +10,7 @@
 #define STEP_RATIO 0.99
 /* The last check repeats each knob's confirmation, and perhaps more than once. */
 #define LAST_CHECK_SHARE 0.3
-#define STEPPING_SHARE 0.5
+#define CONFIRMING_SHARE 0.5
 
 typedef struct {
     stopwatch_t *stopwatch;
@@ -92,17 +92,22 @@ static bool compare(const bounds_t *bounds, knob_id_t knob, const settings_t *be
     return true;
 }
 
-/* Moves one knob one way while each step helps. False if time ran out. */
-static bool walk(const bounds_t *bounds, knob_id_t knob, bool upwards, settings_t *settings)
+/* Moves one knob one way while each step helps. False if time ran out. Once a step has helped, the
+ * walk leaves a part of the remaining time for confirming it. */
+static bool walk(bounds_t bounds, knob_id_t knob, bool upwards, settings_t *settings)
 {
+    const uint64_t start = settings->values[knob];
     comparison_t comparison;
     settings_t next = *settings;
     while (knob_step(knob, settings->values[knob], upwards, &next.values[knob])) {
-        if (!compare(bounds, knob, settings, &next, STEP_REPEATS, &comparison)) {
+        if (!compare(&bounds, knob, settings, &next, STEP_REPEATS, &comparison)) {
             return false;
         }
         if (mean_ratio(&comparison) > STEP_RATIO) {
             break;
+        }
+        if (settings->values[knob] == start) {
+            bounds.deadline -= CONFIRMING_SHARE * (bounds.deadline - bounds.stopwatch->now);
         }
         *settings = next;
     }
@@ -132,12 +137,11 @@ static verdict_t confirm(const bounds_t *bounds, knob_id_t knob, settings_t *set
 
 static verdict_t turn_knob(const bounds_t *bounds, knob_id_t knob, settings_t *settings)
 {
-    bounds_t stepping = *bounds;
-    stepping.deadline -= (1 - STEPPING_SHARE) * (bounds->deadline - bounds->stopwatch->now);
+    bounds->stopwatch->announce(bounds->stopwatch, knob);
     settings_t trial = *settings;
-    bool in_time = walk(&stepping, knob, false, &trial);
+    bool in_time = walk(*bounds, knob, false, &trial);
     if (trial.values[knob] == settings->values[knob]) {
-        in_time &= walk(&stepping, knob, true, &trial);
+        in_time &= walk(*bounds, knob, true, &trial);
     }
     if (trial.values[knob] == settings->values[knob]) {
         return in_time ? VERDICT_NO_GAIN : VERDICT_NO_TIME;
@@ -191,6 +195,36 @@ static bool whole_set_holds(const bounds_t *bounds, outcome_t *outcome)
     return true;
 }
 
+static void check_whole_set(const bounds_t *bounds, outcome_t *outcome)
+{
+    bounds->stopwatch->announce(bounds->stopwatch, KNOB_COUNT);
+    while (!whole_set_holds(bounds, outcome)) {
+    }
+}
+
+/* Gives a knob that ran out of its share all the time that is left. What is confirmed already stays
+ * unless the new set holds too. */
+static void turn_again(const bounds_t *bounds, knob_id_t knob, outcome_t *outcome)
+{
+    outcome_t trial = *outcome;
+    outcome->verdicts[knob] = trial.verdicts[knob] = turn_knob(bounds, knob, &trial.after);
+    if (trial.verdicts[knob] != VERDICT_FASTER) {
+        return;
+    }
+    bounds->stopwatch->announce(bounds->stopwatch, KNOB_COUNT);
+    if (whole_set_holds(bounds, &trial)) {
+        *outcome = trial;
+        return;
+    }
+    /* The check has undone one change, and its verdict says why. */
+    for (knob_id_t undone = 0; undone < KNOB_COUNT; undone++) {
+        if (trial.verdicts[undone] != outcome->verdicts[undone]) {
+            outcome->verdicts[knob] = trial.verdicts[undone];
+            return;
+        }
+    }
+}
+
 void search(stopwatch_t *stopwatch, const job_shape_t *shape, const settings_t *start,
             double seconds, outcome_t *outcome)
 {
@@ -205,11 +239,14 @@ void search(stopwatch_t *stopwatch, const job_shape_t *shape, const settings_t *
             const double remaining = (1 - LAST_CHECK_SHARE) * seconds - stopwatch->now;
             const bounds_t bounds = {stopwatch, shape,
                                      stopwatch->now + 2 * remaining / (1 + left--)};
-            stopwatch->announce(stopwatch, knob);
             outcome->verdicts[knob] = turn_knob(&bounds, knob, &outcome->after);
         }
     }
-    stopwatch->announce(stopwatch, KNOB_COUNT);
-    while (!whole_set_holds(&(bounds_t){stopwatch, shape, seconds}, outcome)) {
+    const bounds_t all_the_time = {stopwatch, shape, seconds};
+    check_whole_set(&all_the_time, outcome);
+    for (knob_id_t knob = 0; knob < KNOB_COUNT; knob++) {
+        if (outcome->verdicts[knob] == VERDICT_NO_TIME) {
+            turn_again(&all_the_time, knob, outcome);
+        }
     }
 }

@@ -4,6 +4,7 @@
  *
  * Each knob is turned one step at a time for as long as that helps. The value reached is then timed
  * against the old one again, and at the end so is the whole set against the settings of the start.
+ * Time that is then left goes to the knobs that ran out of theirs.
  */
 #ifndef CULVERT_TUNE_SEARCH_H
 #define CULVERT_TUNE_SEARCH_H
