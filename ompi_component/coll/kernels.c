@@ -97,6 +97,14 @@ static const struct {
 #endif
 };
 
+/* Where the compiler fuses multiply-adds, as on Arm, Open MPI's complex product has other bits than
+ * the kernel's. All ranks must get the same, whichever of them reduce on the host. */
+#ifdef __FP_FAST_FMA
+#define HOST_FUSES_PRODUCTS true
+#else
+#define HOST_FUSES_PRODUCTS false
+#endif
+
 /* The element of a family whose value has 1, 2, 4, 8 or 16 bytes. */
 static culvert_element_t element_of(family_t family, size_t bytes)
 {
@@ -125,8 +133,9 @@ static culvert_element_t element_for(family_t family, size_t bytes, culvert_op_t
     case REAL:
         return op <= CULVERT_OP_MAX ? element_of(family, bytes) : NO_KERNEL;
     case COMPLEX:
-        return op <= CULVERT_OP_PROD ? element_of(op == CULVERT_OP_SUM ? REAL : COMPLEX, bytes / 2)
-                                     : NO_KERNEL;
+        return op == CULVERT_OP_SUM                            ? element_of(REAL, bytes / 2)
+               : op == CULVERT_OP_PROD && !HOST_FUSES_PRODUCTS ? element_of(COMPLEX, bytes / 2)
+                                                               : NO_KERNEL;
     default:
         return locates ? element_of(family, family == REAL_PAIR ? bytes / 2 : bytes - sizeof(int))
                        : NO_KERNEL;

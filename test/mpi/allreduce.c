@@ -71,7 +71,7 @@ INTEGER(u32, uint32_t)
 INTEGER(u64, uint64_t)
 FLOATING(f32, float, 4)
 FLOATING(f64, double, 8)
-FLOATING(f80, long double, 10)
+FLOATING(extended, long double, (LDBL_MANT_DIG == 64 ? 10 : sizeof(long double)))
 
 #define ELEMENT(type, bytes, name, first, last)                                                    \
     {                                                                                              \
@@ -85,9 +85,7 @@ FLOATING(f80, long double, 10)
 static const element_t elements[] = {WHOLE(MPI_INT, 4, i32),
                                      ELEMENT(MPI_FLOAT, 4, f32, SUM, MAX),
                                      ELEMENT(MPI_DOUBLE, 8, f64, SUM, MAX),
-#if LDBL_MANT_DIG == 64
-                                     ELEMENT(MPI_LONG_DOUBLE, 16, f80, SUM, MAX),
-#endif
+                                     ELEMENT(MPI_LONG_DOUBLE, 16, extended, SUM, MAX),
                                      WHOLE(MPI_SIGNED_CHAR, 1, i8),
                                      WHOLE(MPI_UNSIGNED_CHAR, 1, u8),
                                      WHOLE(MPI_SHORT, 2, i16),
@@ -175,7 +173,10 @@ static void every_op_on_every_type(void)
                 const buffer_t to = shifted(receive, (3 + skew * 3 * rank) * element->bytes);
                 reduce((op + skew) % 2 ? &from : NULL, &to, element, op, 9000 / element->bytes + 1,
                        WORLD);
-                CHECK_PATH("coll", ranks > 1 ? "ipc" : "local");
+                /* Arm's long double has no kernel. */
+                if (element->type != MPI_LONG_DOUBLE || LDBL_MANT_DIG == 64) {
+                    CHECK_PATH("coll", ranks > 1 ? "ipc" : "local");
+                }
             }
         }
     }
@@ -326,7 +327,7 @@ static void long_double_edges_equal_the_hosts(void)
         memory_copy(data, buffer.data, sizeof data, MEMORY_DEVICE);
         for (int i = 0; i < COUNT * COUNT; i++) {
             long double expected = values[i / COUNT];
-            combine_f80(op, &expected, &values[i % COUNT]);
+            combine_extended(op, &expected, &values[i % COUNT]);
             SITUATION("op %d on %La and %La gave %La", op, values[i / COUNT], values[i % COUNT],
                       data[i]);
             CHECK(isnan(expected) ? isnan(data[i])

@@ -2,6 +2,8 @@
  * modes, against Open MPI's own arithmetic on the host. */
 #include "harness.h"
 
+#include <float.h>
+
 #include <math.h>
 
 #define BYTES (10 * KIB)
@@ -95,9 +97,16 @@ static const type_t types[] = {
 #endif
 };
 
-static bool has_kernel(const type_t *type)
+static bool has_kernel(const type_t *type, MPI_Op op)
 {
-    return strcmp(type->name, "REAL16") != 0 && strcmp(type->name, "COMPLEX32") != 0;
+#ifdef __FP_FAST_FMA
+    if (type->family == COMPLEX && op == MPI_PROD) {
+        return false;
+    }
+#endif
+    (void)op;
+    return strcmp(type->name, "REAL16") != 0 && strcmp(type->name, "COMPLEX32") != 0 &&
+           (LDBL_MANT_DIG == 64 || strstr(type->name, "LONG_DOUBLE") == NULL);
 }
 
 static const MPI_Op ops[] = {MPI_SUM,  MPI_PROD, MPI_MIN, MPI_MAX,  MPI_LAND,   MPI_LOR,
@@ -201,7 +210,7 @@ static void try_mode(const trial_t *trial, int mode, const buffer_t *send, const
         expect(trial, rank + (mode == 2), 0, rank + (mode == 2) > 0 ? trial->count : 0, expected);
     }
     buffer_expect(receive, expected, BYTES);
-    if (has_kernel(trial->type) && send->kind == MEMORY_DEVICE) {
+    if (has_kernel(trial->type, trial->op) && send->kind == MEMORY_DEVICE) {
         CHECK_PATH("coll", "ipc");
     }
     free(expected);
