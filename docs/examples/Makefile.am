@@ -4,7 +4,9 @@ imported_allreduce_SOURCES = docs/examples/imported_allreduce.c
 imported_allreduce_CPPFLAGS = $(MPI_CPPFLAGS) $(CUDA_CPPFLAGS)
 # A run path, unlike the older rpath, lets --sim put its own libcudart first.
 imported_allreduce_LDFLAGS = -Wl,--enable-new-dtags -Wl,-rpath,$(CUDA_LIBDIR)
-imported_allreduce_LDADD = $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart
+# NVIDIA's wheels have no libcudart.so without a version.
+SHARED_CUDART = -L$(CUDA_LIBDIR) -l:libcudart.so.$(CUDA_MAJOR)
+imported_allreduce_LDADD = $(MPI_LIBS) $(SHARED_CUDART)
 
 dist_example_DATA = docs/examples/cupy_arrays.py docs/examples/jax_arrays.py \
 	docs/examples/torch_tensors.py

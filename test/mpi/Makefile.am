@@ -60,3 +60,14 @@ check_PROGRAMS += test/mpi/other_open_mpi
 test_mpi_other_open_mpi_CPPFLAGS = $(COMPONENT_CPPFLAGS)
 test_mpi_other_open_mpi_LDFLAGS = -rdynamic
 test_mpi_other_open_mpi_LDADD = $(MPI_LIBS)
+
+check_PROGRAMS += test/mpi/own_kernel
+test_mpi_own_kernel_SOURCES =
+nodist_EXTRA_test_mpi_own_kernel_SOURCES = linked_as.cpp
+test_mpi_own_kernel_LDFLAGS = $(imported_allreduce_LDFLAGS)
+test_mpi_own_kernel_LDADD = own_kernel.o $(SHARED_CUDART)
+EXTRA_DIST += test/mpi/own_kernel.cu
+CLEANFILES += own_kernel.o
+
+own_kernel.o: test/mpi/own_kernel.cu
+	$(AM_V_GEN)$(NVCC) $(NVCCFLAGS) -Xcompiler -fPIE -c -o $@ $(srcdir)/test/mpi/own_kernel.cu

@@ -12,8 +12,9 @@ static bool pretends(const char *what)
 int PMPI_Get_library_version(char *version, int *length)
 {
     const bool other = pretends("version");
-    *length = snprintf(version, MPI_MAX_LIBRARY_VERSION_STRING, "Open MPI v%d.%d.0, package: none",
-                       other ? 3 : CULVERT_OMPI_MAJOR, other ? 9 : CULVERT_OMPI_MINOR);
+    *length = snprintf(version, MPI_MAX_LIBRARY_VERSION_STRING, "Open MPI v%d.%d.%s, package: none",
+                       other ? 3 : CULVERT_OMPI_MAJOR, other ? 9 : CULVERT_OMPI_MINOR,
+                       pretends("candidate") ? "7rc1" : "0");
     return MPI_SUCCESS;
 }
 

@@ -25,13 +25,19 @@ libcuda_la_SOURCES = \
 	test/sim/traffic.c \
 	test/sim/virtual.c
 nodist_libcuda_la_SOURCES = sim_unsupported.c
-EXTRA_DIST += test/sim/unsupported.sh
-CLEANFILES += sim_unsupported.c
+EXTRA_DIST += test/sim/unsupported.sh test/sim/unsupported_runtime.sh
+CLEANFILES += sim_unsupported.c sim_unsupported_runtime.c
 
 sim_unsupported.c: test/sim/unsupported.sh
 	$(AM_V_GEN)echo '#include <cuda.h>' | $(CC) $(CUDA_CPPFLAGS) -E -P - | \
 		$(srcdir)/test/sim/unsupported.sh >$@
 
-libcudart_la_SOURCES = test/sim/runtime.c
+sim_unsupported_runtime.c: test/sim/unsupported_runtime.sh
+	$(AM_V_GEN)for streams in -UCUDA_API_PER_THREAD_DEFAULT_STREAM -DCUDA_API_PER_THREAD_DEFAULT_STREAM; do \
+		echo '#include <cuda_runtime_api.h>' | $(CC) $(CUDA_CPPFLAGS) $$streams -E -P -; \
+	done | $(srcdir)/test/sim/unsupported_runtime.sh >$@
+
+libcudart_la_SOURCES = test/sim/runtime.c test/sim/runtime_refusals.c
+nodist_libcudart_la_SOURCES = sim_unsupported_runtime.c
 libcudart_la_LDFLAGS = $(AM_LDFLAGS) -version-number $(CUDA_MAJOR) -Wl,--default-symver
 libcudart_la_LIBADD = libcuda.la

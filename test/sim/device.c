@@ -80,6 +80,17 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
     return CUDA_SUCCESS;
 }
 
+/* NVIDIA's runtime asks for these private interfaces, and nvcc links it statically by default. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id)
+{
+    (void)id;
+    *table = NULL;
+    fputs("culvert: the simulated driver cannot run NVIDIA's CUDA runtime, nor a program's own "
+          "kernels. Run this program on a GPU, without --sim.\n",
+          stderr);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult sim_check_device(CUdevice device)
 {
     return device >= 0 && device < sim_settings.device_count ? CUDA_SUCCESS
