@@ -7,8 +7,8 @@ AM_LDFLAGS = -pthread
 # Calls within a library bind directly, which matters on the path of a small message.
 LIBRARY_LDFLAGS = $(AM_LDFLAGS) -avoid-version -Wl,-Bsymbolic-functions
 # Folders are known only to make, so it and not configure fills in a template.
-FILLED_IN = MPIRUN OMPI_COMPONENT_PATH OMPI_INFO OMPI_PARAMETER_FILES OMPI_VERSION VERSION includedir \
-	pkglibdir prefix
+FILLED_IN = MPIRUN OMPI_COMPONENT_PATH OMPI_INFO OMPI_PARAMETER_FILES OMPI_VERSION VERSION bindir \
+	includedir pkgconfigdir pkglibdir prefix
 FILL_IN = sed $(foreach name,$(FILLED_IN),-e 's|[@]$(name)@|$($(name))|g')
 
 bin_PROGRAMS =
@@ -24,7 +24,7 @@ CLEANFILES =
 # By file, since a folder would also bring what is built in it.
 DOCUMENTS = $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.py' -o -name '*.cu' -o -name '*.svg' \
 	-o -name '*.png' -o -name '*.csv')
-EXTRA_DIST = .clang-format .clang-tidy LICENSE README.md autogen.sh quickstart $(DOCUMENTS)
+EXTRA_DIST = .clang-format .clang-tidy LICENSE README.md autogen.sh config/toolkit quickstart $(DOCUMENTS)
 
 pkginclude_HEADERS = include/culvert/culvert.h
 

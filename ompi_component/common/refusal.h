@@ -13,7 +13,7 @@
  * Open MPI's help system would do this, but some builds lose its messages in an abort. */
 static inline void culvert_ompi_explain_refusal(const char *cause)
 {
-    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    const char *rank = getenv("PMIX_RANK");
     if (rank != NULL && strcmp(rank, "0") != 0) {
         sleep(CULVERT_REFUSAL_DELAY_SECONDS);
     }

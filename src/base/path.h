@@ -39,8 +39,8 @@ typedef enum {
     X(FIRST_USE, "mapping a buffer that is seen only once costs more than it saves")               \
     X(EXPORT_FAILED, "the driver failed to export a buffer")                                       \
     X(MAPPING_FAILED, "the driver failed to map or copy the other rank's buffer")                  \
-    X(NO_PEER_ACCESS, "the two GPUs cannot map each other's memory. Under Slurm, add "             \
-                      "--gres-flags=allow-task-sharing")                                           \
+    X(NO_PEER_ACCESS, "the two GPUs cannot map each other's memory. Slurm's --gpus-per-task "      \
+                      "does that, unless --gres-flags=allow-task-sharing is given too")            \
     X(NO_BOUNCE_BUFFER, "no bounce buffer could be allocated")                                     \
     X(BOUNCE_BUSY, "the bounce buffer had no room")                                                \
     X(SMALL, "up to pml_culvert_eager_limit, the host is quicker than a bounce")                   \

@@ -18,13 +18,17 @@ libtools_la_SOURCES = \
 bin_SCRIPTS += culvert-run
 agentdir = $(pkglibdir)
 agent_SCRIPTS = start-rank
-EXTRA_DIST += src/tools/culvert-run.in src/tools/start-rank.in
-CLEANFILES += culvert-run start-rank
+modulefiledir = $(datadir)/modulefiles/culvert
+modulefile_DATA = $(VERSION)
+EXTRA_DIST += src/tools/culvert-run.in src/tools/modulefile.in src/tools/start-rank.in
+CLEANFILES += culvert-run start-rank $(VERSION)
 
 culvert-run: src/tools/culvert-run.in Makefile
 	$(AM_V_GEN)$(FILL_IN) $(srcdir)/src/tools/culvert-run.in >$@ && chmod +x $@
 start-rank: src/tools/start-rank.in Makefile
 	$(AM_V_GEN)$(FILL_IN) $(srcdir)/src/tools/start-rank.in >$@ && chmod +x $@
+$(VERSION): src/tools/modulefile.in Makefile
+	$(AM_V_GEN)$(FILL_IN) $(srcdir)/src/tools/modulefile.in >$@
 
 include src/tools/bench/Makefile.am
 include src/tools/info/Makefile.am

@@ -42,7 +42,7 @@ test_the_driver_copies_between_gpus_above_the_kernel_limit() {
 test_gpus_that_cannot_reach_each_other_are_warned_of() {
     needs_sim
     CULVERT_SIM_GPUS=2 CULVERT_SIM_PEER_ACCESS=0 succeeds launch -np 2 culvert-bench --no-floor --time 0 pingpong:1m
-    has out 'cannot map each other.s memory. Under Slurm, add --gres-flags=allow-task-sharing'
+    has out 'cannot map each other.s memory. Slurm.s --gpus-per-task does that, unless --gres-flags=allow-task-sharing'
 }
 
 test_info_shows_the_links_between_gpus() {

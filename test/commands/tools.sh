@@ -139,6 +139,33 @@ test_culvert_run_explains_itself() {
     has out 'simulated CUDA driver'
 }
 
+test_culvert_run_takes_its_flags_anywhere_before_the_program() {
+    # shellcheck disable=SC2016
+    local tell=(sh -c 'echo "$LD_LIBRARY_PATH, ${LD_PRELOAD:-no shim}, $VALUE, $*"' sh)
+    succeeds culvert-run -np 1 --mca pml_culvert_verbose 0 --sim -x VALUE=true --no-shim "${tell[@]}" 'a  b' --sim --help
+    has out "^$prefix/lib/culvert/sim[^,]*, no shim, true, a  b --sim --help$"
+    succeeds culvert-run --bind-to none -np 1 "${tell[@]}" --sim --no-shim
+    has out 'libculvert_shim.so, , --sim --no-shim$'
+    lacks out simulated
+}
+
+test_a_program_with_kernels_is_told_that_they_are_not_simulated() {
+    needs_sim
+    fails launch -np 1 "$prefix/lib/culvert/examples/jacobi"
+    has out "^culvert: the simulated driver cannot run NVIDIA's CUDA runtime, nor a program's own kernels"
+    fails launch -np 1 "$build/test/mpi/own_kernel"
+    has out "^culvert: the simulated driver cannot run a program's own kernels"
+    fails launch -np 1 "$build/test/mpi/own_kernel" after_a_stream
+    has out '^culvert: the simulated CUDA runtime has no cudaStreamCreate'
+}
+
+test_a_vendors_version_of_open_mpi_is_accepted() {
+    succeeds launch -np 1 env PRETEND=candidate "$build/test/mpi/other_open_mpi"
+    printf '#!/bin/sh\necho "mpirun (Open MPI) %s.7rc1"\n' "${ompi_version%.*}" >mpirun
+    chmod +x mpirun
+    PATH=$PWD:$PATH succeeds culvert-run --env
+}
+
 test_a_driver_error_names_the_rank_the_call_and_the_cause() {
     [ "$driver" = sim ] || skip "it needs the simulated driver"
     fails launch --mca orte_base_help_aggregate 0 -np 2 "$build/test/mpi/failures" a_broken_driver_is_fatal

@@ -30,6 +30,8 @@ test_what_the_user_preloads_is_kept() {
     preloads 1 "$shim_library:libm.so.6"
     succeeds launch -x LD_PRELOAD=libm.so.6 -np 1 "${tell_preloads[@]}"
     preloads 1 "$shim_library:libm.so.6"
+    LD_PRELOAD=$shim_library:libm.so.6 succeeds launch --no-shim -np 1 "${tell_preloads[@]}"
+    preloads 1 libm.so.6
 }
 
 test_env_preloads_the_shim_in_the_ranks() {

@@ -1,5 +1,5 @@
-EXTRA_DIST += test/rigs/agent test/rigs/fetch test/rigs/guest_init test/rigs/namespaces.sh \
-	test/rigs/soft_roce.sh
+EXTRA_DIST += test/rigs/agent test/rigs/cluster.sh test/rigs/fabrics.sh test/rigs/fetch \
+	test/rigs/guest_init test/rigs/namespaces.sh test/rigs/soft_roce.sh
 
 # With -rpath, libtool makes a shared library of one that is not installed.
 check_LTLIBRARIES += test/rigs/own_gpu.la

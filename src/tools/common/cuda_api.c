@@ -91,10 +91,10 @@ static int number_in(const char *variable, int otherwise)
 
 int tool_rank(void)
 {
-    return number_in("OMPI_COMM_WORLD_RANK", 0);
+    return number_in("PMIX_RANK", 0);
 }
 
 int tool_local_rank(int otherwise)
 {
-    return number_in("OMPI_COMM_WORLD_LOCAL_RANK", otherwise);
+    return number_in("OMPI_COMM_WORLD_LOCAL_RANK", number_in("SLURM_LOCALID", otherwise));
 }

@@ -21,7 +21,7 @@ void cuda_check(CUresult result, const char *function);
 bool cuda_start(int turn);
 CUdevice cuda_device(void);
 
-/* What mpirun says, even before MPI_Init. Without it, the rank is 0. */
+/* What mpirun or srun says, even before MPI_Init. Without them, the rank is 0. */
 int tool_rank(void);
 int tool_local_rank(int otherwise);
 
