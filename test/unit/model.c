@@ -168,8 +168,9 @@ static void check_data(const operation_t *receive)
         fail_msg("a receive got another message than the model's");
     }
     for (size_t i = 0; i <= request->bytes * step; i++) {
+        const size_t index = step == 1 ? i : i / 2;
         if (receive->memory[i] !=
-            (i % step == 0 && i / step < bytes ? byte_of(send, i / step) : GUARD)) {
+            (index * step == i && index < bytes ? byte_of(send, index) : GUARD)) {
             fail_msg("a receive got another message than the model's, at byte %zu", i);
         }
     }
