@@ -31,6 +31,7 @@ libculvert_la_SOURCES = \
 	src/base/util.h \
 	src/base/view.c \
 	src/base/view.h \
+	src/base/view_copy.c \
 	src/base/worker.c \
 	src/base/worker.h \
 	src/coll/algorithms/algorithms.c \

@@ -1,12 +1,10 @@
 #include "common/datatype.h"
 
 #include "base/list.h"
+#include "common/flatten.h"
 #include "ompi/attribute/attribute.h"
-#include "opal/datatype/opal_convertor.h"
 
 #include <pthread.h>
-
-#define BLOCKS_AT_ONCE 256
 
 /* What a type's pml_data points to. */
 typedef struct {
@@ -62,42 +60,13 @@ void culvert_ompi_datatypes_close(void)
     cache.all.next = NULL;
 }
 
-static culvert_status_t flatten(const ompi_datatype_t *type, culvert_layout_t **layout)
-{
-    opal_convertor_t *convertor = opal_convertor_create((int32_t)opal_local_arch, 0);
-    if (convertor == NULL) {
-        return CULVERT_OUT_OF_MEMORY("a datatype");
-    }
-    /* With a null base, the addresses that come out are offsets, and no memory is touched. */
-    int done =
-        opal_convertor_prepare_for_send(convertor, &type->super, 1, NULL) == OPAL_SUCCESS ? 0 : -1;
-    culvert_layout_builder_t builder = {0};
-    while (done == 0) {
-        struct iovec blocks[BLOCKS_AT_ONCE];
-        uint32_t count = BLOCKS_AT_ONCE;
-        size_t bytes = 0;
-        done = opal_convertor_raw(convertor, blocks, &count, &bytes);
-        for (uint32_t i = 0; done >= 0 && i < count; i++) {
-            culvert_layout_add_block(&builder, (intptr_t)blocks[i].iov_base, blocks[i].iov_len);
-        }
-    }
-    OBJ_RELEASE(convertor);
-    const culvert_status_t status =
-        culvert_layout_build(&builder, type->super.ub - type->super.lb, layout);
-    if (status == CULVERT_OK && (*layout)->size != type->super.size) {
-        culvert_layout_free(*layout);
-        return CULVERT_FAIL(CULVERT_ERROR_ARGUMENT, "Open MPI could not flatten a datatype");
-    }
-    return status;
-}
-
 static culvert_status_t remember(ompi_datatype_t *type)
 {
     flattened_t *flattened = calloc(1, sizeof *flattened);
     if (flattened == NULL) {
         return CULVERT_OUT_OF_MEMORY("a datatype");
     }
-    const culvert_status_t status = flatten(type, &flattened->layout);
+    const culvert_status_t status = culvert_ompi_flatten(&type->super, &flattened->layout);
     if (status != CULVERT_OK) {
         free(flattened);
         return status;

@@ -74,6 +74,32 @@ void culvert_layout_add_block(culvert_layout_builder_t *builder, int64_t offset,
     builder->block_length = length;
 }
 
+/* Whether the block that is not yet part of the row will continue it, by this stride. */
+static bool row_goes_on(const culvert_layout_builder_t *builder, uint64_t length, int64_t stride)
+{
+    const culvert_run_t *row = &builder->row;
+    return builder->block_length == length && row->length == length && row->count[0] > 1 &&
+           row->stride[0] == stride &&
+           builder->block_offset == row->offset + (int64_t)row->count[0] * stride;
+}
+
+void culvert_layout_add_blocks(culvert_layout_builder_t *builder, int64_t offset, uint64_t length,
+                               uint64_t count, int64_t stride)
+{
+    if (length == 0 || stride == (int64_t)length) {
+        culvert_layout_add_block(builder, offset, length * count);
+        return;
+    }
+    for (; count > 0; count--, offset += stride) {
+        culvert_layout_add_block(builder, offset, length);
+        if (row_goes_on(builder, length, stride)) {
+            builder->row.count[0] += count - 1;
+            builder->block_offset += (int64_t)(count - 1) * stride;
+            return;
+        }
+    }
+}
+
 culvert_status_t culvert_layout_build(culvert_layout_builder_t *builder, int64_t extent,
                                       culvert_layout_t **layout)
 {

@@ -34,6 +34,10 @@ typedef struct {
 } culvert_layout_builder_t;
 
 void culvert_layout_add_block(culvert_layout_builder_t *builder, int64_t offset, uint64_t length);
+/* The same for `count` blocks that are `stride` apart, in a time that does not depend on `count`.
+ */
+void culvert_layout_add_blocks(culvert_layout_builder_t *builder, int64_t offset, uint64_t length,
+                               uint64_t count, int64_t stride);
 /* Consumes the builder. */
 culvert_status_t culvert_layout_build(culvert_layout_builder_t *builder, int64_t extent,
                                       culvert_layout_t **layout);

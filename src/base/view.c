@@ -149,21 +149,3 @@ void culvert_pairing_advance(culvert_pairing_t *pairing)
     pairing->left -= pairing->length;
     measure_block(pairing);
 }
-
-static CULVERT_APART void copy_blocks(culvert_view_t target, culvert_view_t source, uint64_t bytes)
-{
-    culvert_pairing_t pairing;
-    for (culvert_pairing_init(&pairing, target, source, bytes); pairing.length > 0;
-         culvert_pairing_advance(&pairing)) {
-        memcpy((void *)pairing.to.address, (const void *)pairing.from.address, pairing.length);
-    }
-}
-
-void culvert_view_copy(culvert_view_t target, culvert_view_t source, uint64_t bytes)
-{
-    if (target.layout != NULL || source.layout != NULL) {
-        copy_blocks(target, source, bytes);
-    } else if (bytes > 0) {
-        memcpy(culvert_view_pointer(target), culvert_view_pointer(source), bytes);
-    }
-}

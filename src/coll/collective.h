@@ -90,7 +90,9 @@ static inline culvert_reach_t culvert_reduction_reach(const culvert_reduction_t 
                                                       uint64_t count)
 {
     const culvert_layout_t *layout = reduction->layout;
-    const int64_t last = (int64_t)(count - 1) * reduction->extent;
+    /* The layout's element may be a part of the reduction's, which repeats it. */
+    const int64_t last =
+        (int64_t)count * reduction->extent - (layout != NULL ? layout->extent : reduction->extent);
     return (culvert_reach_t){(layout != NULL ? layout->low : 0) + (last < 0 ? last : 0),
                              (layout != NULL ? layout->high : reduction->extent) +
                                  (last > 0 ? last : 0)};

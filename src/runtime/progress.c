@@ -59,7 +59,7 @@ static inline unsigned poll_the_rest(culvert_runtime_t *runtime)
         culvert_rdma_get_progress(transfers);
     }
     if (!culvert_list_is_empty(&transfers->pipeline.starved)) {
-        culvert_pipeline_progress(transfers);
+        events += culvert_pipeline_progress(transfers);
     }
     keep_house(runtime);
     return events;

@@ -6,6 +6,10 @@
 
 /* A fragment this small goes with its header. A larger one is a rendezvous payload. */
 #define INLINE_BYTES 8192
+/* Between two host buffers, fragments of this size go through the ring. The receiver then unpacks
+ * one while the sender packs the next, and all of them stay in the processors' caches. */
+#define RING_FRAGMENT_BYTES 16384
+#define FRAGMENTS_PER_TURN 16
 /* A full bounce buffer may be waiting for a receiver that has left MPI. */
 #define BOUNCE_TIMEOUT CULVERT_SECOND
 
@@ -122,6 +126,13 @@ static void on_bounce_filled(culvert_fragment_t *fragment, culvert_status_t stat
                           culvert_fragment_then(fragment, on_bounce_announced)) != CULVERT_PENDING;
 }
 
+static void leave_to_progress(culvert_transfer_t *send)
+{
+    if (culvert_list_is_empty(&send->send.waiting)) {
+        culvert_list_append(&send->transfers->pipeline.starved, &send->send.waiting);
+    }
+}
+
 /* Queues the send until the bounce buffer has room. False once it has waited too long. */
 static bool starve(culvert_transfer_t *send)
 {
@@ -133,9 +144,7 @@ static bool starve(culvert_transfer_t *send)
         BOUNCE_TIMEOUT) {
         return false;
     }
-    if (culvert_list_is_empty(&send->send.waiting)) {
-        culvert_list_append(&send->transfers->pipeline.starved, &send->send.waiting);
-    }
+    leave_to_progress(send);
     return true;
 }
 
@@ -189,9 +198,10 @@ static culvert_status_t send_data(culvert_fragment_t *fragment)
     const culvert_transfer_t *send = fragment->transfer;
     culvert_header_t header = culvert_transfer_header(send, CULVERT_KIND_DATA, fragment->range);
     header.transfer.reason = send->send.bounce_refusal;
+    const bool by_rndv =
+        fragment->range.bytes > INLINE_BYTES && !send->send.by_ring && send->peer->supports_rndv;
     return culvert_peer_send(send->peer, &header, host_data_of(fragment), fragment->range.bytes,
-                             fragment->range.bytes > INLINE_BYTES && send->peer->supports_rndv,
-                             culvert_fragment_then(fragment, on_data_sent));
+                             by_rndv, culvert_fragment_then(fragment, on_data_sent));
 }
 
 static void on_staging_filled(culvert_fragment_t *fragment, culvert_status_t status)
@@ -224,15 +234,23 @@ static culvert_status_t stage_fragment(culvert_fragment_t *fragment)
     return status;
 }
 
-/* Starts as many fragments as may be in flight. */
+/* Starts as many fragments as may be in flight. Those that a ring takes end at once, so after some
+ * of them it lets go of the lock, and progress goes on with the rest. */
 static void advance(culvert_transfer_t *send)
 {
     const uint64_t depth = send->peer->core->parameters.pipeline_depth;
     culvert_status_t status = CULVERT_OK;
-    while (status == CULVERT_OK && send->send.unsent_count > 0) {
+    for (unsigned started = 0; status == CULVERT_OK && send->send.unsent_count > 0; started++) {
         const bool stages = send->send.pipeline_path == CULVERT_PATH_STAGED;
         if (send->fragment_count >= (stages ? depth : CULVERT_BOUNCES_IN_FLIGHT)) {
             return;
+        }
+        if (started >= FRAGMENTS_PER_TURN && send->fragment_count == 0) {
+            leave_to_progress(send);
+            return;
+        }
+        if (stages) {
+            culvert_list_remove(&send->send.waiting);
         }
         culvert_fragment_t *fragment = culvert_fragment_create(send, (culvert_range_t){0});
         status = fragment == NULL ? CULVERT_ERROR_NO_MEMORY
@@ -244,14 +262,23 @@ static void advance(culvert_transfer_t *send)
     }
 }
 
-CULVERT_APART void culvert_pipeline_progress(culvert_transfers_t *transfers)
+CULVERT_APART unsigned culvert_pipeline_progress(culvert_transfers_t *transfers)
 {
+    /* A send may put itself back at the end, and then waits for the next call. */
+    const culvert_link_t *last = transfers->pipeline.starved.previous;
+    unsigned events = 0;
     /* A starved send holds no fragment, so advancing one cannot free another. */
     CULVERT_LIST_EACH(link, &transfers->pipeline.starved) {
         culvert_transfer_t *send = CULVERT_CONTAINER(link, culvert_transfer_t, send.waiting);
+        const bool is_last = link == last;
+        events += send->send.pipeline_path == CULVERT_PATH_STAGED;
         advance(send);
         culvert_transfer_settle(send);
+        if (is_last) {
+            break;
+        }
     }
+    return events;
 }
 
 static culvert_status_t rtr_arrived(culvert_transfer_t *send, const culvert_transfer_body_t *body)
@@ -264,6 +291,11 @@ static culvert_status_t rtr_arrived(culvert_transfer_t *send, const culvert_tran
     }
     send->send.pipeline_path = bounces ? body->path : CULVERT_PATH_STAGED;
     send->send.staged_bytes = culvert_min(body->offset, send->peer->core->parameters.pipeline_size);
+    send->send.by_ring = body->path == CULVERT_PATH_HOST && send->buffer.gpu == NULL &&
+                         send->peer->mailboxes_to != NULL;
+    if (send->send.by_ring) {
+        send->send.staged_bytes = culvert_min(send->send.staged_bytes, RING_FRAGMENT_BYTES);
+    }
     send->send.unsent[send->send.unsent_count++] = (culvert_range_t){0, body->bytes};
     advance(send);
     return CULVERT_OK;

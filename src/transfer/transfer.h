@@ -33,7 +33,7 @@ typedef struct {
         uint64_t first_deadline;
     } eager_ipc;
     struct {
-        culvert_link_t starved; /* sends that wait for room in a bounce buffer */
+        culvert_link_t starved; /* sends that wait for room in a bounce buffer, or for a turn */
     } pipeline;
     struct {
         culvert_link_t starved; /* fragments that wait for room in the bounce buffer */
@@ -121,6 +121,7 @@ struct culvert_transfer {
             culvert_path_t pipeline_path; /* of its next fragments */
             culvert_reason_t bounce_refusal;
             uint64_t staged_bytes; /* the most in one fragment */
+            bool by_ring;          /* its fragments go with their headers */
             /* What is not yet sent: the rest, and each bounced fragment that was refused. */
             culvert_range_t unsent[CULVERT_BOUNCES_IN_FLIGHT + 1];
             unsigned unsent_count;
