@@ -16,6 +16,8 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/accelerator/accelerator.h \
 	ompi_component/accelerator/component.c \
 	ompi_component/accelerator/module.c \
+	ompi_component/coll/assertion.c \
+	ompi_component/coll/assertion.h \
 	ompi_component/coll/blocking.c \
 	ompi_component/coll/call.c \
 	ompi_component/coll/call.h \
@@ -33,6 +35,8 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/coll/staging.h \
 	ompi_component/common/datatype.c \
 	ompi_component/common/datatype.h \
+	ompi_component/common/flatten.c \
+	ompi_component/common/flatten.h \
 	ompi_component/common/handover.h \
 	ompi_component/common/query.c \
 	ompi_component/common/refusal.h \

@@ -358,6 +358,10 @@ static bool adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
         /* UCX would warn about each excluded transport that it does not have. */
         ucp_config_modify(configuration, "WARN_INVALID_CONFIG", "n");
     }
+    /* UCX warns of a setting that none of its transports has. */
+    if (any_transport) {
+        culvert_ucx_start_small(configuration);
+    }
     if (status == CULVERT_ERROR_WIRE && log != NULL) {
         culvert_log(log, CULVERT_LOG_ALWAYS, "%s. Using %s.", culvert_cause(),
                     free_to_choose ? "TCP" : "what else UCX_TLS and UCX_NET_DEVICES allow");

@@ -115,6 +115,13 @@ void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices)
     }
 }
 
+void culvert_ucx_start_small(ucp_config_t *configuration)
+{
+    if (getenv("UCX_MM_RX_BUFS_GROW") == NULL) {
+        ucp_config_modify(configuration, "MM_RX_BUFS_GROW", "32");
+    }
+}
+
 static bool posix_has_room(size_t node_size)
 {
     struct statvfs folder;

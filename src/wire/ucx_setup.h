@@ -45,6 +45,10 @@ culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics);
 /* What these devices need in order to work, so that users need set nothing. */
 void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices);
 
+/* UCX fills 2 MB of receive buffers for each shared-memory transport as it starts. The rings carry
+ * nearly all of that traffic, so this lets UCX start with fewer, and add more as it needs them. */
+void culvert_ucx_start_small(ucp_config_t *configuration);
+
 /* Makes `list` a value of UCX_TLS that allows what it did, less the transport "posix", if that has
  * no room for its files. False if the list is unchanged. */
 bool culvert_ucx_avoid_posix(char *list, size_t capacity, size_t node_size);
