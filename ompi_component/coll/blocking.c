@@ -2,6 +2,8 @@
  * buffers. */
 #include "coll/coll.h"
 
+#include "coll/assertion.h"
+
 static CULVERT_APART culvert_status_t run(culvert_operation_t *operation, culvert_group_t *group,
                                           const coll_call_t *call, culvert_approach_t approach)
 {
@@ -38,7 +40,8 @@ int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call)
 
 static CULVERT_APART int vote(coll_module_t *module, bool on_device, culvert_approach_t *approach)
 {
-    int ballot = culvert_group_ballot(&module->group, on_device);
+    int ballot = culvert_group_ballot(&module->group, on_device,
+                                      !on_device && culvert_coll_asserts_host_memory(module->comm));
     module->in_previous = true;
     const int result =
         module->previous.coll_allreduce(MPI_IN_PLACE, &ballot, 1, MPI_INT, MPI_MAX, module->comm,

@@ -1,6 +1,8 @@
 /* The collective component as Open MPI loads it. It is active whenever the PML is. */
 #include "coll/coll.h"
 
+#include "coll/assertion.h"
+
 extern const mca_coll_base_component_t culvert_ompi_coll_component;
 
 static void construct(coll_module_t *module)
@@ -50,6 +52,7 @@ static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
     culvert_ompi_lock();
     culvert_group_open(&module->group);
     culvert_ompi_unlock();
+    culvert_coll_watch_assertion(comm);
     culvert_coll_take_slots(module, comm->c_coll);
     return OMPI_SUCCESS;
 }

@@ -165,6 +165,7 @@ static culvert_status_t start(bool threaded)
         .threaded = threaded,
         .other_nodes =
             (uint32_t)ompi_process_info.num_local_peers + 1 < ompi_process_info.num_procs,
+        .has_all_addresses = opal_pmix_collect_all_data,
         .look_up = look_up,
         .idle = culvert_ompi_idle};
     culvert_wire_t *wire = NULL;

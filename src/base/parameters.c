@@ -97,6 +97,34 @@ static bool parse_list(const char *text, uint64_t (*bits_of)(const char *, size_
     }
 }
 
+static uint64_t alloc_kind_named(const char *text, size_t length)
+{
+    static const struct {
+        const char *name;
+        uint64_t bit;
+    } kinds[] = {{"system", CULVERT_ALLOC_HOST},
+                 {"mpi", CULVERT_ALLOC_HOST},
+                 {"mpi:alloc-mem", CULVERT_ALLOC_HOST},
+                 {"mpi:win-allocate", CULVERT_ALLOC_HOST},
+                 {"mpi:win-allocate-shared", CULVERT_ALLOC_HOST},
+                 {"cuda:host", CULVERT_ALLOC_HOST},
+                 {"cuda", CULVERT_ALLOC_DEVICE},
+                 {"cuda:device", CULVERT_ALLOC_DEVICE},
+                 {"cuda:managed", CULVERT_ALLOC_DEVICE}};
+    for (size_t i = 0; i < CULVERT_COUNT_OF(kinds); i++) {
+        if (is_word(text, length, kinds[i].name)) {
+            return kinds[i].bit;
+        }
+    }
+    return 0;
+}
+
+uint64_t culvert_alloc_kinds_named(const char *list)
+{
+    uint64_t bits = 0;
+    return parse_list(list, alloc_kind_named, &bits) ? bits : 0;
+}
+
 static bool parse_paths(const char *text, uint64_t *value)
 {
     text += strspn(text, " \t");
@@ -131,6 +159,8 @@ static bool parse_value(const culvert_parameter_t *parameter, const char *text, 
         return parse_paths(text, value);
     case CULVERT_UNIT_REPORT:
         return parse_switch(text, value) || parse_list(text, report_named, value);
+    case CULVERT_UNIT_ALLOC_KINDS:
+        return parse_list(text, alloc_kind_named, value);
     case CULVERT_UNIT_TEXT:
         *value = *text != '\0' ? (uintptr_t)text : 0;
         return true;
@@ -148,6 +178,9 @@ void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text,
         snprintf(text, capacity, "0 or 1");
     } else if (parameter->unit == CULVERT_UNIT_REPORT) {
         snprintf(text, capacity, "0, 1, or a list of table, json and peers");
+    } else if (parameter->unit == CULVERT_UNIT_ALLOC_KINDS) {
+        snprintf(text, capacity,
+                 "a list of system, mpi, cuda, cuda:host, cuda:device and cuda:managed");
     } else if (parameter->unit == CULVERT_UNIT_TEXT) {
         snprintf(text, capacity, "a path");
     } else if (parameter->unit == CULVERT_UNIT_CHOICE) {

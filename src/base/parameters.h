@@ -99,6 +99,10 @@
     X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \
       "Up to this size of block, the ranks seldom ask each other who has device buffers, which "   \
       "spares host programs that time. Until they know, device data passes through the host")      \
+    X(coll, memory_alloc_kinds, ALLOC_KINDS, "system,mpi,cuda", "", "",                            \
+      "The kinds of memory that this rank gives to collectives, as in MPI 4.1's "                  \
+      "mpi_assert_memory_alloc_kinds. If no rank lists device memory, they never ask each other "  \
+      "about it")                                                                                  \
     X(coll, small_page_limit, BYTES, "12g", "0", "1024t",                                          \
       "If an alltoall's buffers add up to more than this, and their cudaMalloc sizes are not "     \
       "multiples of 64k, each rank copies what it receives")                                       \
@@ -110,16 +114,22 @@ typedef enum {
     CULVERT_UNIT_NUMBER,
     CULVERT_UNIT_SECONDS,
     CULVERT_UNIT_SWITCH,
-    CULVERT_UNIT_CHOICE, /* the index of a word */
-    CULVERT_UNIT_PATHS,  /* a bit for each culvert_path_t */
-    CULVERT_UNIT_REPORT, /* the bits below */
-    CULVERT_UNIT_TEXT    /* the address of the text, which the caller keeps; 0 if it is empty */
+    CULVERT_UNIT_CHOICE,      /* the index of a word */
+    CULVERT_UNIT_PATHS,       /* a bit for each culvert_path_t */
+    CULVERT_UNIT_REPORT,      /* the bits below */
+    CULVERT_UNIT_ALLOC_KINDS, /* the bits below those */
+    CULVERT_UNIT_TEXT /* the address of the text, which the caller keeps; 0 if it is empty */
 } culvert_unit_t;
 
 enum {
     CULVERT_REPORT_WANTED = 1,
     CULVERT_REPORT_JSON = 2,
     CULVERT_REPORT_PEERS = 4
+};
+
+enum {
+    CULVERT_ALLOC_HOST = 1,
+    CULVERT_ALLOC_DEVICE = 2
 };
 
 /* The words of coll_culvert_algorithm. */
@@ -156,6 +166,8 @@ culvert_status_t culvert_parameters_set(culvert_parameters_t *values,
 /* The parameter with the name most like this one, which is whole, as in "pml_culvert_paths".
  * `exact` says whether the two are the same. */
 const culvert_parameter_t *culvert_parameter_nearest(const char *name, size_t length, bool *exact);
+/* The bits for a list of MPI's memory allocation kinds, or 0 if one of them is unknown. */
+uint64_t culvert_alloc_kinds_named(const char *list);
 /* Words for the values that a parameter accepts. */
 void culvert_parameter_choices(const culvert_parameter_t *parameter, char *text, size_t capacity);
 

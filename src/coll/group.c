@@ -8,11 +8,35 @@
 #define VOTES_BEFORE_SKIPPING 2
 #define FIRST_DOUBLINGS 2
 #define MOST_DOUBLINGS 9
+/* Open MPI's own non-blocking calls, as in MPI_Comm_idup, are no larger. They keep no order with
+ * the program's votes, so their approach may not depend on one. */
+#define OPEN_MPI_OWN_BYTES 64
+
+static bool is_host_only(const culvert_group_t *group, uint64_t name)
+{
+    return culvert_peers_is_host_only(group->coll->p2p->peers, name);
+}
+
+/* Every member finds the same. One with a driver, as in most jobs, has to look nothing up. */
+static bool has_published_host_only(const culvert_group_t *group)
+{
+    const culvert_launcher_t *launcher = &group->coll->core->launcher;
+    const int members = group->size + group->remote_size;
+    bool all = launcher->has_all_addresses && is_host_only(group, launcher->name);
+    for (int member = 0; all && member < members; member++) {
+        const uint64_t name = group->name_of(group, member);
+        all = culvert_name_job(name) == culvert_name_job(launcher->name) &&
+              (group->coll->job_is_host_only || is_host_only(group, name));
+    }
+    group->coll->job_is_host_only |= all && (uint32_t)members == launcher->job_size;
+    return all;
+}
 
 void culvert_group_open(culvert_group_t *group)
 {
     const int team_size = (int)group->coll->core->parameters.team_size;
     group->empty_votes = VOTES_BEFORE_PAUSING + FIRST_DOUBLINGS;
+    group->host_only = has_published_host_only(group);
     culvert_list_init(&group->awaiting_turn);
     group->flat = culvert_placement_even(group->size, group->remote_size, 1);
     for (int rank = 0; group->one_node && rank < group->size; rank++) {
@@ -54,15 +78,26 @@ void culvert_group_end_turn(culvert_group_t *group, bool any_on_device)
     pass_turn(group);
 }
 
+culvert_vote_t culvert_group_ballot(const culvert_group_t *group, bool on_device, bool asserted)
+{
+    if (on_device || group->has_staged) {
+        return on_device ? CULVERT_VOTE_DEVICE : CULVERT_VOTE_LATELY_DEVICE;
+    }
+    return asserted || is_host_only(group, group->coll->core->launcher.name)
+               ? CULVERT_VOTE_NEVER_DEVICE
+               : CULVERT_VOTE_HOST;
+}
+
 culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t result)
 {
+    group->host_only = result == CULVERT_VOTE_NEVER_DEVICE;
     group->calls_since_vote = 0;
     group->has_staged = false;
     group->device_votes = result == CULVERT_VOTE_DEVICE
                               ? culvert_min(group->device_votes + 1, VOTES_BEFORE_SKIPPING)
                               : 0;
     group->empty_votes =
-        result != CULVERT_VOTE_HOST
+        result > CULVERT_VOTE_HOST
             ? 0
             : culvert_min(group->empty_votes + 1, VOTES_BEFORE_PAUSING + MOST_DOUBLINGS);
     return result == CULVERT_VOTE_DEVICE ? CULVERT_APPROACH_TEAMS : CULVERT_APPROACH_HOST;
@@ -78,6 +113,14 @@ static bool is_time_to_vote(culvert_group_t *group)
 culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
 {
     const culvert_parameters_t *parameters = &group->coll->core->parameters;
+    /* Both approaches serve device buffers too, so a false assertion costs only speed. */
+    if (group->host_only && facts->form == CULVERT_FORM_BLOCKING) {
+        return facts->sized && group->remote_size == 0 ? CULVERT_APPROACH_HOST
+                                                       : CULVERT_APPROACH_FLAT;
+    }
+    if (group->host_only && facts->sized && facts->bytes > OPEN_MPI_OWN_BYTES) {
+        return CULVERT_APPROACH_FLAT;
+    }
     /* Between two groups, a rank that has no part in a call is not told its size. */
     if (group->remote_size > 0) {
         return facts->sized && facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS

@@ -29,6 +29,7 @@ typedef struct culvert_group {
     uint32_t started[CULVERT_FORM_COUNT];
     uint64_t unreachable; /* the members of the team that could not be mapped at its last round */
     unsigned blocking_team_rounds; /* counted between two groups only */
+    bool host_only; /* no rank has device buffers, by what each has published or voted */
     /* For operations that LEARN. Only the one whose number equals `turn` may touch the last two. */
     uint64_t turns_given;
     uint64_t turn;
@@ -91,17 +92,14 @@ void culvert_group_end_turn(culvert_group_t *group, bool any_on_device);
 
 /* What a rank says in a vote. The largest wins. */
 typedef enum {
+    CULVERT_VOTE_NEVER_DEVICE,
     CULVERT_VOTE_HOST,
     CULVERT_VOTE_LATELY_DEVICE,
     CULVERT_VOTE_DEVICE
 } culvert_vote_t;
 
-static inline culvert_vote_t culvert_group_ballot(const culvert_group_t *group, bool on_device)
-{
-    return on_device           ? CULVERT_VOTE_DEVICE
-           : group->has_staged ? CULVERT_VOTE_LATELY_DEVICE
-                               : CULVERT_VOTE_HOST;
-}
+/* `asserted` says that the program has promised host buffers on this communicator. */
+culvert_vote_t culvert_group_ballot(const culvert_group_t *group, bool on_device, bool asserted);
 
 /* Returns HOST or TEAMS. */
 culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t result);

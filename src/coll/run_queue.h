@@ -12,8 +12,9 @@ typedef struct {
     culvert_core_t *core;
     culvert_p2p_t *p2p;
     culvert_team_messages_t *team_messages;
-    unsigned running;   /* non-blocking collectives that have started, and not ended */
-    unsigned on_device; /* those with a device buffer */
+    unsigned running;      /* non-blocking collectives that have started, and not ended */
+    unsigned on_device;    /* those with a device buffer */
+    bool job_is_host_only; /* every rank has published that; it spares later groups the look-ups */
     culvert_link_t ready;
     culvert_link_t postponed; /* ready, but not for the thread that last looked */
     culvert_link_t starved;   /* collectives that wait for scratch memory, oldest first */

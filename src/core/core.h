@@ -24,8 +24,9 @@ typedef struct {
     uint32_t job_size;
     uint32_t node_size; /* the job's ranks on this node */
     bool first_on_node;
-    bool threaded;    /* several of the application's threads may call at once */
-    bool other_nodes; /* some of the job's ranks are on other nodes */
+    bool threaded;          /* several of the application's threads may call at once */
+    bool other_nodes;       /* some of the job's ranks are on other nodes */
+    bool has_all_addresses; /* it has gathered the job's, so looking one up asks no other node */
     /* Gets the address that another process has published. The caller frees it. */
     culvert_status_t (*look_up)(uint64_t name, void **address, size_t *bytes);
     /* One turn of a wait. It makes progress, and yields if it should. */

@@ -38,8 +38,9 @@ culvert_status_t culvert_peers_own_address(const culvert_peers_t *peers, void **
     const culvert_parameters_t *parameters = &peers->core->parameters;
     const culvert_peer_address_t own = {
         .version = CULVERT_PROTOCOL_VERSION,
-        .report = (uint32_t)parameters->report |
-                  (parameters->report_file != 0 ? CULVERT_REPORT_WANTED : 0),
+        .report = (uint16_t)(parameters->report |
+                             (parameters->report_file != 0 ? CULVERT_REPORT_WANTED : 0)),
+        .host_only = culvert_peers_is_host_only(peers, peers->core->launcher.name),
         .node = peers->core->launcher.node,
         .eager_credit = parameters->eager_credit};
     *bytes = sizeof own + peers->wire->address_bytes;
@@ -106,6 +107,21 @@ culvert_status_t culvert_peers_node_of(culvert_peers_t *peers, uint64_t name, ui
     }
     free(published);
     return status;
+}
+
+bool culvert_peers_is_host_only(const culvert_peers_t *peers, uint64_t name)
+{
+    const culvert_core_t *core = peers->core;
+    if (name == core->launcher.name) {
+        return !culvert_driver.loaded || core->parameters.memory_alloc_kinds == CULVERT_ALLOC_HOST;
+    }
+    void *published = NULL;
+    size_t bytes = 0;
+    const bool host_only = core->launcher.look_up(name, &published, &bytes) == CULVERT_OK &&
+                           bytes >= sizeof(culvert_peer_address_t) &&
+                           ((const culvert_peer_address_t *)published)->host_only;
+    free(published);
+    return host_only;
 }
 
 static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)

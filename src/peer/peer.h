@@ -17,7 +17,8 @@ typedef struct culvert_peer culvert_peer_t;
 /* What each process publishes. Its wire address follows. */
 typedef struct {
     uint32_t version;
-    uint32_t report;
+    uint16_t report;
+    uint16_t host_only; /* see culvert_peers_is_host_only */
     uint64_t node;
     uint64_t eager_credit;
 } culvert_peer_address_t;
@@ -111,6 +112,10 @@ void culvert_peers_release_ended(culvert_peers_t *peers);
 
 /* The node that a process has published. It makes no peer. */
 culvert_status_t culvert_peers_node_of(culvert_peers_t *peers, uint64_t name, uint64_t *node);
+
+/* Whether a process has published that its collectives have no device buffers. That is so if it has
+ * no CUDA driver, or by coll_culvert_memory_alloc_kinds. */
+bool culvert_peers_is_host_only(const culvert_peers_t *peers, uint64_t name);
 
 culvert_peer_t *culvert_peer_find_or_create(culvert_peers_t *peers, uint64_t name);
 
