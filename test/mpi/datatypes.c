@@ -50,6 +50,92 @@ static void random_types_match_mpi_pack(void)
     }
 }
 
+static void random_host_types_match_mpi_pack(void)
+{
+    for (uint64_t round = 0; round < 200; round++) {
+        uint64_t seed = round;
+        MPI_Datatype unit = round % 2 ? MPI_BYTE : MPI_DOUBLE;
+        shape_t from = shape_of(random_type(&seed, unit, below(&seed, 4)), 1 << below(&seed, 21));
+        shape_t to = shape_of(random_type(&seed, unit, below(&seed, 4)), from.bytes);
+        SITUATION("seed %d: %d bytes", (int)round, from.bytes);
+        exchange(&from, &to, (const memory_kind_t[]){MEMORY_HOST, MEMORY_HOST}, 0, round);
+        MPI_Type_free(&to.type);
+        MPI_Type_free(&from.type);
+    }
+}
+
+typedef struct {
+    int first;
+    int gap;
+    int others[2];
+    int padding;
+} record_t;
+
+/* A type of so many records, less their gaps. */
+static MPI_Datatype records(int count)
+{
+    MPI_Datatype fields;
+    MPI_Datatype record;
+    MPI_Datatype all;
+    MPI_Type_indexed(2, (const int[]){1, 2}, (const int[]){0, 2}, MPI_INT, &fields);
+    MPI_Type_create_resized(fields, 0, sizeof(record_t), &record);
+    MPI_Type_contiguous(count, record, &all);
+    MPI_Type_commit(&all);
+    MPI_Type_free(&record);
+    MPI_Type_free(&fields);
+    return all;
+}
+
+/* Listing their blocks would take over 100 GB. The message fills only the first record. */
+static void a_billion_records_are_not_listed(void)
+{
+    MPI_Datatype type = records(1000000000);
+    record_t record = {0};
+    MPI_Sendrecv((const int[]){1, 2, 3}, 3, MPI_INT, 1 - rank, 0, &record, 1, type, 1 - rank, 0,
+                 WORLD, MPI_STATUS_IGNORE);
+    CHECK(memcmp(&record, &(record_t){1, 0, {2, 3}, 0}, sizeof record) == 0);
+    MPI_Type_free(&type);
+}
+
+enum {
+    RECORDS_IN_TYPE = 500
+};
+
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static void add_records(void *in, void *in_out, int *count, MPI_Datatype *type)
+{
+    (void)type;
+    for (int i = 0; i < *count * RECORDS_IN_TYPE; i++) {
+        ((record_t *)in_out)[i].others[1] += ((record_t *)in)[i].others[1];
+    }
+}
+
+/* The layout's element is one record, and the reduction's is many. */
+static void repeated_records_are_reduced_whole(void)
+{
+    static record_t data[3 * RECORDS_IN_TYPE];
+    MPI_Datatype type = records(RECORDS_IN_TYPE);
+    MPI_Op op;
+    MPI_Op_create(add_records, false, &op);
+    for (int on_device = 0; on_device < 2; on_device++) {
+        buffer_t buffer = local_buffer(on_device ? MEMORY_DEVICE : MEMORY_HOST, sizeof data);
+        MPI_Request request;
+        for (int i = 0; i < 3 * RECORDS_IN_TYPE; i++) {
+            data[i] = (record_t){7, rank, {8, i + rank}, rank};
+        }
+        buffer_write(&buffer, data, sizeof data);
+        MPI_Iallreduce(MPI_IN_PLACE, buffer.data, 3, type, op, WORLD, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 3 * RECORDS_IN_TYPE; i++) {
+            data[i].others[1] = i * ranks + ranks * (ranks - 1) / 2;
+        }
+        buffer_expect(&buffer, data, sizeof data);
+        buffer_free(&buffer);
+    }
+    MPI_Op_free(&op);
+    MPI_Type_free(&type);
+}
+
 static void a_strided_halo_is_one_launch(void)
 {
     const memory_kind_t kinds[] = {MEMORY_DEVICE, MEMORY_DEVICE};
@@ -119,4 +205,6 @@ static void blocks_in_different_memories(void)
 }
 
 TEST_MAIN(CASE(random_types_match_mpi_pack, 0), CASE(a_strided_halo_is_one_launch, 0),
-          CASE(blocks_in_different_memories, 0))
+          CASE(blocks_in_different_memories, 0), CASE(random_host_types_match_mpi_pack, NO_GPU),
+          CASE(a_billion_records_are_not_listed, NO_GPU),
+          CASE(repeated_records_are_reduced_whole, 0))
