@@ -99,6 +99,14 @@ test_bench_checks_every_work() {
     has out '"flash" is not a kind of memory'
 }
 
+test_bench_checks_datatypes_and_series() {
+    succeeds launch -np 3 culvert-bench --csv --time 0 --memory host vector:4,80000 indexed:80000 new_structs:4,80000 \
+        bcasts:64k ireduces:64k outstanding:8
+    count out ',right,' 8
+    succeeds launch -np 2 culvert-bench --csv --time 0 vector:16k indexed:16k new_structs:16k
+    count out ',right,' 3
+}
+
 # With --time 0, a pass makes eight round trips of each size.
 test_bench_times_every_row_in_each_pass() {
     succeeds launch --mca pml_culvert_report json --mca pml_culvert_report_file report -np 2 \

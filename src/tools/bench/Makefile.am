@@ -5,6 +5,7 @@ culvert_bench_SOURCES = \
 	src/tools/bench/bench.h \
 	src/tools/bench/churn.c \
 	src/tools/bench/collectives.c \
+	src/tools/bench/datatypes.c \
 	src/tools/bench/halos.c \
 	src/tools/bench/image.S \
 	src/tools/bench/kernels.h \
@@ -13,7 +14,8 @@ culvert_bench_SOURCES = \
 	src/tools/bench/messages.c \
 	src/tools/bench/overlap.c \
 	src/tools/bench/passes.c \
-	src/tools/bench/passes.h
+	src/tools/bench/passes.h \
+	src/tools/bench/series.c
 EXTRA_DIST += src/tools/bench/kernels.cu
 CLEANFILES += bench.fatbin
 

@@ -58,6 +58,8 @@ extern const work_t message_works[];
 extern const work_t halo_works[];
 extern const work_t churn_works[];
 extern const work_t overlap_works[];
+extern const work_t datatype_works[];
+extern const work_t series_works[];
 extern const work_t start_work;
 
 #define UNTOUCHED (-1.0F)
