@@ -117,8 +117,9 @@ void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices)
 
 void culvert_ucx_start_small(ucp_config_t *configuration)
 {
+    /* Each lot takes a file descriptor, so the first has to fill UCX's queue of up to 256. */
     if (getenv("UCX_MM_RX_BUFS_GROW") == NULL) {
-        ucp_config_modify(configuration, "MM_RX_BUFS_GROW", "32");
+        ucp_config_modify(configuration, "MM_RX_BUFS_GROW", "264");
     }
 }
 

@@ -78,7 +78,7 @@ fetch_debian_for_arm() {
     for package in pkgconf openmpi-bin lib{openmpi,ucx,hwloc,pmix,event,cmocka}-dev; do
         packages+=,$package:arm64
     done
-    mmdebstrap --mode=root --variant=essential --skip=check/qemu --architectures=amd64,arm64 --include=$packages \
+    mmdebstrap --mode=root --variant=essential --skip=check/qemu --architectures=amd64,arm64 --include="$packages" \
         --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' bookworm root "$(debian_mirror)"
     # The linker passes over the toolkit's own runtime library, and finds this one.
     python3 -m venv python
