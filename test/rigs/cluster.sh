@@ -47,7 +47,9 @@ culverts_settings() {
 
 use_the_module() {
     culverts_settings >before
-    export OMPI_MCA_orte_fork_agent='env AGENT=called' OMPI_MCA_pml=ob1
+    local agent=OMPI_MCA_orte_fork_agent
+    [[ $ompi_version = 4.* ]] || agent=PRTE_MCA_odls_base_exec_agent
+    export "$agent=env AGENT=called" OMPI_MCA_pml=ob1
     load_module "$1"
     ran_on_culvert 1 env
     ran_on_culvert 2 mpirun -H a,b -x UCX_NET_DEVICES -x LD_LIBRARY_PATH -np 2
