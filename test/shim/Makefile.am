@@ -37,5 +37,5 @@ CLEANFILES += test/shim/device_memory.mod
 test/shim/fortran$(EXEEXT): test/shim/fortran.F90 test/shim/fortran_calls.inc
 	@$(MKDIR_P) test/shim
 	$(AM_V_GEN)cd test/shim && $(MPIFORT) -o fortran$(EXEEXT) $(abs_srcdir)/test/shim/fortran.F90 \
-		-Wl,--enable-new-dtags -Wl,-rpath,$(CUDA_LIBDIR) -L$(CUDA_LIBDIR) -lcudart
+		-Wl,--enable-new-dtags -Wl,-rpath,$(CUDA_LIBDIR) $(SHARED_CUDART)
 endif
