@@ -86,6 +86,19 @@ CULVERT_APART culvert_peer_t *culvert_peer_find_or_create(culvert_peers_t *peers
     return peer;
 }
 
+/* What a process has published, without its wire address. It is all zeros after a failure. */
+static culvert_status_t read_published(const culvert_launcher_t *launcher, uint64_t name,
+                                       culvert_peer_address_t *address)
+{
+    void *published = NULL;
+    size_t bytes = 0;
+    const culvert_status_t status = launcher->look_up(name, &published, &bytes);
+    *address = bytes >= sizeof *address ? *(const culvert_peer_address_t *)published
+                                        : (culvert_peer_address_t){0};
+    free(published);
+    return status;
+}
+
 culvert_status_t culvert_peers_node_of(culvert_peers_t *peers, uint64_t name, uint64_t *node)
 {
     const culvert_launcher_t *launcher = &peers->core->launcher;
@@ -96,16 +109,12 @@ culvert_status_t culvert_peers_node_of(culvert_peers_t *peers, uint64_t name, ui
     if (*node != 0) {
         return CULVERT_OK;
     }
-    void *published = NULL;
-    size_t bytes = 0;
-    const culvert_status_t status = launcher->look_up(name, &published, &bytes);
-    if (bytes >= sizeof(culvert_peer_address_t)) {
-        *node = ((const culvert_peer_address_t *)published)->node;
-    }
+    culvert_peer_address_t address;
+    const culvert_status_t status = read_published(launcher, name, &address);
+    *node = address.node;
     if (rank < launcher->job_size) {
         peers->nodes[rank] = *node;
     }
-    free(published);
     return status;
 }
 
@@ -115,13 +124,8 @@ bool culvert_peers_is_host_only(const culvert_peers_t *peers, uint64_t name)
     if (name == core->launcher.name) {
         return !culvert_driver.loaded || core->parameters.memory_alloc_kinds == CULVERT_ALLOC_HOST;
     }
-    void *published = NULL;
-    size_t bytes = 0;
-    const bool host_only = core->launcher.look_up(name, &published, &bytes) == CULVERT_OK &&
-                           bytes >= sizeof(culvert_peer_address_t) &&
-                           ((const culvert_peer_address_t *)published)->host_only;
-    free(published);
-    return host_only;
+    culvert_peer_address_t address;
+    return read_published(&core->launcher, name, &address) == CULVERT_OK && address.host_only;
 }
 
 static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)

@@ -121,3 +121,13 @@ void culvert_nics_find(culvert_nics_t *nics, const char *folder, const char *all
     }
     globfree(&ports);
 }
+
+const char *culvert_nics_first_usable(const culvert_nics_t *nics)
+{
+    for (int i = 0; i < nics->count; i++) {
+        if (nics->nics[i].problem[0] == '\0') {
+            return nics->nics[i].name;
+        }
+    }
+    return NULL;
+}

@@ -32,6 +32,8 @@ typedef struct {
 
 /* In the order of their names. `allowed` is the value of UCX_NET_DEVICES, or NULL. */
 void culvert_nics_find(culvert_nics_t *nics, const char *folder, const char *allowed);
+/* The name of the first port with no problem, or NULL. */
+const char *culvert_nics_first_usable(const culvert_nics_t *nics);
 
 /* The port's next GID that is in use, from the index `first` on. */
 bool culvert_nic_find_gid(const culvert_nic_t *nic, const char *folder, int first,

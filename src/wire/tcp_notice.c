@@ -27,22 +27,12 @@ static bool drives_any(ucp_context_h context, const culvert_nics_t *nics)
     return drives;
 }
 
-static const char *first_usable(const culvert_nics_t *nics)
-{
-    for (int i = 0; i < nics->count; i++) {
-        if (nics->nics[i].problem[0] == '\0') {
-            return nics->nics[i].name;
-        }
-    }
-    return NULL;
-}
-
 static void notice_unused_port(const char *port, const culvert_ucx_limits_t *limits,
                                const culvert_log_t *log)
 {
     culvert_nics_t allowed;
     culvert_nics_find(&allowed, CULVERT_NIC_FOLDER, limits->devices);
-    const bool by_devices = first_usable(&allowed) == NULL;
+    const bool by_devices = culvert_nics_first_usable(&allowed) == NULL;
     if (by_devices || culvert_ucx_rdma_transports().list[0] == '\0') {
         culvert_log(log, CULVERT_LOG_ALWAYS,
                     "%s=%s leaves out the RDMA port %s. Using TCP between nodes. Unset it to use "
@@ -53,7 +43,7 @@ static void notice_unused_port(const char *port, const culvert_ucx_limits_t *lim
         culvert_log(log, CULVERT_LOG_ALWAYS,
                     "UCX %s has no transport for the RDMA port %s. Using TCP between nodes. "
                     "ucx_info -d must list rc or dc for it, or srd for Amazon's EFA.",
-                    ucp_get_version_string(), first_usable(&allowed));
+                    ucp_get_version_string(), culvert_nics_first_usable(&allowed));
     }
 }
 
@@ -69,8 +59,8 @@ void culvert_tcp_notice(ucp_context_h context, const culvert_log_t *log)
         culvert_log(log, CULVERT_LOG_ALWAYS,
                     "UCX has no transport for this node's Slingshot NIC. Using TCP between nodes. "
                     "Open MPI's own --mca pml cm reaches Slingshot through libfabric.");
-    } else if (first_usable(&nics) != NULL) {
-        notice_unused_port(first_usable(&nics), &limits, log);
+    } else if (culvert_nics_first_usable(&nics) != NULL) {
+        notice_unused_port(culvert_nics_first_usable(&nics), &limits, log);
     } else if (nics.count == 0 && !culvert_ucx_is_limited(limits.transports) &&
                !culvert_ucx_is_limited(limits.devices)) {
         culvert_log(log, CULVERT_LOG_ALWAYS,

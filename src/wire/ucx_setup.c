@@ -89,11 +89,8 @@ culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics)
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "UCX_TLS allows neither rc nor dc");
     }
     /* A card's second port is often unused. */
-    const culvert_nic_t *usable = nics->nics;
-    while (usable < nics->nics + nics->count && usable->problem[0] != '\0') {
-        usable++;
-    }
-    if (usable == nics->nics + nics->count) {
+    const char *usable = culvert_nics_first_usable(nics);
+    if (usable == NULL) {
         return CULVERT_FAIL(CULVERT_ERROR_WIRE, "%s", nics->nics->problem);
     }
     struct rlimit locked;
@@ -102,7 +99,7 @@ culvert_status_t culvert_ucx_refuse_rdma(const culvert_nics_t *nics)
         return CULVERT_FAIL(CULVERT_ERROR_WIRE,
                             "the locked-memory limit is %s, too low for %s. Set memlock to "
                             "unlimited in /etc/security/limits.conf, or in the batch system",
-                            culvert_format_bytes(locked.rlim_cur).text, usable->name);
+                            culvert_format_bytes(locked.rlim_cur).text, usable);
     }
     return CULVERT_OK;
 }

@@ -86,6 +86,9 @@ static inline float from_previous(const trial_t *trial, size_t index)
     return initial_value((trial->rank + trial->ranks - 1) % trial->ranks, index);
 }
 
+/* From rank 0's send buffer to rank 1's receive buffer, and then the reverse. */
+void round_trip(const trial_t *trial, int count, MPI_Datatype type);
+
 /* The results of an allreduce and of an alltoall. */
 float sum_of_all(const trial_t *trial, size_t index);
 float own_share_of_each(const trial_t *trial, size_t index);

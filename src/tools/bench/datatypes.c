@@ -9,18 +9,6 @@
 /* A struct is one float, a gap of one, and the rest. */
 #define STRUCT_FLOATS 8
 
-static void round_trip(const trial_t *trial, MPI_Datatype type)
-{
-    const int partner = 1 - trial->rank;
-    if (trial->rank == 0) {
-        MPI_Send(trial->send, 1, type, partner, 0, trial->comm);
-    }
-    MPI_Recv(trial->receive, 1, type, partner, 0, trial->comm, MPI_STATUS_IGNORE);
-    if (trial->rank == 1) {
-        MPI_Send(trial->send, 1, type, partner, 0, trial->comm);
-    }
-}
-
 static void *committed(MPI_Datatype type)
 {
     MPI_Type_commit(&type);
@@ -29,7 +17,7 @@ static void *committed(MPI_Datatype type)
 
 static void use_type(const trial_t *trial)
 {
-    round_trip(trial, trial->state);
+    round_trip(trial, 1, trial->state);
 }
 
 static void free_type(const trial_t *trial)
@@ -96,7 +84,7 @@ static void new_structs(const trial_t *trial)
     MPI_Datatype type;
     MPI_Type_contiguous(structs_in(trial), trial->state, &type);
     MPI_Type_commit(&type);
-    round_trip(trial, type);
+    round_trip(trial, 1, type);
     MPI_Type_free(&type);
 }
 

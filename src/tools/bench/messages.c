@@ -6,21 +6,21 @@
 #define LATENCY_TRIPS 500
 #define WINDOW 64
 
-static void round_trip(const trial_t *trial, const void *send, void *receive, int count)
+void round_trip(const trial_t *trial, int count, MPI_Datatype type)
 {
     const int partner = 1 - trial->rank;
     if (trial->rank == 0) {
-        MPI_Send(send, count, MPI_FLOAT, partner, 0, trial->comm);
+        MPI_Send(trial->send, count, type, partner, 0, trial->comm);
     }
-    MPI_Recv(receive, count, MPI_FLOAT, partner, 0, trial->comm, MPI_STATUS_IGNORE);
+    MPI_Recv(trial->receive, count, type, partner, 0, trial->comm, MPI_STATUS_IGNORE);
     if (trial->rank == 1) {
-        MPI_Send(send, count, MPI_FLOAT, partner, 0, trial->comm);
+        MPI_Send(trial->send, count, type, partner, 0, trial->comm);
     }
 }
 
 static void pingpong(const trial_t *trial)
 {
-    round_trip(trial, trial->send, trial->receive, floats(trial));
+    round_trip(trial, floats(trial), MPI_FLOAT);
 }
 
 /* Where neither end can be exported, each rank has to copy once in each direction. */
