@@ -17,7 +17,7 @@ static inline void culvert_ompi_explain_refusal(const char *cause)
     if (rank != NULL && strcmp(rank, "0") != 0) {
         sleep(CULVERT_REFUSAL_DELAY_SECONDS);
     }
-    fprintf(stderr, "culvert: cannot start: %s.\n", cause);
+    dprintf(STDERR_FILENO, "culvert: cannot start: %s.\n", cause);
 }
 
 #endif

@@ -21,7 +21,7 @@ static void check_name(const char *text, const char *place)
     }
     const culvert_parameter_t *nearest = culvert_parameter_nearest(text, length, &exact);
     if (!exact) {
-        fprintf(stderr,
+        dprintf(STDERR_FILENO,
                 "culvert: %.*s, %s, is not a parameter, and is ignored. The nearest is "
                 "%s_culvert_%s.\n",
                 (int)length, text, place, nearest->framework, nearest->name);

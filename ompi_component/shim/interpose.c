@@ -6,6 +6,7 @@
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 const shim_services_t *culvert_shim_services;
 
@@ -77,7 +78,7 @@ void *shim_require(const char *name)
 {
     void *symbol = shim_find(name);
     if (symbol == NULL) {
-        fprintf(stderr,
+        dprintf(STDERR_FILENO,
                 "culvert: %s was called, but no library after libculvert_shim.so defines it. Run "
                 "this program without the shim.\n",
                 name);

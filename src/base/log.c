@@ -22,6 +22,7 @@ void culvert_log(const culvert_log_t *log, culvert_log_level_t level, const char
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    /* One write, so that the lines of different ranks do not interleave. */
-    fprintf(stderr, "culvert: node %s, rank %u: %s\n", log->node, log->rank, text);
+    /* One write, so that lines do not interleave. From glibc 2.37, fprintf cuts a line for stderr
+     * into several. */
+    dprintf(STDERR_FILENO, "culvert: node %s, rank %u: %s\n", log->node, log->rank, text);
 }

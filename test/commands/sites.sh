@@ -58,6 +58,20 @@ test_a_useless_ucx_tls_is_named() {
     done
 }
 
+# each_write PROGRAM...: a rank that prints each write to its stderr as a line of its own.
+# shellcheck disable=SC2016
+each_write=(perl -MSocket -e 'socketpair(R, W, AF_UNIX, SOCK_SEQPACKET, 0); $| = 1;
+    if (!fork) { open(STDERR, ">&W"); exec @ARGV } close W;
+    print "$_\n" while sysread(R, $_, 65536); wait; exit($? != 0)')
+
+# Otherwise, mpirun may put another rank's output into the middle of it.
+test_a_message_is_one_write() {
+    UCX_TLS=nonesuch fails launch -np 1 "${each_write[@]}" "${host_calls[@]}"
+    has out '^culvert: cannot start: .{100,}ucx_info -d\)\.$'
+    succeeds launch --mca "pml_culvert_$(printf %080d 0)" 1 -np 1 "${each_write[@]}" "${host_calls[@]}"
+    has out '^culvert: .*0{80}.* The nearest is [a-z_]*\.$'
+}
+
 test_peer_access_that_goes_astray_is_not_used() {
     needs_sim
     CULVERT_SIM_GPUS=2 CULVERT_SIM_PEER_ACCESS=2 succeeds launch -np 2 "${device_calls[@]}"

@@ -2,12 +2,13 @@
  * and ends with a sentence when it gets there. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define ADVICE "Run this program on a GPU, without --sim.\n"
 
 void sim_refuse_call(const char *name)
 {
-    fprintf(stderr, "culvert: the simulated CUDA runtime has no %s. " ADVICE, name);
+    dprintf(STDERR_FILENO, "culvert: the simulated CUDA runtime has no %s. " ADVICE, name);
     exit(EXIT_FAILURE);
 }
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static uint64_t traffic[SIM_HOST + 1][SIM_HOST + 1];
 
@@ -41,7 +42,7 @@ __attribute__((destructor)) static void write_traffic(void)
     }
     FILE *file = fopen(path, "ae");
     if (file == NULL) {
-        fprintf(stderr, "simulated CUDA driver: CULVERT_SIM_TRAFFIC=%s: %m\n", path);
+        dprintf(STDERR_FILENO, "simulated CUDA driver: CULVERT_SIM_TRAFFIC=%s: %m\n", path);
         return;
     }
     for (int from = 0; from <= SIM_HOST; from++) {

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MOST_ROWS 512
 #define USAGE_ERROR 2
@@ -88,7 +89,7 @@ static void print_help(void)
 __attribute__((noreturn)) static void refuse(const char *what, const char *text)
 {
     if (tool_rank() == 0) {
-        fprintf(stderr, "culvert-bench: \"%s\" is not %s. See --help.\n", text, what);
+        dprintf(STDERR_FILENO, "culvert-bench: \"%s\" is not %s. See --help.\n", text, what);
         exit(USAGE_ERROR);
     }
     /* mpirun would stop rank 0 before it has spoken. */

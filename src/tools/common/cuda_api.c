@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void tool_abort(const char *format, ...)
 {
@@ -14,7 +15,7 @@ void tool_abort(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "%s: %s\n", program_invocation_short_name, text);
+    dprintf(STDERR_FILENO, "%s: %s\n", program_invocation_short_name, text);
     int started = 0;
     int finished = 0;
     MPI_Initialized(&started);

@@ -91,8 +91,8 @@ static bool launcher_has_terminal(void)
 static void show_progress(job_t *job, bool lasting)
 {
     if (job->rank == 0) {
-        fprintf(stderr, "culvert-tune: %2.0f s of at most %.0f: %s%s%s\n", job->stopwatch.now,
-                job->seconds, job->activity, job->redraws ? "\033[K" : "",
+        dprintf(STDERR_FILENO, "culvert-tune: %2.0f s of at most %.0f: %s%s%s\n",
+                job->stopwatch.now, job->seconds, job->activity, job->redraws ? "\033[K" : "",
                 job->redraws && !lasting ? "\033[A" : "");
     }
     job->second_shown = (int)job->stopwatch.now;

@@ -8,6 +8,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define USAGE_ERROR 2
 #define MOST_SECONDS 3600
@@ -89,7 +90,7 @@ static culvert_status_t parse(options_t *options, int count, char **arguments)
 
 static int complain(int exit_status)
 {
-    fprintf(stderr, "culvert-tune: %s.\n", culvert_cause());
+    dprintf(STDERR_FILENO, "culvert-tune: %s.\n", culvert_cause());
     return exit_status;
 }
 
