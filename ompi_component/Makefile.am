@@ -25,8 +25,6 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/coll/component.c \
 	ompi_component/coll/describe.c \
 	ompi_component/coll/describe.h \
-	ompi_component/coll/kernels.c \
-	ompi_component/coll/kernels.h \
 	ompi_component/coll/request.c \
 	ompi_component/coll/selection.c \
 	ompi_component/coll/selection.h \
@@ -38,7 +36,11 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/flatten.c \
 	ompi_component/common/flatten.h \
 	ompi_component/common/handover.h \
+	ompi_component/common/kernels.c \
+	ompi_component/common/kernels.h \
 	ompi_component/common/query.c \
+	ompi_component/common/reduction.c \
+	ompi_component/common/reduction.h \
 	ompi_component/common/refusal.h \
 	ompi_component/common/report.c \
 	ompi_component/common/runtime.c \
@@ -52,6 +54,16 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/version.h \
 	ompi_component/common/waits.c \
 	ompi_component/common/waits.h \
+	ompi_component/osc/access.c \
+	ompi_component/osc/access.h \
+	ompi_component/osc/calls.c \
+	ompi_component/osc/calls.h \
+	ompi_component/osc/component.c \
+	ompi_component/osc/component.h \
+	ompi_component/osc/module.c \
+	ompi_component/osc/module.h \
+	ompi_component/osc/staging.c \
+	ompi_component/osc/staging.h \
 	ompi_component/pml/component.c \
 	ompi_component/pml/pml.h \
 	ompi_component/pml/receive.c \
@@ -69,7 +81,7 @@ libloader_la_SOURCES = \
 	src/base/status.c
 
 componentdir = $(pkglibdir)/openmpi
-component_LTLIBRARIES = mca_pml_culvert.la mca_coll_culvert.la
+component_LTLIBRARIES = mca_pml_culvert.la mca_coll_culvert.la mca_osc_culvert.la
 ENTRY_LDFLAGS = $(LIBRARY_LDFLAGS) -module -export-symbols-regex '^mca_.*_culvert_component$$'
 
 mca_pml_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
@@ -81,6 +93,11 @@ mca_coll_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
 mca_coll_culvert_la_LDFLAGS = $(ENTRY_LDFLAGS)
 mca_coll_culvert_la_LIBADD = libloader.la
 mca_coll_culvert_la_SOURCES = ompi_component/coll/entry.c
+
+mca_osc_culvert_la_CPPFLAGS = $(COMPONENT_CPPFLAGS)
+mca_osc_culvert_la_LDFLAGS = $(ENTRY_LDFLAGS)
+mca_osc_culvert_la_LIBADD = libloader.la
+mca_osc_culvert_la_SOURCES = ompi_component/osc/entry.c
 
 if HAVE_OMPI_5
 component_LTLIBRARIES += mca_accelerator_culvert.la

@@ -112,6 +112,7 @@ libculvert_la_SOURCES = \
 	src/engine/queue.h \
 	src/engine/reduce_queue.c \
 	src/engine/reduce_queue.h \
+	src/engine/reduction.h \
 	src/engine/run_tables.c \
 	src/engine/run_tables.h \
 	src/engine/stream.c \
@@ -171,6 +172,27 @@ libculvert_la_SOURCES = \
 	src/peer/stats.h \
 	src/peer/team_message.c \
 	src/peer/team_message.h \
+	src/rma/accumulate.c \
+	src/rma/accumulate.h \
+	src/rma/command.h \
+	src/rma/direct.c \
+	src/rma/direct.h \
+	src/rma/epoch.c \
+	src/rma/epoch.h \
+	src/rma/origin.c \
+	src/rma/origin.h \
+	src/rma/regions.c \
+	src/rma/regions.h \
+	src/rma/serve.c \
+	src/rma/serve.h \
+	src/rma/service.c \
+	src/rma/service.h \
+	src/rma/target.c \
+	src/rma/target.h \
+	src/rma/task.c \
+	src/rma/task.h \
+	src/rma/window.c \
+	src/rma/window.h \
 	src/route/report.c \
 	src/route/report.h \
 	src/route/route.c \

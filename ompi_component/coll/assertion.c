@@ -49,7 +49,12 @@ static bool lists_only_host_memory(opal_info_t *info)
 
 #endif
 
+bool culvert_ompi_asserts_host_memory(opal_info_t *info)
+{
+    return info != NULL && lists_only_host_memory(info);
+}
+
 bool culvert_coll_asserts_host_memory(ompi_communicator_t *comm)
 {
-    return comm->super.s_info != NULL && lists_only_host_memory(comm->super.s_info);
+    return culvert_ompi_asserts_host_memory(comm->super.s_info);
 }

@@ -7,5 +7,6 @@
 /* Without this, Open MPI 5 drops the key from the communicator's info. */
 void culvert_coll_watch_assertion(ompi_communicator_t *comm);
 bool culvert_coll_asserts_host_memory(ompi_communicator_t *comm);
+bool culvert_ompi_asserts_host_memory(opal_info_t *info);
 
 #endif

@@ -1,7 +1,6 @@
 #include "coll/call.h"
 
-#include "coll/kernels.h"
-#include "ompi/mca/coll/base/coll_base_functions.h"
+#include "common/reduction.h"
 #include "ompi/mca/topo/base/base.h"
 
 static MPI_Aint extent_of(const ompi_datatype_t *type)
@@ -121,57 +120,13 @@ static culvert_status_t translate_blocks(const coll_call_t *call, coll_translati
                : add_blocks(call, &call->receive, translation, &collective->receive_count);
 }
 
-/* From a buffer's address to its view's base. */
-static uintptr_t shift_of(const coll_translation_t *translation)
-{
-    return translation->collective.reduction.layout == NULL
-               ? (uintptr_t)translation->type->super.true_lb
-               : 0;
-}
-
-/* Copies an object of Open MPI's, all but the count of its references. */
-static void *copy_object(void *room, const opal_object_t *object, size_t bytes)
-{
-    opal_object_t *copy = memcpy(room, object, offsetof(opal_object_t, obj_reference_count));
-    copy->obj_reference_count = 1;
-    memcpy(copy + 1, object + 1, bytes - sizeof *object);
-    return copy;
-}
-
-/* Open MPI retains the type and the op, and not atomically unless the program has asked for
- * threads. So the progress thread gives it copies. Only predefined ones come here. */
-static CULVERT_APART void combine_apart(const coll_translation_t *translation, void *left,
-                                        void *right, int count)
-{
-    mca_coll_base_reduce_local(left, right, count,
-                               copy_object(&(ompi_predefined_datatype_t){0},
-                                           &translation->type->super.super,
-                                           sizeof(ompi_datatype_t)),
-                               copy_object(&(ompi_predefined_op_t){0}, &translation->op->super,
-                                           translation->op->super.obj_class->cls_sizeof),
-                               NULL);
-}
-
-static void combine(const void *argument, uintptr_t left, uintptr_t right, uint64_t count)
-{
-    const coll_translation_t *translation = argument;
-    void *source = (void *)(left - shift_of(translation));
-    void *target = (void *)(right - shift_of(translation));
-    if (culvert_thread_is_background()) {
-        combine_apart(translation, source, target, (int)count);
-        return;
-    }
-    /* Not the inline ompi_op_reduce: the tables in an op grow from one release to the next. */
-    mca_coll_base_reduce_local(source, target, (int)count, translation->type, translation->op,
-                               NULL);
-}
-
 static culvert_block_t elements_of(const coll_translation_t *translation,
                                    const coll_operand_t *operand)
 {
     const culvert_reduction_t *reduction = &translation->collective.reduction;
     return (culvert_block_t){
-        .view = {(uintptr_t)operand->address + shift_of(translation), reduction->layout, 0},
+        .view = {(uintptr_t)operand->address + culvert_ompi_reduction_shift(reduction),
+                 reduction->layout, 0},
         .bytes = operand->blocks * operand->count * reduction->size};
 }
 
@@ -196,20 +151,7 @@ static culvert_status_t translate_reduction(const coll_call_t *call,
     translation->type = type;
     OBJ_RETAIN(call->op);
     culvert_ompi_retain_type(type);
-    *reduction = (culvert_reduction_t){.size = type->super.size,
-                                       .extent = extent_of(type),
-                                       .commutative = ompi_op_is_commute(call->op),
-                                       .is_users = !ompi_op_is_intrinsic(call->op) ||
-                                                   !ompi_datatype_is_predefined(type),
-                                       .combine = combine,
-                                       .argument = translation};
-    if (culvert_driver.loaded) {
-        culvert_coll_find_kernel(call->op, type, reduction);
-    }
-    culvert_status_t status =
-        type->super.size == 0 || opal_datatype_is_contiguous_memory_layout(&type->super, 2)
-            ? CULVERT_OK
-            : culvert_ompi_layout(type, &reduction->layout);
+    culvert_status_t status = culvert_ompi_reduction(call->op, type, reduction);
     translation->blocks[0] = elements_of(translation, &call->send);
     translation->blocks[1] = elements_of(translation, &call->receive);
     collective->in_place = call->send.address == MPI_IN_PLACE;

@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "ompi/mca/coll/base/coll_base_util.h"
 #include "ompi/message/message.h"
+#include "ompi/win/win.h"
 
 #include <dlfcn.h>
 
@@ -40,6 +41,7 @@ culvert_status_t culvert_ompi_check_layouts(void)
         {CLASS(ompi_group_t)},
         {CLASS(ompi_message_t)},
         {CLASS(ompi_request_t)},
+        {CLASS(ompi_win_t)},
         {CLASS(opal_proc_t)},
         {CLASS(opal_free_list_t)},
         {NAMES(mca_coll_base_module_t), sizeof(mca_coll_base_module_t), CULVERT_COLL_MODULE_GROWTH},

@@ -58,6 +58,12 @@ int culvert_ompi_error(culvert_status_t status)
         return MPI_ERR_BUFFER;
     case CULVERT_ERROR_TRUNCATED:
         return MPI_ERR_TRUNCATE;
+    case CULVERT_ERROR_RANGE:
+        return MPI_ERR_RMA_RANGE;
+    case CULVERT_ERROR_EPOCH:
+        return MPI_ERR_RMA_SYNC;
+    case CULVERT_ERROR_REGION:
+        return MPI_ERR_RMA_ATTACH;
     default:
         return MPI_ERR_OTHER;
     }

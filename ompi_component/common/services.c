@@ -132,10 +132,7 @@ __attribute__((constructor)) static void offer_services(void)
                                              .complain = complain,
                                              .raise = raise_without_handle,
                                              .report_abort = culvert_ompi_report_abort,
-                                             .byte = MPI_BYTE,
-                                             .no_op = MPI_NO_OP,
-                                             .no_request = MPI_REQUEST_NULL,
-                                             .no_window = MPI_WIN_NULL};
+                                             .byte = MPI_BYTE};
     const shim_services_t **slot = dlsym(RTLD_DEFAULT, "culvert_shim_services");
     if (slot != NULL) {
         *slot = &services;

@@ -57,7 +57,7 @@ static void register_paths(const mca_base_component_t *component, culvert_traffi
     for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
         culvert_totals_t *totals = &culvert_ompi_runtime.stats.tally.totals[traffic][path];
         register_counter(component, counter_name(culvert_path_name(path), "operations").text,
-                         "Receives, or device collectives, that took this path",
+                         "Receives, device collectives or one-sided calls that took this path",
                          MCA_BASE_PVAR_CLASS_COUNTER, &totals->operations);
         register_counter(component, counter_name(culvert_path_name(path), "bytes").text,
                          "The bytes of the operations that took this path",
@@ -109,6 +109,8 @@ int culvert_ompi_register(const mca_base_component_t *component)
     }
     if (strcmp(component->mca_type_name, "pml") == 0) {
         register_pml_counters(component);
+    } else if (strcmp(component->mca_type_name, "osc") == 0) {
+        register_paths(component, CULVERT_TRAFFIC_ONE_SIDED);
     } else {
         register_coll_counters(component);
     }

@@ -4,6 +4,7 @@
 #include "accelerator/accelerator.h"
 #include "coll/selection.h"
 #include "ompi/mca/pml/base/base.h"
+#include "osc/component.h"
 #include "runtime/connections.h"
 
 #include <limits.h>
@@ -128,7 +129,7 @@ static mca_pml_base_module_t *initialise(int *priority, bool progress_threads, b
                                            .pml_max_contextid = CULVERT_MAX_COMMUNICATOR_INDEX,
                                            .pml_max_tag = INT_MAX,
                                            .pml_flags = CULVERT_PML_FLAGS};
-    if (culvert_coll_take_first_place() != OMPI_SUCCESS ||
+    if (culvert_coll_take_first_place() != OMPI_SUCCESS || culvert_osc_enlist() != OMPI_SUCCESS ||
         culvert_ompi_start(progress_threads || mpi_threads) != OMPI_SUCCESS) {
         return NULL;
     }

@@ -6,12 +6,12 @@ libculvert_shim_la_LDFLAGS = $(LIBRARY_LDFLAGS)
 libculvert_shim_la_LIBADD = -ldl
 libculvert_shim_la_SOURCES = \
 	ompi_component/shim/abort.c \
+	ompi_component/shim/attach.c \
 	ompi_component/shim/compact.c \
 	ompi_component/shim/compact.h \
 	ompi_component/shim/files.c \
 	ompi_component/shim/interpose.c \
 	ompi_component/shim/pack.c \
-	ompi_component/shim/refusals.c \
 	ompi_component/shim/replace.c \
 	ompi_component/shim/services.h \
 	ompi_component/shim/shim.h \

@@ -37,11 +37,8 @@ typedef struct {
     void (*raise)(const char *call, int code);
     void (*report_abort)(void);
 
-    /* The handles are addresses in the MPI library, to which the shim is not linked. */
+    /* The handle is an address in the MPI library, to which the shim is not linked. */
     MPI_Datatype byte;
-    MPI_Op no_op;
-    MPI_Request no_request;
-    MPI_Win no_window;
 } shim_services_t;
 
 extern __attribute__((visibility("default"))) const shim_services_t *culvert_shim_services;

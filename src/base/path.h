@@ -58,7 +58,9 @@ typedef enum {
     X(REGISTRATION_FAILED, "a buffer could not be registered")                                     \
     X(RDMA_FAILED, "reading from the other node failed")                                           \
     X(HOST_ALGORITHM, "its blocks are within coll_culvert_staging_limit")                          \
-    X(COLL_EXCLUDED, "the parameter coll excludes culvert")
+    X(COLL_EXCLUDED, "the parameter coll excludes culvert")                                        \
+    X(POOL_WITHHELD, "a rank that is outside MPI cannot map pool memory")                          \
+    X(HOST_WINDOW, "the window is one of Open MPI's own, in host memory")
 
 typedef enum {
 #define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,

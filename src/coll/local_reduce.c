@@ -133,7 +133,7 @@ static void combine(const job_t *job, const culvert_buffer_t *left, const culver
     if (unlocks) {
         culvert_core_unlock(job->task->core);
     }
-    job->reduction->combine(job->reduction->argument, left->view.base, right->view.base, count);
+    job->reduction->combine(job->reduction, left->view.base, right->view.base, count);
     if (unlocks) {
         culvert_core_lock(job->task->core);
     }

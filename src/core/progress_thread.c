@@ -10,7 +10,8 @@
 
 /* A look takes the core from the application for a few microseconds. */
 #define SHORTEST_SLEEP (CULVERT_MILLISECOND / 20)
-/* While the application keeps starting work and waiting for it, so that it need not kick. */
+/* While the application keeps starting work and waiting for it, so that it need not kick. Also the
+ * longest sleep of a window's target. */
 #define WATCHING_SLEEP CULVERT_MILLISECOND
 /* The owner of freed memory and the rank that maps it may each sleep once, within a second. */
 #define LONGEST_SLEEP (200 * CULVERT_MILLISECOND)
@@ -83,6 +84,9 @@ static void *run(void *argument)
     for (uint64_t expirations = 0; !__atomic_load_n(&thread->stopping, __ATOMIC_SEQ_CST) &&
                                    read(thread->timer, &expirations, sizeof expirations) > 0;) {
         pace.sleep = look(thread, &pace);
+        if (__atomic_load_n(&thread->windows, __ATOMIC_RELAXED) > 0) {
+            pace.sleep = culvert_min(pace.sleep, WATCHING_SLEEP);
+        }
         set_timer(thread, pace.sleep);
         /* A program that has just overlapped will probably do so again. */
         const bool wants_kick = pace.sleep > WATCHING_SLEEP || pace.has_helped;

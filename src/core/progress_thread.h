@@ -25,9 +25,10 @@ typedef struct culvert_progress_thread {
     culvert_pass_t (*pass)(struct culvert_progress_thread *thread); /* called with the lock held */
 
     /* The application and the thread signal each other with these, without the lock. */
-    bool polled;     /* the application has polled, since the last look and its last new work */
-    bool has_news;   /* the application has left new work, since the last look */
-    bool wants_kick; /* new work should shorten the thread's sleep */
+    bool polled;      /* the application has polled, since the last look and its last new work */
+    bool has_news;    /* the application has left new work, since the last look */
+    bool wants_kick;  /* new work should shorten the thread's sleep */
+    unsigned windows; /* that it serves: other ranks then wait for its looks, with no warning */
     bool stopping;
 
     bool running;

@@ -276,8 +276,9 @@ culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer)
     case CULVERT_MEMORY_POOL:
     case CULVERT_MEMORY_VIRTUAL:
         if ((buffer->handle_types & shareable) == 0) {
-            return buffer->kind == CULVERT_MEMORY_POOL ? CULVERT_REASON_POOL
-                                                       : CULVERT_REASON_VIRTUAL;
+            return buffer->kind == CULVERT_MEMORY_VIRTUAL ? CULVERT_REASON_VIRTUAL
+                   : buffer->pool != NULL                 ? CULVERT_REASON_POOL
+                                                          : CULVERT_REASON_POOL_WITHHELD;
         }
         break;
     case CULVERT_MEMORY_DEVICE:

@@ -65,6 +65,15 @@ static inline bool culvert_buffer_is_plain_host(const culvert_buffer_t *buffer)
 /* Shortens the buffer to the bytes that will move. It fails if they overrun their allocation: a
  * kernel would destroy the application's context. */
 culvert_status_t culvert_buffer_trim(culvert_buffer_t *buffer, uint64_t bytes);
+/* Makes pool memory count as unexportable, since a progress thread cannot map it. */
+static inline void culvert_buffer_withhold_pool(culvert_buffer_t *buffer)
+{
+    if (buffer->kind == CULVERT_MEMORY_POOL && buffer->handle_types != 0) {
+        buffer->handle_types = 0;
+        buffer->pool = NULL;
+    }
+}
+
 /* Why another process cannot map this buffer, as far as is known without trying. */
 culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer);
 

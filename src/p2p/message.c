@@ -57,7 +57,7 @@ static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *r
     } else if (buffer->bytes > 0) {
         memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
     }
-    culvert_stats_eager(request->p2p->stats, peer, request->match.tag, buffer);
+    culvert_stats_eager(request->p2p->stats, peer, culvert_request_traffic(request), buffer);
 }
 
 static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *request)

@@ -39,7 +39,9 @@ enum {
     CULVERT_REQUEST_SYNCHRONOUS = 1,
     /* It completes only when it has left no work behind, for a caller that may next block without
      * making progress. */
-    CULVERT_REQUEST_SELF_CONTAINED = 2
+    CULVERT_REQUEST_SELF_CONTAINED = 2,
+    /* It is part of a one-sided call, so the other rank may be outside MPI throughout. */
+    CULVERT_REQUEST_IN_WINDOW = 4
 };
 
 typedef struct culvert_request {

@@ -16,7 +16,9 @@ static description_t describe(const culvert_request_t *request)
         snprintf(party, sizeof party, "process %u", culvert_name_rank(request->peer));
     }
     char tag[32] = "within a collective";
-    if (request->match.tag >= 0) {
+    if (request->flags & CULVERT_REQUEST_IN_WINDOW) {
+        snprintf(tag, sizeof tag, "within a one-sided call");
+    } else if (request->match.tag >= 0) {
         snprintf(tag, sizeof tag, "with tag %d", request->match.tag);
     } else if (request->match.tag == CULVERT_ANY) {
         snprintf(tag, sizeof tag, "with any tag");
@@ -56,6 +58,9 @@ CULVERT_APART void culvert_request_begin_on_device(culvert_request_t *request)
     culvert_p2p_t *p2p = request->p2p;
     p2p->device_requests++;
     p2p->large_device_requests += request->bytes > p2p->core->parameters.eager_limit;
+    if (request->flags & CULVERT_REQUEST_IN_WINDOW) {
+        culvert_buffer_withhold_pool(&request->buffer);
+    }
     /* The progress thread cannot load the kernels. */
     if (request->on_complete != NULL) {
         culvert_engine_prepare(&p2p->core->engine, request->buffer.gpu,
@@ -88,8 +93,8 @@ void culvert_receive_took(culvert_request_t *request, culvert_peer_t *sender, cu
             route.refused[path] = request->host_reason;
         }
     }
-    culvert_stats_message(request->p2p->stats, sender, request->match.tag, &request->buffer,
-                          &route);
+    culvert_stats_message(request->p2p->stats, sender, culvert_request_traffic(request),
+                          &request->buffer, &route);
 }
 
 static void on_transfer_ended(culvert_completion_t *completion, culvert_status_t status)

@@ -46,6 +46,13 @@ static inline void culvert_request_hand_to_thread(const culvert_request_t *reque
     }
 }
 
+static inline culvert_traffic_t culvert_request_traffic(const culvert_request_t *request)
+{
+    return request->match.tag >= 0                      ? CULVERT_TRAFFIC_MESSAGES
+           : request->flags & CULVERT_REQUEST_IN_WINDOW ? CULVERT_TRAFFIC_IN_WINDOWS
+                                                        : CULVERT_TRAFFIC_INTERNAL;
+}
+
 /* Sets a receive's result for this message, and cuts its buffer to the bytes that will move. */
 static inline culvert_status_t culvert_receive_accept(culvert_request_t *request, int32_t source,
                                                       int32_t tag, uint64_t bytes)

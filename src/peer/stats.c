@@ -20,7 +20,7 @@ typedef struct {
 } warning_t;
 
 typedef struct {
-    culvert_entry_t entry; /* its key is a sender's name, or the address of a collective's name */
+    culvert_entry_t entry; /* its key is a sender's name, or the address of a call's name */
     culvert_link_t link;
     bool on_device;
     culvert_algorithm_t algorithm;
@@ -127,13 +127,13 @@ static void log_decision(const culvert_stats_t *stats, const char *what,
 }
 
 CULVERT_APART void culvert_stats_message(culvert_stats_t *stats, culvert_peer_t *sender,
-                                         int32_t tag, const culvert_buffer_t *buffer,
+                                         culvert_traffic_t traffic, const culvert_buffer_t *buffer,
                                          const culvert_route_t *route)
 {
     const uint64_t bytes = buffer->bytes;
     const uint64_t name = sender != NULL ? sender->name : stats->core->launcher.name;
     const bool on_device = buffer->gpu != NULL;
-    culvert_tally_route(&stats->tally, culvert_traffic_of(tag), route, bytes);
+    culvert_tally_route(&stats->tally, traffic, route, bytes);
     culvert_volume_add(sender != NULL ? &sender->delivered[route->path]
                                       : &stats->delivered_to_self[route->path],
                        bytes);
@@ -161,6 +161,19 @@ void culvert_stats_collective(culvert_stats_t *stats, const char *name,
         char what[128];
         snprintf(what, sizeof what, "%s of %s, by the algorithm %s,", name,
                  culvert_format_bytes(bytes).text, culvert_algorithm_name(algorithm));
+        log_decision(stats, what, route);
+    }
+}
+
+void culvert_stats_access(culvert_stats_t *stats, const char *name, const culvert_route_t *route,
+                          uint64_t bytes)
+{
+    culvert_tally_route(&stats->tally, CULVERT_TRAFFIC_ONE_SIDED, route, bytes);
+    warn_if_slow(stats, route, bytes);
+    if (stats->core->log.verbosity >= CULVERT_LOG_DECISIONS &&
+        is_new(stats, (uintptr_t)name, true, CULVERT_ALGORITHM_COUNT, route)) {
+        char what[128];
+        snprintf(what, sizeof what, "%s of %s", name, culvert_format_bytes(bytes).text);
         log_decision(stats, what, route);
     }
 }

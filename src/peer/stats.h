@@ -22,28 +22,27 @@ void culvert_stats_open(culvert_stats_t *stats, culvert_peers_t *peers);
 void culvert_stats_close(culvert_stats_t *stats);
 
 /* For a message that has arrived in `buffer`. `sender` is NULL for a message to self. */
-void culvert_stats_message(culvert_stats_t *stats, culvert_peer_t *sender, int32_t tag,
-                           const culvert_buffer_t *buffer, const culvert_route_t *route);
+void culvert_stats_message(culvert_stats_t *stats, culvert_peer_t *sender,
+                           culvert_traffic_t traffic, const culvert_buffer_t *buffer,
+                           const culvert_route_t *route);
 void culvert_stats_collective(culvert_stats_t *stats, const char *name,
                               culvert_algorithm_t algorithm, const culvert_route_t *route,
                               uint64_t bytes);
+/* For a one-sided call, at its origin. */
+void culvert_stats_access(culvert_stats_t *stats, const char *name, const culvert_route_t *route,
+                          uint64_t bytes);
 culvert_status_t culvert_stats_warning_arrived(culvert_stats_t *stats, uint64_t word);
 
-static inline culvert_traffic_t culvert_traffic_of(int32_t tag)
-{
-    return tag < 0 ? CULVERT_TRAFFIC_INTERNAL : CULVERT_TRAFFIC_MESSAGES;
-}
-
 /* As culvert_stats_message, in a few instructions. */
-static inline void culvert_stats_eager(culvert_stats_t *stats, culvert_peer_t *sender, int32_t tag,
-                                       const culvert_buffer_t *buffer)
+static inline void culvert_stats_eager(culvert_stats_t *stats, culvert_peer_t *sender,
+                                       culvert_traffic_t traffic, const culvert_buffer_t *buffer)
 {
     static const culvert_route_t eager = {.path = CULVERT_PATH_EAGER};
     if (sender->core->log.verbosity >= CULVERT_LOG_DECISIONS) {
-        culvert_stats_message(stats, sender, tag, buffer, &eager);
+        culvert_stats_message(stats, sender, traffic, buffer, &eager);
         return;
     }
-    culvert_tally_path(&stats->tally, culvert_traffic_of(tag), CULVERT_PATH_EAGER, buffer->bytes);
+    culvert_tally_path(&stats->tally, traffic, CULVERT_PATH_EAGER, buffer->bytes);
     culvert_volume_add(&sender->delivered[CULVERT_PATH_EAGER], buffer->bytes);
 }
 

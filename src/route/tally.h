@@ -1,5 +1,5 @@
 /* What went by each path, and why the better ones were refused. A message is counted once, by its
- * receiver, and a collective once by each rank. */
+ * receiver, a collective once by each rank, and a one-sided call by its origin. */
 #ifndef CULVERT_ROUTE_TALLY_H
 #define CULVERT_ROUTE_TALLY_H
 
@@ -10,6 +10,8 @@ typedef enum {
     CULVERT_TRAFFIC_MESSAGES,
     CULVERT_TRAFFIC_INTERNAL, /* the messages within collectives, and Open MPI's own */
     CULVERT_TRAFFIC_COLLECTIVES,
+    CULVERT_TRAFFIC_ONE_SIDED,
+    CULVERT_TRAFFIC_IN_WINDOWS, /* the messages within one-sided calls */
     CULVERT_TRAFFIC_COUNT
 } culvert_traffic_t;
 

@@ -112,6 +112,9 @@ unsigned culvert_progress(culvert_runtime_t *runtime)
     if (culvert_coll_has_work(&runtime->coll)) {
         events += culvert_coll_progress(&runtime->coll);
     }
+    if (culvert_rma_has_work(&runtime->rma)) {
+        events += culvert_rma_progress(&runtime->rma);
+    }
     culvert_core_unlock(&runtime->core);
     return events;
 }
@@ -130,6 +133,9 @@ culvert_pass_t culvert_progress_in_background(culvert_progress_thread_t *thread)
     unsigned events = move_data(runtime);
     events += poll_the_rest(runtime);
     events += culvert_coll_progress(&runtime->coll);
+    if (culvert_rma_has_work(&runtime->rma)) {
+        events += culvert_rma_progress(&runtime->rma);
+    }
     if (events == 0) {
         culvert_engine_flush(&runtime->core.engine);
     }

@@ -96,6 +96,7 @@ culvert_status_t culvert_runtime_open(culvert_runtime_t *runtime,
     culvert_transfers_open(&runtime->transfers, &runtime->peers);
     culvert_p2p_open(&runtime->p2p, &runtime->transfers, &runtime->stats);
     culvert_coll_open(&runtime->coll, &runtime->p2p, &runtime->team_messages);
+    culvert_rma_open(&runtime->rma, &runtime->p2p);
     return CULVERT_OK;
 }
 

@@ -6,6 +6,7 @@
 #define CULVERT_RUNTIME_RUNTIME_H
 
 #include "coll/run_queue.h"
+#include "rma/task.h"
 
 typedef struct {
     culvert_core_t core;
@@ -13,6 +14,7 @@ typedef struct {
     culvert_transfers_t transfers;
     culvert_p2p_t p2p;
     culvert_coll_t coll;
+    culvert_rma_t rma;
     culvert_team_messages_t team_messages;
     culvert_stats_t stats;
 } culvert_runtime_t;

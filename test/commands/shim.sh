@@ -12,7 +12,7 @@ test_the_shim_serves_fortran() {
 
 test_the_calls_fail_without_the_shim() {
     [ "$driver" = sim ] || skip "it needs the simulated driver"
-    local run runs=('calls packs' 'calls refuses_device_memory' 'files reads_and_writes romio')
+    local run runs=('calls packs' 'calls attaches_device_memory' 'files reads_and_writes romio')
     # From 5.0 on, the accelerator component serves these.
     [[ $ompi_version != 4.* ]] || runs+=('calls replaces' 'files reads_and_writes ompio')
     [[ $ompi_version != 4.* || ! -x $shim_tests/fortran ]] || runs+=(fortran)
@@ -23,17 +23,12 @@ test_the_calls_fail_without_the_shim() {
         [[ $run != *romio ]] || OMPI_MCA_io=^ompio
         # shellcheck disable=SC2086
         fails launch --no-shim -np 1 "$shim_tests/"$run
-        has out 'Segmentation fault|\((MPI_File_write of|MPI_Buffer_attach)'
+        has out 'Segmentation fault|\(MPI_File_write of'
     done
 }
 
 test_the_shim_bounds_host_memory() {
     succeeds launch -np 1 "$shim_tests/files" host_memory_is_bounded
-}
-
-test_a_refusal_by_the_shim_names_the_call_and_the_cause() {
-    OMPI_MCA_odls_base_sigkill_timeout=0 fails launch -np 1 "$shim_tests/calls" a_refusal_is_fatal
-    has out 'rank 0: MPI_Buffer_attach failed: the buffer for buffered sends cannot be device memory'
 }
 
 test_the_shim_needs_nothing_of_mpi() {

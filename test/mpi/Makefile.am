@@ -1,8 +1,8 @@
 EXTRA_DIST += test/mpi/cases
 
 check_LTLIBRARIES += libharness.la
-libharness_la_SOURCES = test/mpi/buffers.c test/mpi/calls.c test/mpi/calls.h test/mpi/harness.c \
-	test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h test/mpi/states.c \
+libharness_la_SOURCES = test/mpi/buffers.c test/mpi/calls.c test/mpi/calls.h test/mpi/exposure.c \
+	test/mpi/exposure.h test/mpi/harness.c test/mpi/harness.h test/mpi/shapes.c test/mpi/shapes.h test/mpi/states.c \
 	test/mpi/states.h test/mpi/window.c test/mpi/window.h
 libharness_la_LIBADD = libtools.la -lm
 
@@ -24,6 +24,8 @@ check_PROGRAMS += test/mpi/eager
 test_mpi_eager_LDADD = libharness.la
 check_PROGRAMS += test/mpi/delegated_copies
 test_mpi_delegated_copies_LDADD = libharness.la
+check_PROGRAMS += test/mpi/epochs
+test_mpi_epochs_LDADD = libharness.la
 check_PROGRAMS += test/mpi/failures
 test_mpi_failures_LDADD = libharness.la
 check_PROGRAMS += test/mpi/host_only
@@ -34,6 +36,8 @@ check_PROGRAMS += test/mpi/mixed
 test_mpi_mixed_LDADD = libharness.la
 check_PROGRAMS += test/mpi/network
 test_mpi_network_LDADD = libharness.la
+check_PROGRAMS += test/mpi/one_sided
+test_mpi_one_sided_LDADD = libharness.la
 check_PROGRAMS += test/mpi/operations
 test_mpi_operations_LDADD = libharness.la
 check_PROGRAMS += test/mpi/paths

@@ -190,12 +190,12 @@ const char *path_taken(const char *framework)
     static const char *const paths[] = {"local",        "eager",       "host",
                                         "ipc",          "ipc_bounce",  "rdma_dmabuf",
                                         "rdma_peermem", "rdma_bounce", "staged"};
-    static unsigned long long before[2][CULVERT_COUNT_OF(paths)];
+    static unsigned long long before[3][CULVERT_COUNT_OF(paths)];
     const char *taken = "none";
     for (size_t i = 0; i < CULVERT_COUNT_OF(paths); i++) {
         char name[64];
         snprintf(name, sizeof name, "%s_culvert_%s_operations", framework, paths[i]);
-        unsigned long long *last = &before[framework[0] == 'c'][i];
+        unsigned long long *last = &before[(framework[0] == 'c') + 2 * (framework[0] == 'o')][i];
         const unsigned long long now = counter(name);
         if (now != *last) {
             taken = strcmp(taken, "none") == 0 ? paths[i] : "several";

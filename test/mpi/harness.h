@@ -76,8 +76,8 @@ unsigned long long counter(const char *name);
 void await_mappings(unsigned long long most);
 /* One of its parameters, as a number. */
 size_t parameter(const char *name);
-/* The one path that this rank's receives ("pml") or collectives ("coll") took since the last call:
- * "none" or "several" otherwise. */
+/* The one path that this rank's receives ("pml"), collectives ("coll") or one-sided calls ("osc")
+ * took since the last call: "none" or "several" otherwise. */
 const char *path_taken(const char *framework);
 #define CHECK_PATH(framework, expected) check_path(framework, expected, __FILE__, __LINE__)
 void check_path(const char *framework, const char *expected, const char *file, int line);

@@ -47,7 +47,8 @@ launch_from_the_first_node() {
 across() {
     launch_from_the_first_node "$1"
     echo "${*:2}"
-    (run_case "${@:2}")
+    # Under "set -e", a failed run would end before its output is shown.
+    (run_case "${@:2}" || exit)
 }
 
 point_to_point_across() {
@@ -69,6 +70,13 @@ collectives_across() {
     across a:2,b:2 4 collectives between_groups staged +small OMPI_MCA_rmaps_base_mapping_policy=node
     across a:2,b:2 4 collectives among_neighbours staged +small
     across a:2,b:2 4 collectives sums_have_the_same_bits_everywhere_and_every_time tree +small
+}
+
+windows_across() {
+    across a,b 2 one_sided every_kind_of_memory mixed brief apart +small
+    across a,b 2 one_sided device_memory_takes_the_paths eager staged staged
+    across a,b 2 epochs a_target_need_not_be_in_mpi +small
+    across a:2,b:2 4 epochs all_ranks_contend +small
 }
 
 cut_the_link() {
@@ -96,6 +104,7 @@ cut_the_link() {
 
 rig_point_to_point_over_tcp() { in_namespaces point_to_point_across; }
 rig_collectives_over_tcp() { in_namespaces collectives_across; }
+rig_windows_over_tcp() { in_namespaces windows_across; }
 
 rig_a_cut_link_ends_in_an_error() {
     [ "$driver" = sim ] || skip "it needs the simulated driver"

@@ -140,113 +140,32 @@ static void replaces_and_packs(void)
     packs();
 }
 
-static const void *handled_by;
-
-static void on_comm_error(MPI_Comm *comm, int *code, ...)
-{
-    (void)code;
-    handled_by = *comm;
-}
-
-static void on_window_error(MPI_Win *window, int *code, ...)
-{
-    (void)code;
-    handled_by = *window;
-}
-
-static void check_refusal(const char *call, int code, const void *handler)
-{
-    char text[MPI_MAX_ERROR_STRING];
-    int length = 0;
-    SITUATION("%.200s", call);
-    CHECK_EQUAL(error_class(code), MPI_ERR_BUFFER);
-    MPI_Error_string(code, text, &length);
-    CHECK(strstr(text, "device memory") != NULL);
-    CHECK(handled_by == handler);
-    handled_by = NULL;
-}
-
-#define REFUSED(handler, call) check_refusal(#call, call, handler)
 #define ONE 1, MPI_INT
 
-static void refuses_accesses(void *device, MPI_Win window)
+/* The buffer has room for one message, and the second attachment is of host memory. */
+static void attaches_device_memory(void)
 {
-    int host[2] = {0};
-    MPI_Request request;
-    REFUSED(window, MPI_Put(device, ONE, 0, 0, ONE, window));
-    REFUSED(window, MPI_Get(device, ONE, 0, 0, ONE, window));
-    REFUSED(window, MPI_Accumulate(device, ONE, 0, 0, ONE, MPI_SUM, window));
-    REFUSED(window, MPI_Get_accumulate(device, ONE, host, ONE, 0, 0, ONE, MPI_SUM, window));
-    REFUSED(window, MPI_Get_accumulate(host, ONE, device, ONE, 0, 0, ONE, MPI_SUM, window));
-    REFUSED(window, MPI_Fetch_and_op(device, host, MPI_INT, 0, 0, MPI_SUM, window));
-    REFUSED(window, MPI_Fetch_and_op(host, device, MPI_INT, 0, 0, MPI_NO_OP, window));
-    REFUSED(window, MPI_Compare_and_swap(device, host, host + 1, MPI_INT, 0, 0, window));
-    REFUSED(window, MPI_Compare_and_swap(host, device, host + 1, MPI_INT, 0, 0, window));
-    REFUSED(window, MPI_Compare_and_swap(host, host + 1, device, MPI_INT, 0, 0, window));
-    REFUSED(window, MPI_Rput(device, ONE, 0, 0, ONE, window, &request));
-    REFUSED(window, MPI_Rget(device, ONE, 0, 0, ONE, window, &request));
-    REFUSED(window, MPI_Raccumulate(device, ONE, 0, 0, ONE, MPI_SUM, window, &request));
-    REFUSED(window,
-            MPI_Rget_accumulate(host, ONE, device, ONE, 0, 0, ONE, MPI_SUM, window, &request));
-    CHECK(request == MPI_REQUEST_NULL);
-    REFUSED(window, MPI_Win_attach(window, device, sizeof(int)));
-}
-
-/* The window is as good as before, and MPI_NO_OP does not look at its origin. */
-static void allows_host_accesses(const void *device, MPI_Win window)
-{
-    const int sent = 77 + rank;
-    int fetched = 0;
-    SITUATION("host memory in one-sided calls");
-    CHECK_EQUAL(MPI_Put(&sent, ONE, (rank + 1) % ranks, 0, ONE, window), 0);
-    CHECK_EQUAL(MPI_Win_flush_all(window), 0);
-    CHECK_EQUAL(
-        MPI_Fetch_and_op(device, &fetched, MPI_INT, (rank + 1) % ranks, 0, MPI_NO_OP, window), 0);
-    CHECK_EQUAL(MPI_Win_flush_all(window), 0);
-    CHECK_EQUAL(fetched, sent);
-}
-
-static void refuses_device_memory(void)
-{
-    twins_t device = twins_create(MEMORY_DEVICE, KIB, 4);
-    MPI_Errhandler handler;
-    MPI_Comm comm;
-    MPI_Comm_create_errhandler(on_comm_error, &handler);
-    handle_errors_by(handler);
-    MPI_Errhandler_free(&handler);
-    MPI_Comm_dup(WORLD, &comm);
-
-    /* Open MPI's own error shows whose handler serves this call. */
-    CHECK(MPI_Buffer_attach(NULL, 1) != MPI_SUCCESS && handled_by != NULL);
-    const void *without_handle = handled_by;
-    handled_by = NULL;
-    REFUSED(without_handle, MPI_Buffer_attach(device.buffer.data, KIB));
-    int bytes = 0;
-    void *detached = NULL;
-    char attached[KIB];
-    CHECK_EQUAL(MPI_Buffer_attach(attached, sizeof attached), 0);
-    CHECK(MPI_Buffer_detach(&detached, &bytes) == MPI_SUCCESS && detached == attached);
-
-    MPI_Win window;
-    int *base = NULL;
-    REFUSED(comm, MPI_Win_create(device.buffer.data, KIB, 1, MPI_INFO_NULL, comm, &window));
-    CHECK(window == MPI_WIN_NULL);
-    CHECK_EQUAL(MPI_Win_allocate(sizeof(int), 1, MPI_INFO_NULL, comm, &base, &window), 0);
-    MPI_Win_create_errhandler(on_window_error, &handler);
-    MPI_Win_set_errhandler(window, handler);
-    MPI_Errhandler_free(&handler);
-    MPI_Win_lock_all(0, window);
-    refuses_accesses(device.buffer.data, window);
-    allows_host_accesses(device.buffer.data, window);
-    MPI_Win_unlock_all(window);
-    MPI_Win_free(&window);
-    MPI_Comm_free(&comm);
-    twins_finish(&device);
-}
-
-static void a_refusal_is_fatal(void)
-{
-    MPI_Buffer_attach(local_buffer(MEMORY_DEVICE, KIB).data, KIB);
+    const memory_kind_t rooms[] = {MEMORY_DEVICE, MEMORY_HOST, MEMORY_MANAGED};
+    const int bytes = 40 * KIB;
+    buffer_t message = local_buffer(MEMORY_DEVICE, bytes);
+    handle_errors_by(MPI_ERRORS_RETURN);
+    for (size_t i = 0; i < CULVERT_COUNT_OF(rooms); i++) {
+        buffer_t room = local_buffer(rooms[i], bytes + KIB);
+        void *detached = NULL;
+        int detached_bytes = 0;
+        CHECK_EQUAL(MPI_Buffer_attach(room.data, (int)room.bytes), MPI_SUCCESS);
+        CHECK(MPI_Buffer_attach(message.data, bytes) != MPI_SUCCESS);
+        buffer_fill(&message, bytes, i);
+        CHECK_EQUAL(MPI_Bsend(message.data, bytes, MPI_BYTE, (rank + 1) % ranks, 0, WORLD),
+                    MPI_SUCCESS);
+        buffer_fill(&message, bytes, 99);
+        MPI_Recv(message.data, bytes, MPI_BYTE, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+        buffer_check(&message, bytes, i);
+        CHECK_EQUAL(MPI_Buffer_detach(&detached, &detached_bytes), MPI_SUCCESS);
+        CHECK(detached == room.data && detached_bytes == (int)room.bytes);
+        buffer_free(&room);
+    }
+    buffer_free(&message);
 }
 
 static void a_failed_copy_is_an_error(void)
@@ -292,5 +211,5 @@ static void prints_support(void)
 }
 
 TEST_MAIN(CASE(replaces_and_packs, 0), CASE(replaces, 0), CASE(packs, 0),
-          CASE(refuses_device_memory, 0), CASE(a_refusal_is_fatal, 0),
-          CASE(a_failed_copy_is_an_error, 0), CASE(prints_support, NO_GPU))
+          CASE(attaches_device_memory, 0), CASE(a_failed_copy_is_an_error, 0),
+          CASE(prints_support, NO_GPU))

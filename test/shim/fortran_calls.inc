@@ -1,5 +1,5 @@
     integer, pointer, contiguous :: first(:), second(:), third(:), fourth(:)
-    integer :: rank, ranks, previous, position, error, code, class
+    integer :: rank, ranks, previous, position, error
     integer(MPI_OFFSET_KIND) :: offset
 
     call MPI_Comm_rank(MPI_COMM_WORLD, rank, error)
@@ -32,9 +32,14 @@
     call MPI_File_close(file, error)
 
     call MPI_Win_create(first, int(bytes, MPI_ADDRESS_KIND), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &
-                        window, code)
-    call MPI_Error_class(code, class, error)
-    call check(class == MPI_ERR_BUFFER, "MPI_Win_create")
+                        window, error)
+    call check(error == MPI_SUCCESS, "MPI_Win_create")
+    call MPI_Win_fence(0, window, error)
+    call MPI_Get(second, length, MPI_INTEGER, modulo(rank + 1, ranks), 0_MPI_ADDRESS_KIND, length, &
+                 MPI_INTEGER, window, error)
+    call MPI_Win_fence(0, window, error)
+    call MPI_Win_free(window, error)
+    call expect(second, rank, "MPI_Get")
 
     call MPI_Allreduce(MPI_IN_PLACE, fourth(1), length, MPI_INTEGER, MPI_MAX, MPI_COMM_WORLD, error)
     call expect(fourth, ranks - 1, "MPI_Allreduce")

@@ -118,7 +118,7 @@ static void reduce_kind(const culvert_reduction_t *reduction, culvert_reduce_kin
     for (int i = 0; i < count; i++) {
         memcpy(totals + i * bytes, inputs[i], bytes);
         if (i > 0) {
-            reduction->combine(reduction->argument, (uintptr_t)(totals + (i - 1) * bytes),
+            reduction->combine(reduction, (uintptr_t)(totals + (i - 1) * bytes),
                                (uintptr_t)(totals + i * bytes), bytes / reduction->size);
         }
     }

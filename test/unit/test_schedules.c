@@ -45,8 +45,10 @@ static uint64_t apply(bool ordered, uint64_t left, uint64_t right)
                    : left + right;
 }
 
-static void combine(const void *trial, uintptr_t left, uintptr_t right, uint64_t count)
+static void combine(const culvert_reduction_t *reduction, uintptr_t left, uintptr_t right,
+                    uint64_t count)
 {
+    const void *trial = reduction->handles[0];
     for (uint64_t i = 0; i < count; i++) {
         ((uint64_t *)right)[i] =
             apply(((const trial_t *)trial)->ordered, ((uint64_t *)left)[i], ((uint64_t *)right)[i]);
@@ -119,7 +121,7 @@ static void plan_rank(job_t *job, int rank, const culvert_parameters_t *paramete
                                               .extent = 8,
                                               .commutative = !trial->ordered,
                                               .combine = combine,
-                                              .argument = trial};
+                                              .handles = {(void *)trial}};
     const culvert_collective_t call = {.kind = trial->kind,
                                        .root = job->root,
                                        .in_place = at_output,

@@ -1,7 +1,7 @@
 /* Operations and types are known by their handles, since the numeric ids change between releases.
  * Only mpi.h is included: with --with-ompi-source, the private headers do not know which Fortran
  * types the installation has. */
-#include "coll/kernels.h"
+#include "common/kernels.h"
 
 #include "engine/engine.h"
 
@@ -142,7 +142,7 @@ static culvert_element_t element_for(family_t family, size_t bytes, culvert_op_t
     }
 }
 
-void culvert_coll_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction)
+void culvert_ompi_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction)
 {
     static const MPI_Op ops[] = {
         [CULVERT_OP_SUM] = MPI_SUM,       [CULVERT_OP_PROD] = MPI_PROD,

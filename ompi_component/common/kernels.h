@@ -2,11 +2,11 @@
 #ifndef CULVERT_OMPI_KERNELS_H
 #define CULVERT_OMPI_KERNELS_H
 
-#include "coll/collective.h"
+#include "engine/reduction.h"
 
 #include <mpi.h>
 
 /* Sets the reduction's kernel, if there is one. It has its size and extent already. */
-void culvert_coll_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction);
+void culvert_ompi_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction);
 
 #endif
