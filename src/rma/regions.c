@@ -61,8 +61,11 @@ culvert_status_t culvert_regions_remove(culvert_regions_t *regions, uintptr_t ba
 
 bool culvert_regions_hold(const culvert_regions_t *regions, uintptr_t low, uintptr_t high)
 {
-    const range_t *range = overlapping(regions, (range_t){low, high});
-    return range != NULL && range->low <= low && high <= range->high;
+    for (const range_t *range;
+         low < high && (range = overlapping(regions, (range_t){low, low + 1})) != NULL;) {
+        low = range->high;
+    }
+    return low >= high;
 }
 
 void culvert_regions_clear(culvert_regions_t *regions)

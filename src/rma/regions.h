@@ -15,7 +15,7 @@ typedef struct {
 
 culvert_status_t culvert_regions_add(culvert_regions_t *regions, uintptr_t base, uint64_t bytes);
 culvert_status_t culvert_regions_remove(culvert_regions_t *regions, uintptr_t base);
-/* Whether one region holds all from `low` up to `high`. */
+/* Whether one region, or several that adjoin, hold all from `low` up to `high`. */
 bool culvert_regions_hold(const culvert_regions_t *regions, uintptr_t low, uintptr_t high);
 void culvert_regions_clear(culvert_regions_t *regions);
 

@@ -121,7 +121,7 @@ culvert_status_t culvert_window_check_range(const culvert_window_t *window, int 
                    ? CULVERT_OK
                    : CULVERT_FAIL(CULVERT_ERROR_RANGE,
                                   "the %" PRIuPTR " bytes at 0x%" PRIxPTR
-                                  " are not within one region that rank %d has attached",
+                                  " are not all memory that rank %d has attached",
                                   high - low, low, rank);
     }
     const uintptr_t base = member->remote.base;

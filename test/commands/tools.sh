@@ -107,6 +107,13 @@ test_bench_checks_datatypes_and_series() {
     count out ',right,' 3
 }
 
+test_bench_checks_one_sided_calls() {
+    succeeds launch --mca pml_culvert_report 1 -np 3 culvert-bench --csv --time 1 put:8,64k get:64k accumulate:8,64k fetch_add:4
+    count out ',right,' 6
+    has out '^  one-sided calls, counted by the origin$'
+    has out '^  messages within one-sided calls$'
+}
+
 # With --time 0, a pass makes eight round trips of each size.
 test_bench_times_every_row_in_each_pass() {
     succeeds launch --mca pml_culvert_report json --mca pml_culvert_report_file report -np 2 \

@@ -1,5 +1,5 @@
 /* Between two nodes. Rank 0 and the last rank are on different ones. test/rigs/ runs these. */
-#include "harness.h"
+#include "exposure.h"
 
 #include "culvert/culvert.h"
 
@@ -109,6 +109,27 @@ static void check_cache(const char *path)
 
 /* The arguments are the paths of a buffer that can be registered, of one that cannot, and of a
  * large one. With a fourth, the query cannot know them. */
+static void put_and_accumulate(const char *path)
+{
+    const int count = 5000;
+    exposure_t exposure = exposure_create(MEMORY_DEVICE, count * sizeof(int), false);
+    buffer_t origin = local_buffer(MEMORY_DEVICE, count * sizeof(int));
+    SITUATION("one-sided calls");
+    buffer_fill_ints(&origin, count, rank, 1);
+    buffer_fill_ints(&exposure.buffer, count, -1, 0);
+    path_taken("osc");
+    epoch_open(&exposure, STYLE_FENCE);
+    SUCCEEDS(MPI_Put(origin.data, count, MPI_INT, partner(), 0, count, MPI_INT, exposure.window));
+    SUCCEEDS(MPI_Win_fence(0, exposure.window));
+    CHECK_PATH("osc", path);
+    SUCCEEDS(MPI_Accumulate(origin.data, count, MPI_INT, partner(), 0, count, MPI_INT, MPI_SUM,
+                            exposure.window));
+    epoch_close(&exposure, STYLE_FENCE);
+    buffer_check_ints(&exposure.buffer, count, 2 * partner(), 2);
+    buffer_free(&origin);
+    exposure_free(&exposure);
+}
+
 static void takes_the_expected_paths(void)
 {
     const char *direct = test_arguments[2];
@@ -137,6 +158,7 @@ static void takes_the_expected_paths(void)
         CHECK_EQUAL(counter("pml_culvert_staged_bytes"), 0);
     }
     swap_kinds(MEMORY_HOST, MEMORY_DEVICE, BYTES, "staged");
+    put_and_accumulate(direct);
 }
 
 /* Real drivers and the simulated one must agree on this. */

@@ -144,7 +144,8 @@ static void one_pair_of_types(shape_t own, shape_t far, uint64_t seed, int turn)
     exposure_t exposure =
         exposure_create(has_argument("host") ? MEMORY_HOST : usable(MEMORY_DEVICE + turn % 3),
                         far.span, turn % 4 == 3 && !has_argument("host"));
-    buffer_t origin = buffer_create(turn % 5 == 4 ? MEMORY_HOST : MEMORY_DEVICE, own.span, 4);
+    buffer_t origin = buffer_create(
+        turn % 5 == 4 && !has_argument("host") ? MEMORY_HOST : MEMORY_DEVICE, own.span, 4);
     buffer_t result = buffer_create(MEMORY_DEVICE, own.span, 4);
     unsigned char *own_image = pattern(own.span, seed);
     unsigned char *far_image = pattern(far.span, ~seed);
@@ -210,7 +211,7 @@ static void random_types_on_both_sides(void)
                                               : random_type(&seed, MPI_INT, 1 + turn % 2)};
         int sizes[2];
         types[1] = from_origin_or_below(types[1]);
-        /* Open MPI 4.1's own MPI_Get_accumulate gives wrong data for a derived target type. */
+        /* Open MPI 4.1's own MPI_Get_accumulate gives wrong data for derived types. */
         if (has_argument("host")) {
             MPI_Type_free(&types[1]);
             types[1] = MPI_INT;
@@ -347,7 +348,7 @@ static void small_puts_share_a_launch(void)
     await_mappings(0);
 }
 
-/* The same address is another allocation each time. */
+/* The same address is another allocation each time, and a put spans two regions. */
 static void regions_come_and_go(void)
 {
     exposure_t exposure = exposure_create(MEMORY_HOST, 8, true);
@@ -360,13 +361,15 @@ static void regions_come_and_go(void)
         MPI_Get_address(region.data, &start);
         buffer_fill_ints(&origin, count, turn, 1);
         buffer_fill_ints(&region, count, -1, 0);
-        SUCCEEDS(MPI_Win_attach(exposure.window, region.data, LARGE * sizeof(int)));
+        SUCCEEDS(MPI_Win_attach(exposure.window, region.data + 8, LARGE * sizeof(int) - 8));
+        SUCCEEDS(MPI_Win_attach(exposure.window, region.data, 8));
         MPI_Sendrecv_replace(&start, 1, MPI_AINT, previous_rank(), 0, next_rank(), 0, WORLD,
                              MPI_STATUS_IGNORE);
         epoch_open(&exposure, STYLE_LOCK_ALL);
         SUCCEEDS(MPI_Put(origin.data, INTS, next_rank(), start, INTS, exposure.window));
         epoch_close(&exposure, STYLE_LOCK_ALL);
         SUCCEEDS(MPI_Win_detach(exposure.window, region.data));
+        SUCCEEDS(MPI_Win_detach(exposure.window, region.data + 8));
         buffer_check_ints(&region, count, turn, 1);
         buffer_free(&region);
     }

@@ -12,6 +12,7 @@ culvert_bench_SOURCES = \
 	src/tools/bench/main.c \
 	src/tools/bench/measure.c \
 	src/tools/bench/messages.c \
+	src/tools/bench/one_sided.c \
 	src/tools/bench/overlap.c \
 	src/tools/bench/passes.c \
 	src/tools/bench/passes.h \
