@@ -92,9 +92,10 @@ static int select_module(ompi_win_t *win, void **base, size_t bytes, int unit,
                          ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
 {
     const osc_creation_t new = {win, base, bytes, unit, comm, info, flavor};
-    const ompi_osc_base_component_t *other = next_best(&new);
-    int facts = own_facts(&new) | (other == NULL ? HAS_NO_OTHER_COMPONENT : 0) |
-                (is_excluded ? IS_EXCLUDED : 0);
+    int facts = own_facts(&new) | (is_excluded ? IS_EXCLUDED : 0);
+    const bool may_pass_on = facts == 0 || is_excluded;
+    const ompi_osc_base_component_t *other = may_pass_on ? next_best(&new) : NULL;
+    facts |= may_pass_on && other == NULL ? HAS_NO_OTHER_COMPONENT : 0;
     int result = comm->c_coll->coll_allreduce(MPI_IN_PLACE, &facts, 1, MPI_INT, MPI_BOR, comm,
                                               comm->c_coll->coll_allreduce_module);
     if (result != OMPI_SUCCESS || (facts & HAS_FAILED)) {

@@ -145,5 +145,5 @@ test_a_program_of_sessions_alone_is_told_that_it_has_no_report() {
 # There, they go over Open MPI's own transports, which the PML has to start.
 rig_one_sided_calls_work_between_nodes() {
     needs_open_mpi 5
-    in_namespaces across a,b 2 semantics one_sided_calls_work +nodriver OMPI_MCA_osc=^ucx
+    in_namespaces across a,b 2 semantics one_sided_calls_work +nodriver
 }

@@ -38,6 +38,8 @@ static void every_call(const exposure_t *exposure, const buffer_t *operand, cons
 {
 #define INTS count, MPI_INT
 #define TARGET next_rank(), exposure->starts[next_rank()], INTS
+    /* Open MPI 4.0's osc/pt2pt crashes without a type. */
+    MPI_Datatype no_type = has_argument("host") ? MPI_INT : MPI_DATATYPE_NULL;
     buffer_fill_ints(&exposure->buffer, count, -1, 0);
     buffer_fill_ints(operand, count, 100 * rank, 1);
     EITHER_FORM(MPI_Put, MPI_Rput, operand->data, INTS, TARGET);
@@ -56,8 +58,8 @@ static void every_call(const exposure_t *exposure, const buffer_t *operand, cons
     EITHER_FORM(MPI_Get_accumulate, MPI_Rget_accumulate, operand->data, INTS, result->data, INTS,
                 TARGET, MPI_REPLACE);
     buffer_check_ints(result, count, 300 * rank, 3);
-    EITHER_FORM(MPI_Get_accumulate, MPI_Rget_accumulate, NULL, 0, MPI_DATATYPE_NULL, result->data,
-                INTS, TARGET, MPI_NO_OP);
+    EITHER_FORM(MPI_Get_accumulate, MPI_Rget_accumulate, NULL, 0, no_type, result->data, INTS,
+                TARGET, MPI_NO_OP);
     buffer_check_ints(result, count, 100 * rank, 1);
     buffer_check_ints(&exposure->buffer, count, 100 * previous_rank(), 1);
     buffer_check_ints(operand, count, 100 * rank, 1);
