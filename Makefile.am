@@ -8,7 +8,7 @@ AM_LDFLAGS = -pthread
 LIBRARY_LDFLAGS = $(AM_LDFLAGS) -avoid-version -Wl,-Bsymbolic-functions
 # Folders are known only to make, so it and not configure fills in a template.
 FILLED_IN = MPIRUN OMPI_COMPONENT_PATH OMPI_INFO OMPI_PARAMETER_FILES OMPI_VERSION VERSION bindir \
-	includedir pkgconfigdir pkglibdir prefix
+	includedir libdir pkgconfigdir pkglibdir prefix
 FILL_IN = sed $(foreach name,$(FILLED_IN),-e 's|[@]$(name)@|$($(name))|g')
 
 bin_PROGRAMS =
@@ -26,7 +26,7 @@ DOCUMENTS = $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.py' -o -n
 	-o -name '*.png' -o -name '*.csv')
 EXTRA_DIST = .clang-format .clang-tidy LICENSE README.md autogen.sh config/toolkit quickstart $(DOCUMENTS)
 
-pkginclude_HEADERS = include/culvert/culvert.h
+pkginclude_HEADERS = include/culvert/culvert.h include/culvert/mpix.h
 
 include config/packages.am
 include docs/examples/Makefile.am
@@ -36,7 +36,7 @@ include test/Makefile.am
 
 LINTED = $(shell cd $(srcdir) && find docs include ompi_component src test -name '*.c' -o -name '*.h' \
 	-o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
-SOURCE_FILES = $(shell cd $(srcdir) && find .ci autogen.sh config docs quickstart src test \
+SOURCE_FILES = $(shell cd $(srcdir) && find .ci autogen.sh config docs ompi_component quickstart src test \
 	-path config/aux -prune -o -type f -print)
 SCRIPTS_LINTED = $(sort $(filter %.sh,$(SOURCE_FILES)) \
 	$(shell cd $(srcdir) && grep -IlE '^.!/bin/(ba|busybox )?sh' $(SOURCE_FILES)))

@@ -35,6 +35,8 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/common/datatype.h \
 	ompi_component/common/flatten.c \
 	ompi_component/common/flatten.h \
+	ompi_component/common/halves.c \
+	ompi_component/common/halves.h \
 	ompi_component/common/handover.h \
 	ompi_component/common/kernels.c \
 	ompi_component/common/kernels.h \
@@ -108,4 +110,5 @@ mca_accelerator_culvert_la_LIBADD = libloader.la
 mca_accelerator_culvert_la_SOURCES = ompi_component/accelerator/entry.c
 endif
 
+include ompi_component/mpix/Makefile.am
 include ompi_component/shim/Makefile.am

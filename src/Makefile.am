@@ -105,6 +105,8 @@ libculvert_la_SOURCES = \
 	src/engine/driver_copy.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
+	src/engine/halves.c \
+	src/engine/halves.h \
 	src/engine/image.S \
 	src/engine/launch.c \
 	src/engine/module.c \
@@ -256,6 +258,7 @@ KERNEL_FILES = \
 	src/engine/kernels/copy.cuh \
 	src/engine/kernels/float80.cuh \
 	src/engine/kernels/grid.cuh \
+	src/engine/kernels/half.h \
 	src/engine/kernels/kernels.cu \
 	src/engine/kernels/operations.cuh \
 	src/engine/kernels/reduce.cuh \

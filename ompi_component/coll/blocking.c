@@ -56,7 +56,7 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
 {
     culvert_group_t *group = &module->group;
 
-    culvert_approach_t approach = culvert_coll_is_excluded
+    culvert_approach_t approach = culvert_coll_is_excluded && !call->facts.reduces_halves
                                       ? CULVERT_APPROACH_HOST
                                       : culvert_group_approach(group, &call->facts);
     const bool scheduled = approach != CULVERT_APPROACH_HOST && approach != CULVERT_APPROACH_VOTE &&

@@ -45,7 +45,7 @@ typedef struct {
 bool culvert_coll_begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking);
 int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result);
 
-/* MPI_Reduce_local on device memory. */
+/* MPI_Reduce_local on device memory or 16-bit floats. */
 int culvert_coll_reduce_local(coll_module_t *module, const coll_call_t *call);
 
 /* For non-blocking and persistent calls, where the user has excluded the component. It returns an

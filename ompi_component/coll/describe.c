@@ -1,5 +1,6 @@
 #include "coll/describe.h"
 
+#include "common/halves.h"
 #include "ompi/mca/topo/base/base.h"
 
 static coll_operand_t elements(const void *address, int blocks, size_t count, ompi_datatype_t *type)
@@ -177,6 +178,7 @@ static void set_reduction(coll_call_t *call, culvert_collective_kind_t kind, RED
 {
     set(call, kind, elements(send, 1, count, type), elements(receive, 1, count, type));
     call->op = op;
+    call->facts.reduces_halves = culvert_ompi_is_half(type) && ompi_op_is_intrinsic(op);
     size_by_any_block(call);
 }
 

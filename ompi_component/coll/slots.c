@@ -13,7 +13,7 @@
 #define REQUEST(name, slot, shape, form, ...)                                                      \
     coll_module_t *module = culvert_coll_module(base);                                             \
     DESCRIBE(name, shape, form);                                                                   \
-    if (!culvert_coll_is_excluded) {                                                               \
+    if (!culvert_coll_is_excluded || call.facts.reduces_halves) {                                  \
         return culvert_coll_request(module, &call, request);                                       \
     }                                                                                              \
     const int result = culvert_coll_refuse_device_buffers(&call);                                  \
@@ -59,7 +59,7 @@ static int slot_reduce_local(REDUCTION_PARAMETERS, mca_coll_base_module_t *base)
     ompi_communicator_t *comm = module->comm;
     staging_t staging;
     DESCRIBE(reduce_local, REDUCTION, CULVERT_FORM_BLOCKING);
-    return culvert_staging_is_needed(&call, &staging)
+    return call.facts.reduces_halves || culvert_staging_is_needed(&call, &staging)
                ? culvert_coll_reduce_local(module, &call)
                : module->previous.coll_reduce_local(REDUCTION_ARGUMENTS(send, receive),
                                                     module->previous.coll_reduce_local_module);

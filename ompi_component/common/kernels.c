@@ -142,24 +142,31 @@ static culvert_element_t element_for(family_t family, size_t bytes, culvert_op_t
     }
 }
 
+const MPI_Op culvert_ompi_ops[CULVERT_OP_COUNT] = {
+    [CULVERT_OP_SUM] = MPI_SUM,       [CULVERT_OP_PROD] = MPI_PROD,
+    [CULVERT_OP_MIN] = MPI_MIN,       [CULVERT_OP_MAX] = MPI_MAX,
+    [CULVERT_OP_LAND] = MPI_LAND,     [CULVERT_OP_LOR] = MPI_LOR,
+    [CULVERT_OP_LXOR] = MPI_LXOR,     [CULVERT_OP_BAND] = MPI_BAND,
+    [CULVERT_OP_BOR] = MPI_BOR,       [CULVERT_OP_BXOR] = MPI_BXOR,
+    [CULVERT_OP_MINLOC] = MPI_MINLOC, [CULVERT_OP_MAXLOC] = MPI_MAXLOC};
+
+culvert_op_t culvert_ompi_find_op(MPI_Op op)
+{
+    culvert_op_t which = 0;
+    while (which < CULVERT_OP_COUNT && culvert_ompi_ops[which] != op) {
+        which++;
+    }
+    return which;
+}
+
 void culvert_ompi_find_kernel(MPI_Op op, MPI_Datatype type, culvert_reduction_t *reduction)
 {
-    static const MPI_Op ops[] = {
-        [CULVERT_OP_SUM] = MPI_SUM,       [CULVERT_OP_PROD] = MPI_PROD,
-        [CULVERT_OP_MIN] = MPI_MIN,       [CULVERT_OP_MAX] = MPI_MAX,
-        [CULVERT_OP_LAND] = MPI_LAND,     [CULVERT_OP_LOR] = MPI_LOR,
-        [CULVERT_OP_LXOR] = MPI_LXOR,     [CULVERT_OP_BAND] = MPI_BAND,
-        [CULVERT_OP_BOR] = MPI_BOR,       [CULVERT_OP_BXOR] = MPI_BXOR,
-        [CULVERT_OP_MINLOC] = MPI_MINLOC, [CULVERT_OP_MAXLOC] = MPI_MAXLOC};
-    size_t which_op = 0;
+    const culvert_op_t which_op = culvert_ompi_find_op(op);
     size_t which_type = 0;
-    while (which_op < CULVERT_COUNT_OF(ops) && ops[which_op] != op) {
-        which_op++;
-    }
     while (which_type < CULVERT_COUNT_OF(types) && types[which_type].type != type) {
         which_type++;
     }
-    if (which_op < CULVERT_COUNT_OF(ops) && which_type < CULVERT_COUNT_OF(types)) {
+    if (which_op < CULVERT_OP_COUNT && which_type < CULVERT_COUNT_OF(types)) {
         reduction->op = which_op;
         reduction->element = element_for(types[which_type].family, reduction->size, which_op);
         reduction->has_kernel = reduction->element != NO_KERNEL &&

@@ -1,8 +1,10 @@
 #include "common/reduction.h"
 
 #include "base/worker.h"
+#include "common/halves.h"
 #include "common/kernels.h"
 #include "cuda/driver.h"
+#include "engine/halves.h"
 #include "ompi/mca/coll/base/coll_base_functions.h"
 
 enum {
@@ -13,7 +15,7 @@ enum {
 uintptr_t culvert_ompi_reduction_shift(const culvert_reduction_t *reduction)
 {
     const ompi_datatype_t *type = reduction->handles[TYPE];
-    return reduction->layout == NULL ? (uintptr_t)type->super.true_lb : 0;
+    return reduction->layout == NULL && type != NULL ? (uintptr_t)type->super.true_lb : 0;
 }
 
 /* Copies an object of Open MPI's, all but the count of its references. */
@@ -52,9 +54,23 @@ static void combine(const culvert_reduction_t *reduction, uintptr_t left, uintpt
                                reduction->handles[OP], NULL);
 }
 
+culvert_status_t culvert_ompi_half_reduction(culvert_op_t op, culvert_element_t element,
+                                             culvert_reduction_t *reduction)
+{
+    culvert_halves_describe(reduction, element, op);
+    return op <= CULVERT_OP_MAX
+               ? CULVERT_OK
+               : CULVERT_FAIL(CULVERT_ERROR_OPERATION,
+                              "16-bit floats take only MPI_SUM, MPI_PROD, MPI_MIN and MPI_MAX");
+}
+
 culvert_status_t culvert_ompi_reduction(ompi_op_t *op, ompi_datatype_t *type,
                                         culvert_reduction_t *reduction)
 {
+    if (culvert_ompi_is_half(type) && ompi_op_is_intrinsic(op)) {
+        return culvert_ompi_half_reduction(culvert_ompi_find_op(op), culvert_ompi_find_half(type),
+                                           reduction);
+    }
     *reduction = (culvert_reduction_t){.size = type->super.size,
                                        .extent = type->super.ub - type->super.lb,
                                        .commutative = ompi_op_is_commute(op),

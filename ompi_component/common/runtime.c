@@ -1,6 +1,7 @@
 #include "common/runtime.h"
 
 #include "common/datatype.h"
+#include "common/halves.h"
 #include "common/refusal.h"
 #include "ompi/attribute/attribute.h"
 #include "ompi/runtime/params.h"
@@ -58,6 +59,8 @@ int culvert_ompi_error(culvert_status_t status)
         return MPI_ERR_BUFFER;
     case CULVERT_ERROR_TRUNCATED:
         return MPI_ERR_TRUNCATE;
+    case CULVERT_ERROR_OPERATION:
+        return MPI_ERR_OP;
     case CULVERT_ERROR_RANGE:
         return MPI_ERR_RMA_RANGE;
     case CULVERT_ERROR_EPOCH:
@@ -191,6 +194,7 @@ static culvert_status_t start(bool threaded)
         culvert_runtime_close(&culvert_ompi_runtime);
     }
     if (status == CULVERT_OK) {
+        culvert_ompi_halves_open();
         culvert_core_prepare_gpu(&culvert_ompi_runtime.core);
     }
     return status;
@@ -286,6 +290,7 @@ void culvert_ompi_stop(void)
         culvert_runtime_close(&culvert_ompi_runtime);
         culvert_ompi_unmap_events_close();
         culvert_ompi_datatypes_close();
+        culvert_ompi_halves_close();
         culvert_ompi_transports_close();
     }
 }

@@ -1,14 +1,16 @@
 #include "osc/access.h"
 
+#include "common/halves.h"
 #include "common/handover.h"
+#include "common/kernels.h"
 #include "common/reduction.h"
 #include "ompi/datatype/ompi_datatype_internal.h"
 #include "rma/epoch.h"
 
 #include <inttypes.h>
 
-static const MPI_Op ops[] = {MPI_SUM,  MPI_PROD, MPI_MIN, MPI_MAX,  MPI_LAND,   MPI_LOR,
-                             MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR, MPI_MINLOC, MPI_MAXLOC};
+/* In an operator, a 16-bit float is this plus its element, and any other type is its id. */
+#define FIRST_HALF 1000
 
 /* What an access keeps until it ends: its derived types, and the user's request if it has one. */
 typedef struct {
@@ -89,9 +91,13 @@ static ompi_datatype_t *basic_type(int id)
 
 culvert_status_t culvert_osc_describe(culvert_operator_t named, culvert_reduction_t *reduction)
 {
+    if (named.type == FIRST_HALF + CULVERT_ELEMENT_FLOAT16 ||
+        named.type == FIRST_HALF + CULVERT_ELEMENT_BFLOAT16) {
+        return culvert_ompi_half_reduction(named.op, named.type - FIRST_HALF, reduction);
+    }
     ompi_datatype_t *type = basic_type(named.type);
-    return type != NULL && named.op < CULVERT_COUNT_OF(ops)
-               ? culvert_ompi_reduction(ops[named.op], type, reduction)
+    return type != NULL && named.op < CULVERT_OP_COUNT
+               ? culvert_ompi_reduction(culvert_ompi_ops[named.op], type, reduction)
                : CULVERT_FAIL(CULVERT_ERROR_PROTOCOL,
                               "the target does not know the operation or the type");
 }
@@ -99,15 +105,13 @@ culvert_status_t culvert_osc_describe(culvert_operator_t named, culvert_reductio
 /* Open MPI does not check the operation of MPI_Fetch_and_op. */
 static bool name_operator(const osc_call_t *call, culvert_operator_t *named)
 {
-    const ompi_datatype_t *element =
-        ompi_datatype_is_predefined(call->type)
-            ? call->type
-            : ompi_datatype_get_single_predefined_type_from_args(call->type);
-    named->op = 0;
-    while (named->op < CULVERT_COUNT_OF(ops) && ops[named->op] != call->op) {
-        named->op++;
+    const ompi_datatype_t *element = culvert_osc_element(call->type);
+    named->op = culvert_ompi_find_op(call->op);
+    if (element != NULL && culvert_ompi_is_half(element)) {
+        named->type = FIRST_HALF + culvert_ompi_find_half(element);
+        return named->op <= CULVERT_OP_MAX;
     }
-    if (named->op == CULVERT_COUNT_OF(ops) || element == NULL || basic_type(element->id) == NULL) {
+    if (named->op == CULVERT_OP_COUNT || element == NULL || basic_type(element->id) == NULL) {
         return false;
     }
     named->type = (uint16_t)element->id;
@@ -186,13 +190,11 @@ int culvert_osc_access(ompi_win_t *win, const osc_call_t *call)
     if (ompi_win_peer_invalid(win, call->rank)) {
         return MPI_ERR_RANK;
     }
-    const culvert_status_t status = translate(call, &access);
+    culvert_status_t status = translate(call, &access);
     if (status == CULVERT_OK && access.bytes > 0 && access.update == CULVERT_UPDATE_REDUCE &&
         !name_operator(call, &access.named)) {
-        culvert_ompi_fail(call->name,
-                          CULVERT_FAIL(CULVERT_ERROR_ARGUMENT,
-                                       "the operation is not a predefined one for this datatype"));
-        return MPI_ERR_OP;
+        status = CULVERT_FAIL(CULVERT_ERROR_OPERATION,
+                              "the operation is not a predefined one for this datatype");
     }
     return culvert_ompi_fail(call->name, status == CULVERT_OK ? start(win, call, &access) : status);
 }

@@ -48,6 +48,14 @@ static inline bool culvert_osc_uses(const osc_call_t *call, int buffer)
     return call->buffers[buffer].type != NULL && (buffer != OSC_OPERAND || call->op != MPI_NO_OP);
 }
 
+/* The one predefined type that a type is made of, or NULL. */
+static inline ompi_datatype_t *culvert_osc_element(ompi_datatype_t *type)
+{
+    return ompi_datatype_is_predefined(type)
+               ? type
+               : ompi_datatype_get_single_predefined_type_from_args(type);
+}
+
 /* Fills a module's ten slots. They give each call to access.h if the window is Culvert's own, and
  * otherwise to staging.h. */
 void culvert_osc_take_calls(ompi_osc_base_module_t *module);

@@ -118,8 +118,7 @@ static int select_module(ompi_win_t *win, void **base, size_t bytes, int unit,
         return OMPI_ERR_NOT_SUPPORTED;
     }
     result = other->osc_select(win, base, bytes, unit, comm, info, flavor, model);
-    if (result == OMPI_SUCCESS && culvert_driver.loaded &&
-        (result = culvert_osc_add_staging(win)) == OMPI_SUCCESS) {
+    if (result == OMPI_SUCCESS && (result = culvert_osc_add_staging(win)) == OMPI_SUCCESS) {
         culvert_osc_take_calls(win->w_osc_module);
     }
     return result;

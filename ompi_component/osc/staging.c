@@ -1,5 +1,7 @@
 #include "osc/staging.h"
 
+#include "common/halves.h"
+
 #include <limits.h>
 
 #define ALL_RANKS INT_MIN
@@ -97,7 +99,7 @@ static culvert_status_t substitute(staged_t *staged, osc_call_t *call, int which
         own.gpu == NULL || (status = culvert_buffer_trim(&own, own.bytes)) != CULVERT_OK) {
         return status;
     }
-    ompi_datatype_t *element = ompi_datatype_get_single_predefined_type_from_args(buffer->type);
+    ompi_datatype_t *element = culvert_osc_element(buffer->type);
     element = element != NULL ? element : MPI_BYTE;
     /* A result buffer may be longer than what is fetched, and its end must stay as it is. */
     const uint64_t bytes = which == OSC_RESULT
@@ -198,6 +200,14 @@ static CULVERT_APART int stage(host_window_t *window, ompi_win_t *win, osc_call_
 
 int culvert_osc_stage(ompi_win_t *win, const osc_call_t *call)
 {
+    const ompi_datatype_t *element =
+        call->op != MPI_REPLACE && call->op != MPI_NO_OP ? culvert_osc_element(call->type) : NULL;
+    if (element != NULL && culvert_ompi_poses_as_integer(element)) {
+        return culvert_ompi_fail(
+            call->name, CULVERT_FAIL(CULVERT_ERROR_OPERATION,
+                                     "Open MPI keeps this window, and cannot reduce 16-bit floats. "
+                                     "Use --mca osc culvert,sm and MPI_Win_create"));
+    }
     bool on_device = false;
     culvert_ompi_lock();
     host_window_t *window = find_locked(win);

@@ -1,7 +1,7 @@
 /*
  * Device buffers for the origins of a window that one of Open MPI's components keeps. That
  * component is given a host copy, which lives until a call completes the access. Host buffers go
- * straight to it.
+ * straight to it, unless it would reduce 16-bit floats as integers.
  */
 #ifndef CULVERT_OMPI_OSC_STAGING_H
 #define CULVERT_OMPI_OSC_STAGING_H

@@ -10,6 +10,7 @@ libculvert_shim_la_SOURCES = \
 	ompi_component/shim/compact.c \
 	ompi_component/shim/compact.h \
 	ompi_component/shim/files.c \
+	ompi_component/shim/float16.c \
 	ompi_component/shim/interpose.c \
 	ompi_component/shim/pack.c \
 	ompi_component/shim/replace.c \

@@ -19,10 +19,11 @@ typedef enum {
     CULVERT_ERROR_CUDA,
     CULVERT_ERROR_WIRE,
     CULVERT_ERROR_PROTOCOL,
-    CULVERT_ERROR_RANGE,  /* outside a window */
-    CULVERT_ERROR_EPOCH,  /* a window's synchronisation does not allow the call */
-    CULVERT_ERROR_REGION, /* of a dynamic window */
-    CULVERT_ERROR_PEER    /* the other process failed, and knows why */
+    CULVERT_ERROR_OPERATION, /* of a reduction */
+    CULVERT_ERROR_RANGE,     /* outside a window */
+    CULVERT_ERROR_EPOCH,     /* a window's synchronisation does not allow the call */
+    CULVERT_ERROR_REGION,    /* of a dynamic window */
+    CULVERT_ERROR_PEER       /* the other process failed, and knows why */
 } culvert_status_t;
 
 void culvert_record_cause(const char *format, ...) __attribute__((format(printf, 1, 2)));

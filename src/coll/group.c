@@ -113,6 +113,9 @@ static bool is_time_to_vote(culvert_group_t *group)
 culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
 {
     const culvert_parameters_t *parameters = &group->coll->core->parameters;
+    if (facts->reduces_halves) {
+        return CULVERT_APPROACH_TEAMS;
+    }
     /* Both approaches serve device buffers too, so a false assertion costs only speed. */
     if (group->host_only && facts->form == CULVERT_FORM_BLOCKING) {
         return facts->sized && group->remote_size == 0 ? CULVERT_APPROACH_HOST

@@ -50,6 +50,7 @@ typedef struct {
     uint64_t bytes;      /* of the largest block */
     bool all_to_all;     /* no rank can finish before every other has started */
     bool has_team_round; /* its schedule on one team starts with one */
+    bool reduces_halves; /* only a team round keeps a float total over several ranks */
 } culvert_call_facts_t;
 
 /* Ranks may mix host and device buffers, so no rank can choose an algorithm by its own buffers. */

@@ -1,6 +1,9 @@
 #include "coll/local_reduce.h"
 
+#include "engine/halves.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 /* What the host combines at once stays in its cache. */
 #define CHUNK_BYTES (128 * UINT64_C(1024))
@@ -12,7 +15,7 @@ typedef struct {
     int count;
     culvert_reason_t reason; /* why it is done on the host */
     culvert_room_t room;
-    char *spare; /* two such rooms, made on first use */
+    char *spare; /* such rooms, made on first use */
     culvert_status_t status;
     culvert_buffer_t inputs[CULVERT_TEAM_MAX];
     culvert_buffer_t outputs[CULVERT_TEAM_MAX]; /* of 0 bytes where there is none */
@@ -168,6 +171,70 @@ static void reduce_chunk(job_t *job, uint64_t count)
     }
 }
 
+/* These arrays are on the host. An output may be NULL. */
+static void reduce_halves(job_t *job, char *const *inputs, char *const *outputs, uint64_t count)
+{
+    culvert_halves_t halves;
+    halves.reduction = job->reduction;
+    for (uint64_t done = 0; done < count; done += CULVERT_HALVES_MAX) {
+        const uint64_t offset = done * job->reduction->size;
+        uint16_t before[CULVERT_HALVES_MAX];
+        halves.count = culvert_min(count - done, CULVERT_HALVES_MAX);
+        for (int i = 0; i < job->count; i++) {
+            /* In place, an output is its own input. */
+            const bool keeps_before =
+                job->reduce_kind == CULVERT_REDUCE_EXSCAN && i > 0 && outputs[i] != NULL;
+            if (keeps_before) {
+                culvert_halves_round(&halves, before);
+            }
+            culvert_halves_add(&halves, inputs[i] + offset, i == 0);
+            if (keeps_before) {
+                memcpy(outputs[i] + offset, before, halves.count * sizeof *before);
+            } else if (job->reduce_kind == CULVERT_REDUCE_SCAN && outputs[i] != NULL) {
+                culvert_halves_round(&halves, outputs[i] + offset);
+            }
+        }
+        for (int i = 0; job->reduce_kind == CULVERT_REDUCE_TOTAL && i < job->count; i++) {
+            if (outputs[i] != NULL) {
+                culvert_halves_round(&halves, outputs[i] + offset);
+            }
+        }
+    }
+}
+
+/* All inputs are needed at once, so each operand that is on a GPU has a spare room of its own. */
+static void reduce_chunk_of_halves(job_t *job, uint64_t count)
+{
+    const uint64_t bytes = count * job->reduction->size;
+    char *inputs[CULVERT_TEAM_MAX];
+    char *outputs[CULVERT_TEAM_MAX];
+    for (int i = 0; i < job->count; i++) {
+        const bool has_output =
+            job->outputs[i].bytes > 0 && (i > 0 || job->reduce_kind != CULVERT_REDUCE_EXSCAN);
+        if (job->spare == NULL && (job->inputs[i].gpu != NULL || job->outputs[i].gpu != NULL) &&
+            (job->spare = malloc(job->count * job->room.bytes)) == NULL) {
+            job->status = CULVERT_OUT_OF_MEMORY("a reduction");
+            return;
+        }
+        const uintptr_t room = (uintptr_t)job->spare + i * job->room.bytes;
+        inputs[i] = (char *)(job->inputs[i].gpu != NULL ? room : job->inputs[i].view.base);
+        outputs[i] = !has_output
+                         ? NULL
+                         : (char *)(job->outputs[i].gpu != NULL ? room : job->outputs[i].view.base);
+        const culvert_buffer_t input = culvert_host_buffer(inputs[i], bytes);
+        copy(job, &input, &job->inputs[i], bytes);
+    }
+    if (job->status == CULVERT_OK) {
+        reduce_halves(job, inputs, outputs, count);
+    }
+    for (int i = 0; i < job->count; i++) {
+        const culvert_buffer_t output = culvert_host_buffer(outputs[i], bytes);
+        if (outputs[i] != NULL) {
+            copy(job, &job->outputs[i], &output, bytes);
+        }
+    }
+}
+
 static culvert_status_t reduce_on_host(job_t *job, uint64_t count)
 {
     const uint64_t chunk =
@@ -175,7 +242,8 @@ static culvert_status_t reduce_on_host(job_t *job, uint64_t count)
     job->room = culvert_reduction_room(job->reduction, chunk);
     job->spare = NULL;
     for (uint64_t done = 0; job->status == CULVERT_OK && done < count; done += chunk) {
-        reduce_chunk(job, culvert_min(chunk, count - done));
+        (job->reduction->is_half ? reduce_chunk_of_halves
+                                 : reduce_chunk)(job, culvert_min(chunk, count - done));
         for (int i = 0; i < job->count; i++) {
             job->inputs[i].view.base += chunk * (uintptr_t)job->reduction->extent;
             job->outputs[i].view.base += chunk * (uintptr_t)job->reduction->extent;

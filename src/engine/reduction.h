@@ -13,6 +13,7 @@ typedef struct culvert_reduction {
     bool commutative;
     bool is_users; /* the application has made the operation or the type */
     bool has_kernel;
+    bool is_half; /* of 16-bit floats, whose totals are floats until the end */
     culvert_element_t element;
     culvert_op_t op;
     /* In host memory, makes each element at `right` the result of `left op right`. */

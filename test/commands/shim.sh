@@ -35,7 +35,7 @@ test_the_shim_needs_nothing_of_mpi() {
     [ "$(LD_BIND_NOW=1 LD_PRELOAD=$shim sh -c 'echo quiet' 2>&1)" = quiet ]
     readelf -d "$shim" >needed
     lacks needed 'NEEDED.*(mpi|cuda|ucp)'
-    nm -D --defined-only "$shim" | grep -Ev ' (P?MPI_|MPIX_Query_cuda_support$)' >others
+    nm -D --defined-only "$shim" | grep -Ev ' (P?MPI_|MPIX_Query_cuda_support$|ompi_mpi_short_float$)' >others
     [ "$(awk '{print $3}' others | LC_ALL=C sort | xargs)" = '__asan_default_options culvert_shim_services' ]
 }
 

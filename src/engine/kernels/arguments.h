@@ -32,7 +32,8 @@ typedef enum {
     CULVERT_OP_BOR,
     CULVERT_OP_BXOR,
     CULVERT_OP_MINLOC,
-    CULVERT_OP_MAXLOC
+    CULVERT_OP_MAXLOC,
+    CULVERT_OP_COUNT
 } culvert_op_t;
 
 /* What a reduction gives each output. Inputs are always combined from left to right. */
@@ -53,6 +54,8 @@ typedef enum {
     X(UINT16, culvert_reduce_uint16, 2, 2, uint16_t)                                               \
     X(UINT32, culvert_reduce_uint32, 4, 4, uint32_t)                                               \
     X(UINT64, culvert_reduce_uint64, 8, 8, uint64_t)                                               \
+    X(FLOAT16, culvert_reduce_float16, 2, 2, float16)                                              \
+    X(BFLOAT16, culvert_reduce_bfloat16, 2, 2, bfloat16)                                           \
     X(FLOAT32, culvert_reduce_float32, 4, 4, float)                                                \
     X(FLOAT64, culvert_reduce_float64, 8, 8, double)
 #define CULVERT_ELEMENTS(X)                                                                        \

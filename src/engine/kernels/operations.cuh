@@ -3,6 +3,7 @@
 #define CULVERT_ENGINE_KERNELS_OPERATIONS_CUH
 
 #include "engine/kernels/float80.cuh"
+#include "engine/kernels/half.h"
 
 #include <string.h>
 #include <type_traits>
@@ -87,6 +88,61 @@ template <typename T, typename V> CULVERT_INLINE V combine(uint32_t op, V a, V b
     }
 }
 
+struct float16 {
+    uint16_t bits;
+    static __device__ float widen(uint16_t bits) { return culvert_float16_widen(bits); }
+    static __device__ uint16_t round(float value) { return culvert_float16_round(value); }
+};
+
+struct bfloat16 {
+    uint16_t bits;
+    static __device__ float widen(uint16_t bits) { return culvert_bfloat16_widen(bits); }
+    static __device__ uint16_t round(float value) { return culvert_bfloat16_round(value); }
+};
+
+template <typename T>
+constexpr bool is_half = std::is_same_v<T, float16> || std::is_same_v<T, bfloat16>;
+
+template <size_t LANES> struct floats {
+    float lane[LANES];
+};
+
+/* A total of 16-bit floats is kept in floats, and rounded when it is stored. Any other is kept as
+ * it is. These are its lanes, and the total of a V. */
+template <typename T> using lane_of = std::conditional_t<is_half<T>, float, T>;
+template <typename T, typename V>
+using total_of = std::conditional_t<is_half<T>, floats<sizeof(V) / sizeof(T)>, V>;
+
+template <typename T, typename V> CULVERT_INLINE total_of<T, V> widened(V value)
+{
+    if constexpr (is_half<T>) {
+        uint16_t halves[sizeof(V) / sizeof(T)];
+        total_of<T, V> total;
+        memcpy(halves, &value, sizeof value);
+        for (size_t lane = 0; lane < sizeof(V) / sizeof(T); lane++) {
+            total.lane[lane] = T::widen(halves[lane]);
+        }
+        return total;
+    } else {
+        return value;
+    }
+}
+
+template <typename T, typename V> CULVERT_INLINE V rounded(total_of<T, V> total)
+{
+    if constexpr (is_half<T>) {
+        uint16_t halves[sizeof(V) / sizeof(T)];
+        V value;
+        for (size_t lane = 0; lane < sizeof(V) / sizeof(T); lane++) {
+            halves[lane] = T::round(total.lane[lane]);
+        }
+        memcpy(&value, halves, sizeof value);
+        return value;
+    } else {
+        return total;
+    }
+}
+
 /* The elements below have two members. They are reached a member at a time, because they may be
  * aligned to one member only, and their padding is not ours to touch. */
 template <typename First, typename Second> struct two_members {
@@ -142,12 +198,13 @@ template <typename T> CULVERT_INLINE void store_element(uint64_t address, T valu
     }
 }
 
-template <typename T> CULVERT_INLINE T combine_elements(uint32_t op, T a, T b)
+template <typename T>
+CULVERT_INLINE total_of<T, T> combine_elements(uint32_t op, total_of<T, T> a, total_of<T, T> b)
 {
     if constexpr (is_compound<T>) {
         return T::combine(op, a, b);
     } else {
-        return combine<T>(op, a, b);
+        return combine<lane_of<T>>(op, a, b);
     }
 }
 

@@ -43,19 +43,19 @@ template <typename T>
 CULVERT_INLINE void reduce_element(const culvert_reduce_arguments_t &job, const reduce_part &part,
                                    uint64_t offset)
 {
-    T total = {};
+    total_of<T, T> total = {};
     for (uint32_t i = 0; i < job.operands; i++) {
-        const T before = total;
-        const T value = load_element<T>(job.operand[i].input + offset);
-        total = i == 0 ? value : combine_elements(job.op, total, value);
+        const auto before = total;
+        const auto value = widened<T>(load_element<T>(job.operand[i].input + offset));
+        total = i == 0 ? value : combine_elements<T>(job.op, total, value);
         if (is_scan(job) && job.operand[i].output != 0) {
             store_element(job.operand[i].output + offset,
-                          job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before);
+                          rounded<T, T>(job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before));
         }
     }
     for (uint32_t i = part.first_output; !is_scan(job) && i < part.end_output; i++) {
         if (job.operand[i].output != 0) {
-            store_element(job.operand[i].output + offset, total);
+            store_element(job.operand[i].output + offset, rounded<T, T>(total));
         }
     }
 }
@@ -65,7 +65,7 @@ template <typename T, bool ALIGNED>
 CULVERT_INLINE uint4 reduce_vector(const culvert_reduce_arguments_t &job, uint64_t offset)
 {
     constexpr uint32_t IN_FLIGHT = 4;
-    uint4 total = {};
+    total_of<T, uint4> total = {};
     for (uint32_t first = 0; first < job.operands; first += IN_FLIGHT) {
         uint4 values[IN_FLIGHT] = {};
 #pragma unroll
@@ -77,16 +77,18 @@ CULVERT_INLINE uint4 reduce_vector(const culvert_reduce_arguments_t &job, uint64
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++) {
             if (first + i < job.operands) {
-                const uint4 before = total;
-                total = first + i == 0 ? values[0] : combine<T>(job.op, total, values[i]);
+                const auto before = total;
+                total = first + i == 0 ? widened<T>(values[0])
+                                       : combine<lane_of<T>>(job.op, total, widened<T>(values[i]));
                 if (ALIGNED && is_scan(job) && job.operand[first + i].output != 0) {
-                    stream_out(job.operand[first + i].output + offset,
-                               job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before);
+                    stream_out(
+                        job.operand[first + i].output + offset,
+                        rounded<T, uint4>(job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before));
                 }
             }
         }
     }
-    return total;
+    return rounded<T, uint4>(total);
 }
 
 template <typename T>
@@ -159,7 +161,15 @@ CULVERT_INLINE void reduce_skewed_tile(const culvert_reduce_arguments_t &job,
             if (thread < vectors) {
                 const uint4 value = vector_load<false>(job.operand[i].input + start +
                                                        thread * CULVERT_VECTOR_BYTES);
-                total[thread] = i == 0 ? value : combine<T>(job.op, before[thread], value);
+                if constexpr (is_half<T>) {
+                    __shared__ total_of<T, uint4> exact[CULVERT_BLOCK_THREADS];
+                    exact[thread] = i == 0
+                                        ? widened<T>(value)
+                                        : combine<float>(job.op, exact[thread], widened<T>(value));
+                    total[thread] = rounded<T, uint4>(exact[thread]);
+                } else {
+                    total[thread] = i == 0 ? value : combine<T>(job.op, before[thread], value);
+                }
             }
         }
         store_tile(job, i, i + 1, start, job.reduce_kind == CULVERT_REDUCE_SCAN ? total : before,

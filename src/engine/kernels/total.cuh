@@ -36,7 +36,7 @@ CULVERT_INLINE void total_at(const Total &job, uint64_t offset)
 {
     const culvert_total_shape_t &shape = job.shape();
     constexpr uint32_t IN_FLIGHT = 4;
-    V total = {};
+    total_of<T, V> total = {};
 #pragma unroll 1
     for (uint32_t first = 0; first < shape.inputs; first += IN_FLIGHT) {
         V values[IN_FLIGHT] = {};
@@ -55,16 +55,17 @@ CULVERT_INLINE void total_at(const Total &job, uint64_t offset)
 #pragma unroll
         for (uint32_t i = 0; i < IN_FLIGHT; i++) {
             if (first + i < shape.inputs) {
-                total = first + i == 0 ? values[0] : apply_lanes<OP, T>(total, values[i]);
+                total = first + i == 0 ? widened<T>(values[0])
+                                       : apply_lanes<OP, lane_of<T>>(total, widened<T>(values[i]));
             }
         }
     }
 #pragma unroll 4
     for (uint32_t i = 0; i < shape.outputs; i++) {
         if constexpr (BULK) {
-            stream_out(job.output(i) + offset, total);
+            stream_out(job.output(i) + offset, rounded<T, V>(total));
         } else {
-            CULVERT_AT(V, job.output(i) + offset) = total;
+            CULVERT_AT(V, job.output(i) + offset) = rounded<T, V>(total);
         }
     }
 }

@@ -7,6 +7,7 @@ culvert_bench_SOURCES = \
 	src/tools/bench/collectives.c \
 	src/tools/bench/datatypes.c \
 	src/tools/bench/halos.c \
+	src/tools/bench/halves.c \
 	src/tools/bench/image.S \
 	src/tools/bench/kernels.h \
 	src/tools/bench/main.c \

@@ -61,6 +61,7 @@ extern const work_t overlap_works[];
 extern const work_t datatype_works[];
 extern const work_t series_works[];
 extern const work_t one_sided_works[];
+extern const work_t half_works[];
 extern const work_t start_work;
 
 #define UNTOUCHED (-1.0F)
