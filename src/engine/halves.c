@@ -86,8 +86,7 @@ void culvert_halves_round(const culvert_halves_t *halves, void *array)
 static void combine(const culvert_reduction_t *reduction, uintptr_t left, uintptr_t right,
                     uint64_t count)
 {
-    culvert_halves_t halves;
-    halves.reduction = reduction;
+    culvert_halves_t halves = {.reduction = reduction};
     for (uint64_t done = 0; done < count; done += CULVERT_HALVES_MAX) {
         halves.count = culvert_min(count - done, CULVERT_HALVES_MAX);
         culvert_halves_add(&halves, (const uint16_t *)left + done, true);
