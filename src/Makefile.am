@@ -119,6 +119,8 @@ libculvert_la_SOURCES = \
 	src/engine/run_tables.h \
 	src/engine/stream.c \
 	src/engine/stream.h \
+	src/memory/allocations.c \
+	src/memory/allocations.h \
 	src/memory/bounce.c \
 	src/memory/bounce.h \
 	src/memory/buffer.c \
@@ -138,6 +140,8 @@ libculvert_la_SOURCES = \
 	src/memory/import.h \
 	src/memory/mappings.c \
 	src/memory/mappings.h \
+	src/memory/owners.c \
+	src/memory/owners.h \
 	src/memory/pinned.c \
 	src/memory/pinned.h \
 	src/memory/pool_import.c \
@@ -168,6 +172,8 @@ libculvert_la_SOURCES = \
 	src/peer/header.h \
 	src/peer/mailboxes.c \
 	src/peer/mailboxes.h \
+	src/peer/owner_search.c \
+	src/peer/owner_search.h \
 	src/peer/peer.c \
 	src/peer/peer.h \
 	src/peer/stats.c \

@@ -172,6 +172,7 @@ void culvert_ompi_report(void)
     static char notes[8192];
     culvert_ompi_lock();
     own = runtime->stats.tally;
+    const unsigned long long owners_found = runtime->core.owners.found;
     culvert_ompi_unlock();
     culvert_report_t report = {
         .ranks = runtime->core.launcher.job_size, .tally = &job, .notes = notes};
@@ -188,6 +189,8 @@ void culvert_ompi_report(void)
                     MPI_MAX, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
         PMPI_Reduce(&runtime->core.engine.launches, &report.launches, 1, MPI_UNSIGNED_LONG_LONG,
                     MPI_SUM, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
+        PMPI_Reduce(&owners_found, &report.owners_found, 1, MPI_UNSIGNED_LONG_LONG, MPI_SUM, 0,
+                    MPI_COMM_WORLD) == MPI_SUCCESS &&
         culvert_name_rank(runtime->core.launcher.name) == 0) {
         write_notes(runtime, notes, sizeof notes);
         print(runtime, &report, wanted & CULVERT_REPORT_JSON);
@@ -206,6 +209,7 @@ void culvert_ompi_report_abort(void)
                                          .aborted = true,
                                          .rank = culvert_name_rank(runtime->core.launcher.name),
                                          .launches = runtime->core.engine.launches,
+                                         .owners_found = runtime->core.owners.found,
                                          .tally = &runtime->stats.tally,
                                          .notes = ""};
         print(runtime, &report, parameters->report & CULVERT_REPORT_JSON);

@@ -91,6 +91,8 @@ static void register_pml_counters(const mca_base_component_t *component)
                      MCA_BASE_PVAR_CLASS_LEVEL, &runtime->core.mappings.open_now);
     register_counter(component, "mappings_opened", "How often one was mapped",
                      MCA_BASE_PVAR_CLASS_COUNTER, &runtime->core.mappings.opened);
+    register_counter(component, "owners_found", "Imported buffers whose owner has been found",
+                     MCA_BASE_PVAR_CLASS_COUNTER, &runtime->core.owners.found);
     register_counter(component, "registrations", "Allocations that are registered with a NIC now",
                      MCA_BASE_PVAR_CLASS_LEVEL, &runtime->core.gpudirects.registered_now);
     register_counter(component, "registrations_made", "How often one was registered",

@@ -58,6 +58,9 @@
     X(pml, first_use_limit, BYTES, "512k", "0", "1g",                                              \
       "Up to this size, a buffer's first blocking send is copied and not mapped. For cuMemCreate " \
       "and pool memory, which is slower to map, the limit is 16 times this")                       \
+    X(pml, owner_search, NUMBER, "4", "0", "1000000000000",                                        \
+      "At this use of a buffer opened with cudaIpcOpenMemHandle, start to look for the rank that " \
+      "owns it, so that it can take ipc. With 0, never")                                           \
     X(pml, peer_kernel_limit, BYTES, "4m", "0", "1t",                                              \
       "Up to this size, a kernel copies a contiguous message between two GPUs. Larger ones take "  \
       "the copy engines, which leave the SMs to the program. The default is unmeasured")           \

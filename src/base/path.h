@@ -31,6 +31,11 @@ typedef enum {
     X(OTHER_NODE, "the ranks are on different nodes, with no fabric handle that both can use")     \
     X(HOST_END, "one of the buffers is in host memory")                                            \
     X(IMPORTED, "memory opened from another process cannot be exported again")                     \
+    X(OWNER_UNKNOWN,                                                                               \
+      "memory opened from another process needs its owner, which was not known yet")               \
+    X(OWNER_NOT_FOUND, "memory opened from another process needs its owner, which was not found "  \
+                       "among the ranks")                                                          \
+    X(OWNER_FREED, "memory opened from another process has been freed by its owner")               \
     X(POOL, "memory from a pool with no handle type, or an imported one, cannot be exported")      \
     X(VIRTUAL, "cuMemCreate memory with no handle type, or imported, cannot be exported")          \
     X(MANAGED, "managed memory cannot be exported")                                                \

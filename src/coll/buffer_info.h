@@ -39,6 +39,7 @@ typedef struct {
         uint64_t bytes;
         culvert_handle_t handle;
     } side[CULVERT_SIDES];
+    culvert_owner_t owners[CULVERT_SIDES];
     /* Unless it is a reduction: for each member, the blocks to it and from it, within the two
      * sides. One that an executor cannot copy has 0 bytes. */
     culvert_extent_t blocks[][CULVERT_SIDES];

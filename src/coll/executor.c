@@ -22,11 +22,12 @@ static culvert_status_t map_side(execution_t *execution, int member, int side)
     culvert_view_t view = {.base = info->side[side].address};
     if (member != execution->team->own) {
         const culvert_group_t *group = execution->task->group;
-        const culvert_status_t status =
-            culvert_attach(execution->task->core,
-                           group->name_of(group, culvert_team_rank(execution->team, member)),
-                           &info->side[side].handle, &info->gpu, execution->gpu, &view,
-                           info->side[side].bytes, &executor->mappings[executor->held]);
+        const culvert_remote_t remote = {
+            .handle = info->side[side].handle, .gpu = info->gpu, .owner = info->owners[side]};
+        const culvert_status_t status = culvert_attach(
+            group->coll->p2p->peers,
+            group->name_of(group, culvert_team_rank(execution->team, member)), &remote,
+            execution->gpu, &view, info->side[side].bytes, &executor->mappings[executor->held]);
         if (status != CULVERT_OK) {
             return status;
         }

@@ -1,6 +1,7 @@
 #include "coll/expose.h"
 
 #include "peer/expose.h"
+#include "peer/owner_search.h"
 
 #include <string.h>
 
@@ -17,15 +18,18 @@ static uintptr_t address_of(const culvert_runner_t *runner, culvert_site_t site)
 }
 
 static culvert_reason_t export_side(const culvert_task_t *task, const culvert_buffer_t *buffer,
-                                    culvert_handle_t *handle)
+                                    culvert_buffer_info_t *info, int side)
 {
     culvert_export_t *export = NULL;
+    culvert_remote_t remote;
+    culvert_owner_search_note_use(task->group->coll->p2p->peers, buffer);
     const culvert_reason_t refusal =
         culvert_paths_contain(task->core->parameters.paths, CULVERT_PATH_IPC)
-            ? culvert_expose(task->core, buffer, &export)
+            ? culvert_expose(task->core, buffer, &remote, &export)
             : CULVERT_REASON_SWITCHED_OFF;
     if (refusal == CULVERT_REASON_NONE) {
-        *handle = *culvert_export_handle(export);
+        info->side[side].handle = remote.handle;
+        info->owners[side] = remote.owner;
     }
     return refusal;
 }
@@ -49,7 +53,7 @@ static culvert_reason_t expose_side(const culvert_task_t *task, culvert_buffer_i
     if (exposed->gpu != NULL && exposed->gpu != buffer.gpu) {
         return CULVERT_REASON_TWO_GPUS;
     }
-    const culvert_reason_t refusal = export_side(task, &buffer, &info->side[side].handle);
+    const culvert_reason_t refusal = export_side(task, &buffer, info, side);
     /* Only an export has checked what lies beyond the first reservation of virtual memory. */
     if (refusal != CULVERT_REASON_NONE &&
         view.base + bytes - buffer.allocation > buffer.allocation_bytes) {
@@ -171,13 +175,12 @@ void culvert_expose_to_executors(const culvert_runner_t *runner,
     const uint64_t others = agreement->executors & ~(UINT64_C(1) << team->own);
     for (int side = 0; others != 0 && side < CULVERT_SIDES; side++) {
         culvert_export_t *export = NULL;
-        if (exposed->sides[side].bytes == 0 ||
-            agreement->of[team->own]->refusal[side] != CULVERT_REASON_NONE ||
-            culvert_expose(runner->task->core, &exposed->sides[side], &export) !=
-                CULVERT_REASON_NONE) {
-            continue;
+        culvert_remote_t remote;
+        if (exposed->sides[side].bytes > 0 &&
+            agreement->of[team->own]->refusal[side] == CULVERT_REASON_NONE) {
+            culvert_expose(runner->task->core, &exposed->sides[side], &remote, &export);
         }
-        for (uint64_t left = others; left != 0; left &= left - 1) {
+        for (uint64_t left = export != NULL ? others : 0; left != 0; left &= left - 1) {
             /* Without memory for this, the mapping stays until it is evicted. */
             culvert_export_add_holder(
                 export, group->name_of(group, culvert_team_rank(team, __builtin_ctzll(left))));

@@ -84,7 +84,7 @@ static size_t bytes_to_send(const culvert_buffer_info_t *info, size_t bytes)
     if (info->veto != CULVERT_REASON_NONE) {
         return offsetof(culvert_buffer_info_t, gpu);
     }
-    while (bytes > sizeof *info &&
+    while (bytes > offsetof(culvert_buffer_info_t, owners) &&
            memcmp((const char *)info + bytes - sizeof zero, &zero, sizeof zero) == 0) {
         bytes -= sizeof zero;
     }

@@ -42,6 +42,7 @@ void culvert_core_open(culvert_core_t *core, const culvert_parameters_t *paramet
     core->gpus.sync_memops = parameters->sync_memops;
     culvert_exports_init(&core->exports, launcher->threaded, revoke, owner);
     culvert_mappings_init(&core->mappings, &core->parameters, &core->log);
+    culvert_owners_init(&core->owners);
     init_bounces(core);
     core->gpudirects = (culvert_gpudirects_t){.job_size = core->launcher.job_size,
                                               .parameters = &core->parameters,
@@ -63,6 +64,7 @@ void culvert_core_close(culvert_core_t *core)
 {
     culvert_core_stop_gpu_work(core);
     culvert_mappings_close(&core->mappings);
+    culvert_owners_close(&core->owners);
     culvert_exports_close(&core->exports);
     culvert_gpudirects_close(&core->gpudirects);
     culvert_bounces_close(&core->ipc_bounce);

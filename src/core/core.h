@@ -14,6 +14,7 @@
 #include "memory/bounce.h"
 #include "memory/exports.h"
 #include "memory/mappings.h"
+#include "memory/owners.h"
 #include "memory/staging_pool.h"
 #include "wire/registrations.h"
 
@@ -56,6 +57,7 @@ typedef struct culvert_core {
     culvert_gpus_t gpus;
     culvert_exports_t exports;
     culvert_mappings_t mappings;
+    culvert_owners_t owners;
     culvert_bounces_t ipc_bounce;
     /* These two are apart, so that ranks that send to each other cannot take each other's room. */
     culvert_bounces_t rdma_send_bounce;

@@ -115,6 +115,22 @@ static CULVERT_APART culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t a
     return CULVERT_OK;
 }
 
+culvert_status_t culvert_buffer_probe(culvert_gpus_t *gpus, uintptr_t address, uint64_t bytes,
+                                      culvert_buffer_t *buffer)
+{
+    attributes_t found = {.address = address};
+    const culvert_status_t status = query_attributes(&found);
+    *buffer = (culvert_buffer_t){.view.base = found.start,
+                                 .bytes = found.bytes,
+                                 .kind = CULVERT_MEMORY_DEVICE,
+                                 .id = found.id,
+                                 .allocation = found.start,
+                                 .allocation_bytes = found.bytes};
+    const bool matches = status == CULVERT_OK && found.bytes == bytes && is_device(&found) &&
+                         kind_of(&found) == CULVERT_MEMORY_DEVICE;
+    return matches ? culvert_gpus_find(gpus, found.context, &buffer->gpu) : status;
+}
+
 static bool is_inside(const culvert_buffer_t *buffer, uintptr_t low, uintptr_t high)
 {
     return low >= buffer->allocation && high - buffer->allocation <= buffer->allocation_bytes;
@@ -173,25 +189,29 @@ bool culvert_buffer_was_on_device(const culvert_gpus_t *gpus, const void *addres
     return sighting_of(gpus, (uintptr_t)address, &gpu) != NULL;
 }
 
-/* Asking for the id alone takes a fraction of the time. */
-static bool recognise(const culvert_gpus_t *gpus, uintptr_t address, culvert_buffer_t *buffer)
+uint64_t culvert_buffer_id_at(uintptr_t address)
 {
     static CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
-    culvert_gpu_t *gpu = NULL;
-    culvert_sighting_t *sighting = sighting_of(gpus, address, &gpu);
     unsigned long long id = 0;
     void *value = &id;
+    return culvert_driver.cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS ? id
+                                                                                            : 0;
+}
+
+static bool recognise(const culvert_gpus_t *gpus, uintptr_t address, culvert_buffer_t *buffer)
+{
+    culvert_gpu_t *gpu = NULL;
+    culvert_sighting_t *sighting = sighting_of(gpus, address, &gpu);
     if (sighting == NULL) {
         return false;
     }
-    if (culvert_driver.cuPointerGetAttributes(1, &name, &value, address) != CUDA_SUCCESS ||
-        id != sighting->id) {
+    if (culvert_buffer_id_at(address) != sighting->id) {
         sighting->bytes = 0;
         return false;
     }
     buffer->kind = sighting->imported ? CULVERT_MEMORY_IMPORTED : CULVERT_MEMORY_DEVICE;
     buffer->gpu = gpu;
-    buffer->id = id;
+    buffer->id = sighting->id;
     buffer->allocation = sighting->start;
     buffer->allocation_bytes = sighting->bytes;
     buffer->handle_types = 0;
@@ -284,6 +304,5 @@ culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer)
     case CULVERT_MEMORY_DEVICE:
         break;
     }
-    const culvert_layout_t *layout = buffer->view.layout;
-    return layout != NULL && layout->run_count > 1 ? CULVERT_REASON_IRREGULAR : CULVERT_REASON_NONE;
+    return culvert_buffer_shape_refusal(buffer);
 }

@@ -11,6 +11,10 @@
 #include "cuda/gpu.h"
 #include "memory/host.h"
 
+/* The driver hands out and maps cudaMalloc memory in whole blocks, which small allocations share.
+ */
+#define CULVERT_LEGACY_BLOCK_BYTES (UINT64_C(2) << 20)
+
 typedef enum {
     CULVERT_MEMORY_HOST, /* pinned or not */
     CULVERT_MEMORY_DEVICE,
@@ -35,6 +39,16 @@ typedef struct {
 } culvert_buffer_t;
 
 culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer);
+
+/* For an address that the application has not named, so this changes none of its attributes. It
+ * sets the range that the driver knows there, of 0 bytes if none. Only if that is a cudaMalloc
+ * allocation of `bytes` does it set the rest, and with it `gpu`. */
+culvert_status_t culvert_buffer_probe(culvert_gpus_t *gpus, uintptr_t address, uint64_t bytes,
+                                      culvert_buffer_t *buffer);
+
+/* The driver's buffer id of what is there now, or 0. It takes a fraction of a whole query's time.
+ */
+uint64_t culvert_buffer_id_at(uintptr_t address);
 
 /* Whether the address was device memory a moment ago. It asks no driver, and is only a hint. */
 bool culvert_buffer_was_on_device(const culvert_gpus_t *gpus, const void *address);
@@ -76,5 +90,12 @@ static inline void culvert_buffer_withhold_pool(culvert_buffer_t *buffer)
 
 /* Why another process cannot map this buffer, as far as is known without trying. */
 culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer);
+
+/* The part of that which depends on its datatype. */
+static inline culvert_reason_t culvert_buffer_shape_refusal(const culvert_buffer_t *buffer)
+{
+    const culvert_layout_t *layout = buffer->view.layout;
+    return layout != NULL && layout->run_count > 1 ? CULVERT_REASON_IRREGULAR : CULVERT_REASON_NONE;
+}
 
 #endif

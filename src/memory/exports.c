@@ -22,6 +22,7 @@
 #define BYTES_PER_CHECK 512
 
 struct culvert_export {
+    culvert_exports_t *exports;
     const culvert_gpu_t *gpu;
     culvert_entry_t entry;
     culvert_link_t link;
@@ -136,7 +137,6 @@ static culvert_status_t export_legacy(culvert_exports_t *exports, culvert_export
     }
     export->handle.kind = CULVERT_HANDLE_LEGACY;
     memcpy(export->handle.opaque, &handle, sizeof handle);
-    exports->legacy_count++;
     exports->handles_are_opaque |=
         !holds_process_id(exports, culvert_view_of(&handle), sizeof handle);
     /* Here the fd server serves only the trial of peer access, which can be done without. */
@@ -203,6 +203,7 @@ static CULVERT_APART culvert_status_t create(culvert_exports_t *exports,
         free_export(export);
         return status;
     }
+    export->exports = exports;
     export->gpu = buffer->gpu;
     export->handle.address = export->chunks.address;
     export->handle.bytes = export->chunks.bytes;
@@ -228,23 +229,34 @@ culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_
     return create(exports, buffer, found);
 }
 
+culvert_export_t *culvert_exports_look_up(const culvert_exports_t *exports, uintptr_t address,
+                                          uint64_t id)
+{
+    for (culvert_entry_t *entry =
+             culvert_table_first(&exports->by_buffer_id, culvert_buffer_id_at(address));
+         entry != NULL; entry = culvert_table_next(&exports->by_buffer_id, entry)) {
+        culvert_export_t *export = CULVERT_CONTAINER(entry, culvert_export_t, entry);
+        if (export->handle.id == id) {
+            return export;
+        }
+    }
+    return NULL;
+}
+
 const culvert_handle_t *culvert_export_handle(const culvert_export_t *export)
 {
     return &export->handle;
 }
 
-void culvert_export_describe(const culvert_export_t *export, const culvert_buffer_t *buffer,
-                             culvert_remote_t *remote)
+const culvert_gpu_t *culvert_export_gpu(const culvert_export_t *export)
 {
-    const culvert_layout_t *layout = buffer->view.layout;
-    *remote = (culvert_remote_t){.handle = export->handle,
-                                 .gpu = buffer->gpu->uuid,
-                                 .base = buffer->view.base,
-                                 .position = buffer->view.position};
-    if (layout != NULL) {
-        remote->extent = layout->extent;
-        remote->run = layout->runs[0];
-    }
+    return export->gpu;
+}
+
+/* Only these can be why the driver refuses the application a new handle. */
+static bool is_held_legacy(const culvert_export_t *export)
+{
+    return export->handle.kind == CULVERT_HANDLE_LEGACY && export->holder_count > 0;
 }
 
 culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t holder)
@@ -260,6 +272,7 @@ culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t ho
     }
     export->holders = holders;
     holders[export->holder_count++] = holder;
+    export->exports->legacy_count += export->holder_count == 1 && is_held_legacy(export);
     return CULVERT_OK;
 }
 
@@ -272,7 +285,7 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_on
            exports->all.next != first_kept) {
         culvert_link_t *link = culvert_list_pop(&exports->all);
         culvert_export_t *export = CULVERT_CONTAINER(link, culvert_export_t, link);
-        const bool skip = legacy_only && export->handle.kind != CULVERT_HANDLE_LEGACY;
+        const bool skip = legacy_only && !is_held_legacy(export);
         /* Only live exports count, so that the sweep keeps up with any rate of freeing. */
         if (skip || !culvert_chunks_are_gone(&export->chunks)) {
             checked += export->chunks.count;
@@ -283,7 +296,7 @@ static void sweep(culvert_exports_t *exports, size_t most_chunks, bool legacy_on
         for (size_t i = 0; i < export->holder_count; i++) {
             exports->revoke(exports->owner, export->holders[i], export->handle.id);
         }
-        exports->legacy_count -= export->handle.kind == CULVERT_HANDLE_LEGACY;
+        exports->legacy_count -= is_held_legacy(export);
         culvert_table_remove(&exports->by_buffer_id, &export->entry);
         free_export(export);
     }

@@ -25,7 +25,7 @@ typedef struct {
     uint64_t last_visit;
     bool has_paused; /* the application has been away from MPI since all exports were checked */
     bool threaded;
-    size_t legacy_count;
+    size_t legacy_count; /* of those that have a holder */
     uint64_t process_id;
     bool handles_are_opaque; /* a legacy handle has been seen without this process's id in it */
     culvert_revoke_t *revoke;
@@ -49,9 +49,11 @@ bool culvert_exports_first_sight(culvert_exports_t *exports, const culvert_buffe
 /* For a buffer that culvert_buffer_refusal accepts. The export lives until the buffer is freed. */
 culvert_status_t culvert_exports_find(culvert_exports_t *exports, const culvert_buffer_t *buffer,
                                       culvert_export_t **export);
+/* The export with this address and id, or NULL if its memory has been freed. */
+culvert_export_t *culvert_exports_look_up(const culvert_exports_t *exports, uintptr_t address,
+                                          uint64_t id);
 const culvert_handle_t *culvert_export_handle(const culvert_export_t *export);
-void culvert_export_describe(const culvert_export_t *export, const culvert_buffer_t *buffer,
-                             culvert_remote_t *remote);
+const culvert_gpu_t *culvert_export_gpu(const culvert_export_t *export);
 /* Notes that the process with this name may map the export. */
 culvert_status_t culvert_export_add_holder(culvert_export_t *export, uint64_t holder);
 

@@ -21,23 +21,39 @@ typedef struct {
     uint8_t opaque[64];
 } culvert_handle_t;
 
+/* Whose export a handle is, if the process that exposes the buffer has only imported it. Otherwise
+ * it is all zeros. */
+typedef struct {
+    uint64_t name;  /* plus 1 */
+    uint64_t shift; /* from an address in the importer to that in the owner */
+    culvert_uuid_t gpu;
+} culvert_owner_t;
+
 /* A buffer inside an export. */
 typedef struct {
     culvert_handle_t handle;
-    culvert_uuid_t gpu;
-    uint64_t base;     /* in the owner */
-    uint64_t position; /* packed bytes to skip */
+    culvert_uuid_t gpu; /* that the exposing process uses it on */
+    uint64_t base;      /* in that process */
+    uint64_t position;  /* packed bytes to skip */
     int64_t extent;
     culvert_run_t run; /* of length 0 if the buffer is contiguous */
+    culvert_owner_t owner;
 } culvert_remote_t;
 
-/* Of a contiguous buffer, the rest is zeros. */
+/* The GPU that the memory lies on. */
+static inline const culvert_uuid_t *culvert_remote_home(const culvert_remote_t *remote)
+{
+    return remote->owner.name != 0 ? &remote->owner.gpu : &remote->gpu;
+}
+
+/* Of a contiguous buffer that is its process's own, the rest is zeros. */
 #define CULVERT_CONTIGUOUS_REMOTE_BYTES offsetof(culvert_remote_t, extent)
 
 /* How much of it has to be sent. */
 static inline size_t culvert_remote_bytes(const culvert_remote_t *remote)
 {
-    return remote->run.length == 0 ? CULVERT_CONTIGUOUS_REMOTE_BYTES : sizeof *remote;
+    return remote->run.length == 0 && remote->owner.name == 0 ? CULVERT_CONTIGUOUS_REMOTE_BYTES
+                                                              : sizeof *remote;
 }
 
 #endif

@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 
-#define BLOCK_BYTES (UINT64_C(2) << 20)
 #define RETRY_INTERVAL CULVERT_SECOND
 
 struct culvert_mapping {
@@ -90,13 +89,16 @@ void culvert_mappings_close(culvert_mappings_t *mappings)
     culvert_table_clear(&mappings->by_export);
 }
 
-/* The driver maps whole blocks, which small allocations share. */
-static bool is_superseded(const culvert_mapping_t *old, const culvert_mapping_t *new)
+static bool begins_before_end(const culvert_handle_t *first, const culvert_handle_t *second)
 {
-    return old->owner == new->owner && old->handle.kind == CULVERT_HANDLE_LEGACY &&
-           old->handle.address <
-               new->handle.address + new->handle.bytes + BLOCK_BYTES &&new->handle.address <
-               old->handle.address + old->handle.bytes + BLOCK_BYTES;
+    return first->address < second->address + second->bytes + CULVERT_LEGACY_BLOCK_BYTES;
+}
+
+static bool is_superseded(const culvert_mapping_t *old, const culvert_mapping_t *wanted)
+{
+    return old->owner == wanted->owner && old->handle.kind == CULVERT_HANDLE_LEGACY &&
+           begins_before_end(&old->handle, &wanted->handle) &&
+           begins_before_end(&wanted->handle, &old->handle);
 }
 
 /* Closes the unused mappings that may be why this one was refused: all of them if memory is short,
@@ -184,12 +186,15 @@ static culvert_mapping_t *insert(culvert_mappings_t *mappings, uint64_t owner,
     return mapping;
 }
 
-static bool holds(const culvert_handle_t *handle, culvert_view_t view, uint64_t bytes)
+culvert_status_t culvert_handle_check(const culvert_handle_t *handle, culvert_view_t view,
+                                      uint64_t bytes)
 {
     uintptr_t low = 0;
     uintptr_t high = 0;
     return culvert_view_span(view, bytes, &low, &high) && low >= handle->address &&
-           high - handle->address <= handle->bytes;
+                   high - handle->address <= handle->bytes
+               ? CULVERT_OK
+               : CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's buffer lies outside its export");
 }
 
 culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t owner,
@@ -198,8 +203,9 @@ culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t
                                           culvert_mapping_t **acquired)
 {
     culvert_mapping_t *mapping = look_up(mappings, owner, handle->id, gpu);
-    if (!holds(mapping != NULL ? &mapping->handle : handle, *view, bytes)) {
-        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "a peer's buffer lies outside its export");
+    if (culvert_handle_check(mapping != NULL ? &mapping->handle : handle, *view, bytes) !=
+        CULVERT_OK) {
+        return CULVERT_ERROR_PROTOCOL;
     }
     if (mapping == NULL && (mapping = insert(mappings, owner, handle, gpu)) == NULL) {
         return CULVERT_OUT_OF_MEMORY("a mapping");
@@ -221,7 +227,7 @@ culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t
 
 void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
 {
-    if (--mapping->users > 0) {
+    if (mapping == NULL || --mapping->users > 0) {
         return;
     }
     if (mapping->handle.kind == CULVERT_HANDLE_POOL) {
@@ -243,6 +249,26 @@ void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *m
         retire(mappings, mapping_of(link),
                limits->mapping_cache_entries == 0 && culvert_may_wait_for_context());
     }
+}
+
+uintptr_t culvert_mappings_locate(culvert_mappings_t *mappings, const culvert_handle_t *handle,
+                                  culvert_gpu_t *gpu)
+{
+    culvert_closing_t *closing = malloc(sizeof *closing);
+    uintptr_t address = 0;
+    if (closing != NULL && culvert_gpu_enter(gpu) == CULVERT_OK) {
+        culvert_import_open(handle, gpu->device, &address);
+        culvert_gpu_leave();
+    }
+    if (address == 0) {
+        free(closing);
+        return 0;
+    }
+    culvert_count(&mappings->open_now, 1);
+    *closing = (culvert_closing_t){.gpu = gpu, .address = address, .handle = *handle};
+    culvert_closer_add(&mappings->closer, closing);
+    culvert_closer_progress(&mappings->closer);
+    return address;
 }
 
 CULVERT_APART void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner,

@@ -38,12 +38,19 @@ culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t
                                           const culvert_handle_t *handle, culvert_gpu_t *gpu,
                                           culvert_view_t *view, uint64_t bytes,
                                           culvert_mapping_t **mapping);
+/* NULL is no mapping. */
 void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *mapping);
+/* Opens a legacy handle only to see its address, which is 0 if the driver refuses. */
+uintptr_t culvert_mappings_locate(culvert_mappings_t *mappings, const culvert_handle_t *handle,
+                                  culvert_gpu_t *gpu);
 
 void culvert_mappings_revoke(culvert_mappings_t *mappings, uint64_t owner, uint64_t id);
 void culvert_mappings_forget_owner(culvert_mappings_t *mappings, uint64_t owner);
 
-/* The view that a remote buffer has in its owner. `layout` is storage for it. */
+/* Fails unless the `bytes` of the view lie inside the export. */
+culvert_status_t culvert_handle_check(const culvert_handle_t *handle, culvert_view_t view,
+                                      uint64_t bytes);
+/* The view that a remote buffer has in the process that exposed it. `layout` is storage for it. */
 culvert_status_t culvert_remote_view(const culvert_remote_t *remote, culvert_layout_t *layout,
                                      culvert_view_t *view);
 

@@ -1,6 +1,7 @@
 #include "p2p/request.h"
 
 #include "base/quantity.h"
+#include "peer/owner_search.h"
 
 #include <stdio.h>
 
@@ -56,6 +57,7 @@ CULVERT_APART void culvert_request_end_later(culvert_request_t *request)
 CULVERT_APART void culvert_request_begin_on_device(culvert_request_t *request)
 {
     culvert_p2p_t *p2p = request->p2p;
+    culvert_owner_search_note_use(p2p->peers, &request->buffer);
     p2p->device_requests++;
     p2p->large_device_requests += request->bytes > p2p->core->parameters.eager_limit;
     if (request->flags & CULVERT_REQUEST_IN_WINDOW) {

@@ -2,7 +2,7 @@
 
 #include "memory/import.h"
 #include "memory/trial.h"
-#include "peer/header.h"
+#include "peer/owner_search.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -97,10 +97,10 @@ static CULVERT_APART culvert_peer_trial_t *add_trial(culvert_core_t *core, uint6
     return trial;
 }
 
-culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
-                                const culvert_handle_t *handle, const culvert_uuid_t *where,
-                                culvert_gpu_t *gpu, culvert_view_t *view, uint64_t bytes,
-                                culvert_mapping_t **mapping)
+static culvert_status_t map_export(culvert_core_t *core, uint64_t owner,
+                                   const culvert_handle_t *handle, const culvert_uuid_t *where,
+                                   culvert_gpu_t *gpu, culvert_view_t *view, uint64_t bytes,
+                                   culvert_mapping_t **mapping)
 {
     /* Fabric handles travel over NVLink only, which no IOMMU translates. */
     if (culvert_uuid_equal(where, &gpu->uuid) || handle->kind == CULVERT_HANDLE_FABRIC) {
@@ -125,16 +125,63 @@ culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
     return status;
 }
 
-culvert_status_t culvert_attach_remote(culvert_core_t *core, uint64_t owner, culvert_gpu_t *gpu,
+static culvert_status_t check_own_export(const culvert_core_t *core, const culvert_handle_t *handle,
+                                         const culvert_gpu_t *gpu, culvert_view_t view,
+                                         uint64_t bytes)
+{
+    const culvert_export_t *export =
+        culvert_exports_look_up(&core->exports, handle->address, handle->id);
+    if (export == NULL || culvert_export_gpu(export) != gpu) {
+        return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "it is this rank's own memory, and %s",
+                            export == NULL ? "has been freed" : "belongs to another context");
+    }
+    return culvert_handle_check(culvert_export_handle(export), view, bytes);
+}
+
+/* The owner has not offered its export to this rank, and so has to hear of a new mapping. */
+static CULVERT_APART culvert_status_t attach_through_owner(culvert_peers_t *peers,
+                                                           const culvert_remote_t *remote,
+                                                           culvert_gpu_t *gpu, culvert_view_t *view,
+                                                           uint64_t bytes,
+                                                           culvert_mapping_t **mapping)
+{
+    culvert_core_t *core = peers->core;
+    const culvert_handle_t *handle = &remote->handle;
+    const uint64_t owner = remote->owner.name - 1;
+    const unsigned long long opened = core->mappings.opened;
+    view->base += remote->owner.shift;
+    if (owner == core->launcher.name) {
+        *mapping = NULL;
+        return check_own_export(core, handle, gpu, *view, bytes);
+    }
+    const culvert_status_t status =
+        map_export(core, owner, handle, &remote->owner.gpu, gpu, view, bytes, mapping);
+    if (core->mappings.opened != opened && !culvert_owner_hold(peers, owner, handle)) {
+        culvert_mappings_revoke(&core->mappings, owner, handle->id);
+    }
+    return status;
+}
+
+culvert_status_t culvert_attach(culvert_peers_t *peers, uint64_t name,
+                                const culvert_remote_t *remote, culvert_gpu_t *gpu,
+                                culvert_view_t *view, uint64_t bytes, culvert_mapping_t **mapping)
+{
+    return remote->owner.name != 0 ? attach_through_owner(peers, remote, gpu, view, bytes, mapping)
+                                   : map_export(peers->core, name, &remote->handle, &remote->gpu,
+                                                gpu, view, bytes, mapping);
+}
+
+culvert_status_t culvert_attach_remote(culvert_peers_t *peers, uint64_t name, culvert_gpu_t *gpu,
                                        uint64_t bytes, culvert_attachment_t *attachment,
                                        culvert_mapping_t **mapping)
 {
     const culvert_remote_t *remote = &attachment->remote;
     culvert_place_t *place = &attachment->place;
-    place->space = culvert_uuid_equal(&remote->gpu, &gpu->uuid) ? CULVERT_SPACE_DEVICE
-                                                                : CULVERT_SPACE_OTHER_GPU;
+    place->space = culvert_uuid_equal(culvert_remote_home(remote), &gpu->uuid)
+                       ? CULVERT_SPACE_DEVICE
+                       : CULVERT_SPACE_OTHER_GPU;
     const culvert_status_t status = culvert_remote_view(remote, &attachment->layout, &place->view);
-    return status != CULVERT_OK ? status
-                                : culvert_attach(core, owner, &remote->handle, &remote->gpu, gpu,
-                                                 &place->view, bytes, mapping);
+    return status != CULVERT_OK
+               ? status
+               : culvert_attach(peers, name, remote, gpu, &place->view, bytes, mapping);
 }

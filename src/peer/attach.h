@@ -3,14 +3,14 @@
 #ifndef CULVERT_PEER_ATTACH_H
 #define CULVERT_PEER_ATTACH_H
 
-#include "core/core.h"
+#include "peer/peer.h"
 
-/* As culvert_mappings_acquire, for an export on the GPU `where`. If that is another GPU than `gpu`,
- * this first tries peer access between the two, and fails at once if they have none. */
-culvert_status_t culvert_attach(culvert_core_t *core, uint64_t owner,
-                                const culvert_handle_t *handle, const culvert_uuid_t *where,
-                                culvert_gpu_t *gpu, culvert_view_t *view, uint64_t bytes,
-                                culvert_mapping_t **mapping);
+/* As culvert_mappings_acquire, for a view in the process `name`, which has exposed `remote`. If the
+ * memory is on another GPU than `gpu`, this first tries peer access between the two, and fails at
+ * once if they have none. Memory that this process owns needs no mapping, which is then NULL. */
+culvert_status_t culvert_attach(culvert_peers_t *peers, uint64_t name,
+                                const culvert_remote_t *remote, culvert_gpu_t *gpu,
+                                culvert_view_t *view, uint64_t bytes, culvert_mapping_t **mapping);
 
 /* Whether `gpu` is known to be unable to map any memory of the GPU `where`. */
 bool culvert_attach_is_refused(const culvert_gpu_t *gpu, const culvert_uuid_t *where);
@@ -24,7 +24,7 @@ typedef struct {
 } culvert_attachment_t;
 
 /* The same for the buffer that the caller has put in `attachment->remote`. */
-culvert_status_t culvert_attach_remote(culvert_core_t *core, uint64_t owner, culvert_gpu_t *gpu,
+culvert_status_t culvert_attach_remote(culvert_peers_t *peers, uint64_t name, culvert_gpu_t *gpu,
                                        uint64_t bytes, culvert_attachment_t *attachment,
                                        culvert_mapping_t **mapping);
 

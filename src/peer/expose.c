@@ -15,14 +15,58 @@ static bool ipc_is_allowed(const culvert_core_t *core)
     return culvert_paths_contain(core->parameters.paths, CULVERT_PATH_IPC);
 }
 
-culvert_reason_t culvert_expose(culvert_core_t *core, const culvert_buffer_t *buffer,
-                                culvert_export_t **export)
+static CULVERT_APART culvert_reason_t refuse_imported(const culvert_core_t *core,
+                                                      const culvert_buffer_t *buffer)
 {
-    const culvert_reason_t refusal = culvert_buffer_refusal(buffer);
-    return refusal != CULVERT_REASON_NONE ? refusal
-           : culvert_exports_find(&core->exports, buffer, export) != CULVERT_OK
-               ? export_failed(core)
-               : CULVERT_REASON_NONE;
+    const culvert_ownership_t *record = culvert_owners_find(&core->owners, buffer->id);
+    if (record == NULL) {
+        return culvert_owners_are_sought(&core->parameters) ? CULVERT_REASON_OWNER_UNKNOWN
+                                                            : CULVERT_REASON_IMPORTED;
+    }
+    return record->refusal != CULVERT_REASON_NONE ? record->refusal
+                                                  : culvert_buffer_shape_refusal(buffer);
+}
+
+static culvert_reason_t refuse(const culvert_core_t *core, const culvert_buffer_t *buffer)
+{
+    return buffer->kind == CULVERT_MEMORY_IMPORTED ? refuse_imported(core, buffer)
+                                                   : culvert_buffer_refusal(buffer);
+}
+
+static void describe(const culvert_buffer_t *buffer, const culvert_handle_t *handle,
+                     culvert_remote_t *remote)
+{
+    const culvert_layout_t *layout = buffer->view.layout;
+    *remote = (culvert_remote_t){.handle = *handle,
+                                 .gpu = buffer->gpu->uuid,
+                                 .base = buffer->view.base,
+                                 .position = buffer->view.position};
+    if (layout != NULL) {
+        remote->extent = layout->extent;
+        remote->run = layout->runs[0];
+    }
+}
+
+culvert_reason_t culvert_expose(culvert_core_t *core, const culvert_buffer_t *buffer,
+                                culvert_remote_t *remote, culvert_export_t **export)
+{
+    const culvert_reason_t refusal = refuse(core, buffer);
+    *export = NULL;
+    if (refusal != CULVERT_REASON_NONE) {
+        return refusal;
+    }
+    if (buffer->kind == CULVERT_MEMORY_IMPORTED) {
+        const culvert_candidate_t *found = &culvert_owners_find(&core->owners, buffer->id)->found;
+        describe(buffer, &found->handle, remote);
+        remote->owner = found->owner;
+        return CULVERT_REASON_NONE;
+    }
+    if (culvert_exports_find(&core->exports, buffer, export) != CULVERT_OK) {
+        *export = NULL;
+        return export_failed(core);
+    }
+    describe(buffer, culvert_export_handle(*export), remote);
+    return CULVERT_REASON_NONE;
 }
 
 culvert_reason_t culvert_expose_refusal(const culvert_peer_t *peer, const culvert_buffer_t *buffer)
@@ -31,7 +75,7 @@ culvert_reason_t culvert_expose_refusal(const culvert_peer_t *peer, const culver
         (peer->unmappable || (buffer->handle_types & CU_MEM_HANDLE_TYPE_FABRIC) == 0)) {
         return CULVERT_REASON_OTHER_NODE;
     }
-    return culvert_buffer_refusal(buffer);
+    return refuse(peer->core, buffer);
 }
 
 culvert_reason_t culvert_expose_to(culvert_peer_t *peer, uint64_t executor,
@@ -41,15 +85,14 @@ culvert_reason_t culvert_expose_to(culvert_peer_t *peer, uint64_t executor,
     culvert_export_t *export = NULL;
     culvert_reason_t refusal = culvert_expose_refusal(peer, buffer);
     if (refusal != CULVERT_REASON_NONE ||
-        (refusal = culvert_expose(core, buffer, &export)) != CULVERT_REASON_NONE) {
+        (refusal = culvert_expose(core, buffer, remote, &export)) != CULVERT_REASON_NONE) {
         return refusal;
     }
-    if (culvert_export_add_holder(export, peer->name) != CULVERT_OK ||
-        (executor != peer->name && executor != core->launcher.name &&
-         culvert_export_add_holder(export, executor) != CULVERT_OK)) {
+    if (export != NULL && (culvert_export_add_holder(export, peer->name) != CULVERT_OK ||
+                           (executor != peer->name && executor != core->launcher.name &&
+                            culvert_export_add_holder(export, executor) != CULVERT_OK))) {
         return export_failed(core);
     }
-    culvert_export_describe(export, buffer, remote);
     return peer->same_node || remote->handle.kind == CULVERT_HANDLE_FABRIC
                ? CULVERT_REASON_NONE
                : CULVERT_REASON_OTHER_NODE;
@@ -59,8 +102,7 @@ culvert_reason_t culvert_expose_to(culvert_peer_t *peer, uint64_t executor,
 bool culvert_expose_is_cheap(const culvert_core_t *core, const culvert_buffer_t *buffer)
 {
     return ipc_is_allowed(core) && core->parameters.mapping_cache_entries > 0 &&
-           buffer->kind != CULVERT_MEMORY_POOL &&
-           culvert_buffer_refusal(buffer) == CULVERT_REASON_NONE;
+           buffer->kind != CULVERT_MEMORY_POOL && refuse(core, buffer) == CULVERT_REASON_NONE;
 }
 
 bool culvert_expose_is_premature(const culvert_peer_t *peer, const culvert_buffer_t *buffer)
@@ -68,7 +110,7 @@ bool culvert_expose_is_premature(const culvert_peer_t *peer, const culvert_buffe
     culvert_core_t *core = peer->core;
     const uint64_t factor = buffer->kind == CULVERT_MEMORY_DEVICE ? 1 : DESCRIPTOR_MAPPING_COST;
     return buffer->bytes <= factor * core->parameters.first_use_limit &&
-           core->parameters.paths == CULVERT_ALL_PATHS &&
+           buffer->kind != CULVERT_MEMORY_IMPORTED && core->parameters.paths == CULVERT_ALL_PATHS &&
            culvert_expose_refusal(peer, buffer) == CULVERT_REASON_NONE &&
            culvert_exports_first_sight(&core->exports, buffer);
 }

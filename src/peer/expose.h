@@ -4,10 +4,11 @@
 
 #include "peer/peer.h"
 
-/* Finds or makes the buffer's export. These three return why the buffer cannot be mapped, if so. */
+/* Finds or makes the buffer's export, and describes the buffer. An imported one has its owner's,
+ * and `export` is then NULL. These three return why the buffer cannot be mapped, if so. */
 culvert_reason_t culvert_expose(culvert_core_t *core, const culvert_buffer_t *buffer,
-                                culvert_export_t **export);
-/* Also describes the buffer for the peer, which will hear when it is freed. So will `executor`, the
+                                culvert_remote_t *remote, culvert_export_t **export);
+/* The same for one peer, which will hear when the buffer is freed. So will `executor`, the
  * name of a process that may map it in the peer's place, or else the peer's own. */
 culvert_reason_t culvert_expose_to(culvert_peer_t *peer, uint64_t executor,
                                    const culvert_buffer_t *buffer, culvert_remote_t *remote);

@@ -1,6 +1,6 @@
 #include "peer/header.h"
 
-#include "memory/handle.h"
+#include "memory/owners.h"
 #include "wire/rdma_domain.h"
 
 #include <string.h>
@@ -119,6 +119,22 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
                                              : payload->bytes == 0 && payload->rndv == NULL;
 }
 
+/* For the kinds whose body is a count. */
+static bool has_right_attachment(const culvert_header_t *header)
+{
+    const size_t bytes = header->attachment_bytes;
+    switch (header->kind) {
+    case CULVERT_KIND_OWNER_QUERY:
+        return bytes == sizeof(culvert_owner_query_t);
+    case CULVERT_KIND_OWNER_ANSWER:
+        return bytes == sizeof(culvert_candidate_t) || bytes == 0;
+    case CULVERT_KIND_HOLD:
+        return bytes == sizeof(uint64_t);
+    default:
+        return bytes == 0;
+    }
+}
+
 static bool is_valid(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     if (header->kind == CULVERT_KIND_EAGER) {
@@ -136,7 +152,7 @@ static bool is_valid(const culvert_header_t *header, const culvert_payload_t *pa
     if (header->kind < CULVERT_KIND_TEAM_MESSAGE) {
         return is_valid_transfer(header, payload);
     }
-    return header->attachment_bytes == 0 && payload->rndv == NULL &&
+    return has_right_attachment(header) && payload->rndv == NULL &&
            payload->bytes <=
                (header->kind == CULVERT_KIND_TEAM_MESSAGE ? CULVERT_MAX_TEAM_MESSAGE : 0);
 }

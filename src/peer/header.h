@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "wire/wire.h"
 
-#define CULVERT_PROTOCOL_VERSION 7
+#define CULVERT_PROTOCOL_VERSION 8
 #define CULVERT_MAX_COMM_ID ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
 #define CULVERT_MAX_TEAM_MESSAGE 4096
@@ -38,6 +38,11 @@ typedef enum {
     CULVERT_KIND_REVOKE,  /* count: the id of an export that was freed */
     CULVERT_KIND_WARNING, /* count: a slow path and its cause, on their way to rank 0 */
     CULVERT_KIND_CLOSE,   /* count: all headers sent, this one included */
+    /* For owner_search.h. */
+    CULVERT_KIND_OWNER_QUERY, /* count: the importer's buffer id; a culvert_owner_query_t follows */
+    CULVERT_KIND_OWNER_ANSWER, /* count: the same; a culvert_candidate_t follows, but not the last
+                                */
+    CULVERT_KIND_HOLD,         /* count: the id of an export; its address follows */
     /* Asks an executor to copy a message. The attachment is the receive buffer. The payload is the
      * send buffer, unless the executor is the sender. */
     CULVERT_KIND_DELEGATE,
@@ -89,6 +94,11 @@ typedef struct {
     uint32_t sender;  /* its rank */
     uint32_t mailbox; /* its index */
 } culvert_delegation_body_t;
+
+typedef struct {
+    uint64_t address; /* in the importer */
+    uint64_t bytes;
+} culvert_owner_query_t;
 
 typedef struct {
     culvert_header_kind_t kind;

@@ -87,7 +87,7 @@ static void map_operand(culvert_service_t *service)
         !culvert_paths_contain(core->parameters.paths, CULVERT_PATH_IPC)) {
         return;
     }
-    if (culvert_attach(core, service->origin.name, &remote->handle, &remote->gpu,
+    if (culvert_attach(service->task.rma->p2p->peers, service->origin.name, remote,
                        service->target.gpu, &view, command->bytes,
                        &service->mapping) != CULVERT_OK) {
         culvert_log(&core->log, CULVERT_LOG_FALLBACKS,
@@ -96,6 +96,7 @@ static void map_operand(culvert_service_t *service)
         service->mapping = NULL;
         return;
     }
+    service->operand_is_mapped = true;
     service->operand = (culvert_buffer_t){
         .view = view, .kind = CULVERT_MEMORY_IMPORTED, .gpu = service->target.gpu};
     culvert_service_took(service, CULVERT_PATH_IPC, CULVERT_REASON_NONE);
@@ -105,7 +106,7 @@ static void map_operand(culvert_service_t *service)
 static culvert_reason_t reserve(culvert_service_t *service)
 {
     culvert_core_t *core = service->task.rma->core;
-    const uint64_t rooms = (service->mapping == NULL) + (service->target.view.layout != NULL);
+    const uint64_t rooms = !service->operand_is_mapped + (service->target.view.layout != NULL);
     const uint64_t unit = 256 * service->reduction.size;
     if (rooms == 0) {
         service->piece = service->command->bytes;
@@ -127,7 +128,7 @@ static culvert_reason_t reserve(culvert_service_t *service)
     }
     service->piece = room;
     service->gathered = service->region.buffer;
-    if (service->mapping == NULL) {
+    if (!service->operand_is_mapped) {
         service->operand = part_of(&service->region.buffer, (rooms - 1) * room);
     }
     return CULVERT_REASON_NONE;
@@ -147,7 +148,7 @@ static culvert_status_t prepare(culvert_service_t *service)
         }
         service->host_reason = reserve(service);
     }
-    if (service->host_reason == CULVERT_REASON_NONE || service->mapping != NULL) {
+    if (service->host_reason == CULVERT_REASON_NONE || service->operand_is_mapped) {
         return CULVERT_OK;
     }
     service->memory = malloc(service->piece);
@@ -213,7 +214,7 @@ static void reduce_piece(culvert_service_t *service)
     culvert_rma_task_t *task = &service->task;
     const culvert_buffer_t target = part_of(&service->target, service->done);
     const culvert_buffer_t operand =
-        part_of(&service->operand, service->mapping != NULL ? service->done : 0);
+        part_of(&service->operand, service->operand_is_mapped ? service->done : 0);
     if (task->status == CULVERT_OK && service->host_reason == CULVERT_REASON_NONE) {
         service->host_reason = launch(service, &target, &operand);
     }
@@ -242,7 +243,7 @@ static void next_piece(culvert_service_t *service)
             culvert_service_took(service, CULVERT_PATH_STAGED, service->host_reason);
         }
         culvert_service_finish(service);
-    } else if (service->mapping != NULL) {
+    } else if (service->operand_is_mapped) {
         reduce_piece(service);
     } else {
         service->task.resume = on_piece;

@@ -2,15 +2,16 @@
 
 #include "peer/attach.h"
 
-static bool map(culvert_direct_t *direct, culvert_core_t *core, culvert_window_member_t *member,
+static bool map(culvert_direct_t *direct, culvert_peers_t *peers, culvert_window_member_t *member,
                 culvert_buffer_t *target)
 {
+    const culvert_core_t *core = peers->core;
     if (member->refusal != CULVERT_REASON_NONE || target->gpu == NULL ||
         !culvert_paths_contain(core->parameters.paths, CULVERT_PATH_IPC)) {
         return false;
     }
-    if (culvert_attach(core, member->name, &member->remote.handle, &member->remote.gpu, target->gpu,
-                       &target->view, target->bytes, &direct->mapping) != CULVERT_OK) {
+    if (culvert_attach(peers, member->name, &member->remote, target->gpu, &target->view,
+                       target->bytes, &direct->mapping) != CULVERT_OK) {
         culvert_log(&core->log, CULVERT_LOG_FALLBACKS,
                     "the window of process %u cannot be mapped (%s). Asking that process.",
                     culvert_name_rank(member->name), culvert_cause());
@@ -36,7 +37,7 @@ bool culvert_direct_start(culvert_direct_t *direct, culvert_rma_task_t *task,
     direct->mapping = NULL;
     direct->path = is_own ? CULVERT_PATH_LOCAL : CULVERT_PATH_IPC;
     if (is_own ? culvert_core_classify(core, view, origin->bytes, &target) != CULVERT_OK
-               : !map(direct, core, member, &target)) {
+               : !map(direct, window->rma->p2p->peers, member, &target)) {
         return false;
     }
     culvert_place_t there = culvert_place_in(&target, 0);
@@ -48,7 +49,7 @@ bool culvert_direct_start(culvert_direct_t *direct, culvert_rma_task_t *task,
                                                       puts ? origin : &target, origin->bytes));
         return true;
     }
-    if (!is_own && !culvert_uuid_equal(&member->remote.gpu, &origin->gpu->uuid)) {
+    if (!is_own && !culvert_uuid_equal(culvert_remote_home(&member->remote), &origin->gpu->uuid)) {
         there.space = CULVERT_SPACE_OTHER_GPU;
     }
     /* The progress thread may be the one that launches, and it cannot load the kernels. */
@@ -64,8 +65,6 @@ bool culvert_direct_start(culvert_direct_t *direct, culvert_rma_task_t *task,
 
 void culvert_direct_end(culvert_direct_t *direct, culvert_core_t *core)
 {
-    if (direct->mapping != NULL) {
-        culvert_mappings_release(&core->mappings, direct->mapping);
-        direct->mapping = NULL;
-    }
+    culvert_mappings_release(&core->mappings, direct->mapping);
+    direct->mapping = NULL;
 }

@@ -22,6 +22,7 @@ culvert_service_t *culvert_service_create(culvert_window_t *window, int rank,
     service->path = CULVERT_PATH_LOCAL;
     service->reason = CULVERT_REASON_NONE;
     service->mapping = NULL;
+    service->operand_is_mapped = false;
     service->memory = NULL;
     culvert_list_init(&service->queue);
     culvert_list_init(&service->region.link);
@@ -69,9 +70,7 @@ static void destroy(culvert_rma_task_t *task)
 static void give_back_memory(culvert_service_t *service)
 {
     culvert_core_t *core = service->task.rma->core;
-    if (service->mapping != NULL) {
-        culvert_mappings_release(&core->mappings, service->mapping);
-    }
+    culvert_mappings_release(&core->mappings, service->mapping);
     if (!culvert_list_is_empty(&service->region.link)) {
         culvert_region_release(&service->region);
         core->last_bounce_release = culvert_now();

@@ -28,6 +28,7 @@ typedef struct {
     culvert_reason_t host_reason; /* why no kernel reduces */
     culvert_buffer_t operand;     /* all of it if it is mapped, or else the room for a piece */
     culvert_buffer_t gathered;    /* the room for a piece of a window with gaps */
+    bool operand_is_mapped;
     culvert_mapping_t *mapping;
     culvert_region_t region;
     void *memory;

@@ -19,11 +19,13 @@ static culvert_status_t classify(const culvert_window_t *window, void *base, uin
     return status;
 }
 
-static culvert_reason_t expose(const culvert_window_t *window, culvert_export_t **export)
+static culvert_reason_t expose(const culvert_window_t *window, culvert_remote_t *remote,
+                               culvert_export_t **export)
 {
     culvert_core_t *core = window->rma->core;
-    return culvert_expose_is_cheap(core, &window->own) ? culvert_expose(core, &window->own, export)
-                                                       : CULVERT_REASON_NOT_APPLICABLE;
+    return culvert_expose_is_cheap(core, &window->own)
+               ? culvert_expose(core, &window->own, remote, export)
+               : CULVERT_REASON_NOT_APPLICABLE;
 }
 
 culvert_status_t culvert_window_init(culvert_window_t *window, void *base, uint64_t bytes,
@@ -43,12 +45,12 @@ culvert_status_t culvert_window_init(culvert_window_t *window, void *base, uint6
     }
     culvert_window_member_t *member = &window->members[window->rank];
     culvert_export_t *export = NULL;
-    *member =
-        (culvert_window_member_t){launcher->name,          launcher->node,           bytes, unit,
-                                  expose(window, &export), {.base = (uintptr_t)base}};
-    if (member->refusal == CULVERT_REASON_NONE) {
-        culvert_export_describe(export, &window->own, &member->remote);
-    }
+    *member = (culvert_window_member_t){.name = launcher->name,
+                                        .node = launcher->node,
+                                        .bytes = bytes,
+                                        .unit = unit,
+                                        .remote.base = (uintptr_t)base};
+    member->refusal = expose(window, &member->remote, &export);
     return CULVERT_OK;
 }
 
@@ -56,14 +58,16 @@ culvert_status_t culvert_window_admit(culvert_window_t *window)
 {
     const culvert_window_member_t *own = &window->members[window->rank];
     culvert_export_t *export = NULL;
-    const bool exposed =
-        own->refusal == CULVERT_REASON_NONE && expose(window, &export) == CULVERT_REASON_NONE;
+    culvert_remote_t remote;
+    if (own->refusal == CULVERT_REASON_NONE) {
+        expose(window, &remote, &export);
+    }
     culvert_status_t status = CULVERT_OK;
     for (int rank = 0; status == CULVERT_OK && rank < window->size; rank++) {
         culvert_window_member_t *member = &window->members[rank];
         if (member->node != own->node) {
             member->refusal = CULVERT_REASON_OTHER_NODE;
-        } else if (exposed && member != own) {
+        } else if (export != NULL && member != own) {
             status = culvert_export_add_holder(export, member->name);
         }
     }

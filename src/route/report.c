@@ -87,6 +87,10 @@ void culvert_report_table(const culvert_report_t *report, FILE *stream)
     if (report->launches > 0) {
         fprintf(stream, "  %llu kernel launches\n", report->launches);
     }
+    if (report->owners_found > 0) {
+        fprintf(stream, "  %llu imported buffer%s reached through the owner\n",
+                report->owners_found, report->owners_found == 1 ? "" : "s");
+    }
     if (report->flows != NULL) {
         print_flows(report, stream);
     }
@@ -156,6 +160,7 @@ void culvert_report_json(const culvert_report_t *report, FILE *stream)
         culvert_json_number(&json, "aborted_by", report->rank);
     }
     culvert_json_number(&json, "launches", report->launches);
+    culvert_json_number(&json, "owners_found", report->owners_found);
     for (culvert_traffic_t traffic = 0; traffic < CULVERT_TRAFFIC_COUNT; traffic++) {
         culvert_json_object(&json, traffics[traffic].key);
         for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {

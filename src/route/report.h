@@ -21,6 +21,7 @@ typedef struct {
     bool aborted; /* then the figures are those of `rank` alone, which called MPI_Abort */
     unsigned rank;
     unsigned long long launches;
+    unsigned long long owners_found;
     const culvert_tally_t *tally;
     const culvert_flow_t *flows; /* NULL unless they were asked for */
     size_t flow_count;

@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include "peer/owner_search.h"
 #include "runtime/connections.h"
 #include "runtime/progress.h"
 #include "transfer/delegated_copy.h"
@@ -21,6 +22,12 @@ static culvert_status_t dispatch(culvert_runtime_t *runtime, const culvert_arriv
         return culvert_peer_credited(peer, header->count);
     case CULVERT_KIND_REVOKE:
         culvert_mappings_revoke(&runtime->core.mappings, peer->name, header->count);
+        culvert_owners_revoke(&runtime->core.owners, peer->name, header->count);
+        return CULVERT_OK;
+    case CULVERT_KIND_OWNER_QUERY:
+    case CULVERT_KIND_OWNER_ANSWER:
+    case CULVERT_KIND_HOLD:
+        culvert_owner_search_arrived(arrival);
         return CULVERT_OK;
     case CULVERT_KIND_WARNING:
         return culvert_stats_warning_arrived(&runtime->stats, header->count);

@@ -181,12 +181,8 @@ static void answer(const copy_t *copy, culvert_status_t status)
 static void destroy(copy_t *copy)
 {
     culvert_transfers_t *transfers = copy->transfers;
-    if (copy->target != NULL) {
-        culvert_mappings_release(&transfers->core->mappings, copy->target);
-    }
-    if (copy->source != NULL) {
-        culvert_mappings_release(&transfers->core->mappings, copy->source);
-    }
+    culvert_mappings_release(&transfers->core->mappings, copy->target);
+    culvert_mappings_release(&transfers->core->mappings, copy->source);
     transfers->delegated_copy.for_others -= copy->for_others;
     culvert_list_remove(&copy->link);
     culvert_free_list_put(&transfers->delegated_copy.free_copies, copy);
@@ -217,7 +213,7 @@ static culvert_status_t attach(const copy_t *copy, uint64_t owner, culvert_paylo
         end->remote.handle.kind == CULVERT_HANDLE_POOL) {
         return CULVERT_FAIL(CULVERT_ERROR_UNSUPPORTED, "it is on another GPU, or in a pool");
     }
-    return culvert_attach_remote(copy->receiver->core, owner, copy->gpu, bytes, end, mapping);
+    return culvert_attach_remote(copy->receiver->peers, owner, copy->gpu, bytes, end, mapping);
 }
 
 static culvert_status_t find_own_send(const copy_t *copy, const culvert_delegation_body_t *body,

@@ -30,7 +30,7 @@ culvert_status_t culvert_ipc_copy(culvert_fragment_t *fragment, const void *remo
     memcpy(&other.remote, remote, sizeof other.remote);
     peer->transfers.last_gpu = other.remote.gpu;
     culvert_status_t status =
-        culvert_attach_remote(peer->core, peer->name, fragment->transfer->buffer.gpu,
+        culvert_attach_remote(peer->peers, peer->name, fragment->transfer->buffer.gpu,
                               fragment->range.bytes, &other, &fragment->mapping);
     /* If the driver cannot map another node's memory, that node is outside this IMEX domain. */
     peer->unmappable |= status == CULVERT_ERROR_CUDA && !peer->same_node;

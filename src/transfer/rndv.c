@@ -76,6 +76,7 @@ static void offer_device_buffer(culvert_transfer_t *send, culvert_send_plan_t pl
     culvert_message_body_t *rts = &header->message;
     rts->flags |= CULVERT_RTS_DEVICE;
     remote->run.length = 0;
+    remote->owner.name = 0;
     if (!plan.first_use) {
         const uint64_t executor = culvert_election_propose(send, rts);
         rts->refusal = culvert_paths_contain(peer->core->parameters.paths, CULVERT_PATH_IPC)

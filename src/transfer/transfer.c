@@ -241,9 +241,7 @@ void culvert_fragment_free(culvert_fragment_t *fragment)
     if (fragment->staging != NULL) {
         culvert_staging_pool_release(&transfers->core->staging_pool, fragment->staging);
     }
-    if (fragment->mapping != NULL) {
-        culvert_mappings_release(&transfers->core->mappings, fragment->mapping);
-    }
+    culvert_mappings_release(&transfers->core->mappings, fragment->mapping);
     culvert_fragment_release_region(fragment);
     culvert_rkey_destroy(&fragment->rkey);
     culvert_list_remove(&fragment->queue);

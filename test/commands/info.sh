@@ -181,7 +181,7 @@ test_info_checks_every_kind_of_memory() {
     grep -v '^culvert-run' out >table
     lacks table '.{80}|WRONG'
     has table '^Memory: host, pinned$'
-    has table '^Memory: device, pool-fd, vmm-fd, vmm-chunks'
+    has table '^Memory: device, imported, pool-fd, vmm-fd, vmm-chunks'
     has table '^  0 +local +ipc$'
     has table '^  1 +ipc-bounce +local$'
     has table '^The data of all 4[48] messages was right'

@@ -10,13 +10,20 @@ check_example() {
     succeeds launch --mca pml_culvert_report 1 -np "$1" "$example" $mebibytes
     has out "^ *$((mebibytes << 20)) bytes on $1 ranks: 0 wrong"
     lacks out '[1-9][0-9]* wrong|^culvert: node|WARN'
-    has out "ipc-bounce .* $mebibytes MiB$"
-    has out 'not by ipc: memory opened from another process'
+    # The last column is the largest operation. The owners are found while the sizes are small.
+    count out "^ *ipc .* $mebibytes MiB$" 2
+    lacks out '^ *(ipc-bounce|staged) .* MiB$'
+    has out "^  $((2 * $1)) imported buffers reached through the owner$"
+}
+
+test_imported_example_says_why_it_bounces() {
+    succeeds launch --mca pml_culvert_report 1 --mca pml_culvert_owner_search 0 -np 3 "$example" 1
+    has out '^ *ipc-bounce .* 1 MiB$'
+    has out 'not by ipc: memory opened from another process cannot be exported again'
     has out '[0-9] by the algorithm direct'
-    # The last column is the largest operation, and 4 KiB is the largest size under the eager limit.
-    grep '^ *staged' out >staged
-    has staged ' 4 KiB$'
-    [ "$(wc -l <staged)" -eq 1 ]
+    succeeds launch --mca pml_culvert_report json --mca pml_culvert_owner_search 9999 -np 2 "$example" 1
+    has out 'needs its owner, which was not known yet'
+    has out '"owners_found": *0'
 }
 
 test_imported_example_on_2_ranks() { check_example 2; }

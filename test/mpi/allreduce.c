@@ -209,6 +209,8 @@ static void try_kinds(memory_kind_t send_kind, memory_kind_t receive_kind, const
     const size_t counts[] = {1, 5000, largest};
     buffer_t send = buffer_create(send_kind, largest * sizeof(int), 104);
     buffer_t receive = buffer_create(receive_kind, largest * sizeof(int), 4 * (size_t)rank);
+    await_owner(&send);
+    await_owner(&receive);
     for (size_t i = 0; i < CULVERT_COUNT_OF(counts); i++) {
         SITUATION("%zu from %s to %s", counts[i], memory_kind_name(send_kind),
                   memory_kind_name(receive_kind));
@@ -231,7 +233,7 @@ static void every_kind_of_memory(void)
     const char *paths[MEMORY_KIND_COUNT] = {
         [MEMORY_HOST] = "none",       [MEMORY_PINNED] = "none", [MEMORY_DEVICE] = "ipc",
         [MEMORY_SHARED_POOL] = "ipc", [MEMORY_VMM_FD] = "ipc",  [MEMORY_VMM_CHUNKS] = "ipc",
-        [MEMORY_VMM_FABRIC] = "ipc"};
+        [MEMORY_VMM_FABRIC] = "ipc",  [MEMORY_IMPORTED] = "ipc"};
     for (memory_kind_t kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         if (memory_kind_works(kind)) {
             try_kinds(kind, kind, paths[kind] != NULL ? paths[kind] : "ipc_bounce");

@@ -15,6 +15,23 @@ buffer_t buffer_create(memory_kind_t kind, size_t bytes, size_t offset)
     return buffer;
 }
 
+void await_owner(const buffer_t *buffer)
+{
+    const unsigned long long before = counter("pml_culvert_owners_found");
+    const bool sought = buffer->kind == MEMORY_IMPORTED && parameter("owner_search") > 0;
+    const double deadline = MPI_Wtime() + 20;
+    for (int waiting = 1; waiting;) {
+        char byte = 0;
+        CHECK(MPI_Wtime() < deadline);
+        if (sought) {
+            MPI_Sendrecv(buffer->data, 1, MPI_CHAR, 0, 0, &byte, 1, MPI_CHAR, 0, 0, MPI_COMM_SELF,
+                         MPI_STATUS_IGNORE);
+        }
+        waiting = sought && counter("pml_culvert_owners_found") == before;
+        MPI_Allreduce(MPI_IN_PLACE, &waiting, 1, MPI_INT, MPI_LOR, WORLD);
+    }
+}
+
 buffer_t local_buffer(memory_kind_t kind, size_t bytes)
 {
     buffer_t buffer = {.allocation.own = allocation_create(kind, 104 + bytes + GUARD_BYTES),

@@ -103,6 +103,9 @@ typedef struct {
 /* Every rank of MPI_COMM_WORLD calls these two together. */
 buffer_t buffer_create(memory_kind_t kind, size_t bytes, size_t offset);
 void buffer_free(buffer_t *buffer);
+/* Every rank calls it. It returns once the owner is known of each rank's buffer that is imported.
+ */
+void await_owner(const buffer_t *buffer);
 /* For one rank alone; not for the imported kinds. */
 buffer_t local_buffer(memory_kind_t kind, size_t bytes);
 /* One that begins `start` bytes into memory that stays the caller's, and takes up

@@ -11,7 +11,8 @@ static bool is_device(memory_kind_t kind)
 static bool is_exportable(memory_kind_t kind)
 {
     return kind == MEMORY_DEVICE || kind == MEMORY_SHARED_POOL || kind == MEMORY_VMM_FD ||
-           kind == MEMORY_VMM_CHUNKS || kind == MEMORY_VMM_FABRIC;
+           kind == MEMORY_VMM_CHUNKS || kind == MEMORY_VMM_FABRIC ||
+           (kind == MEMORY_IMPORTED && parameter("owner_search") > 0);
 }
 
 /* The case's arguments, if any, replace the paths of exportable pairs and of the other device
@@ -80,6 +81,7 @@ static void try_pair(memory_kind_t first, memory_kind_t second)
     const size_t offset = (kind == MEMORY_VMM_CHUNKS ? 2 * MIB - 4096 : 0) + (rank == 0 ? 104 : 3) +
                           (first + second) % 3;
     buffer_t own = buffer_create(kind, 3 * bounce + 77, offset);
+    await_owner(&own);
     warm_up(&own);
     for (int sender = 0; sender < 2; sender++) {
         const memory_kind_t from = sender == 0 ? first : second;

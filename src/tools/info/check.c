@@ -10,6 +10,7 @@
 #define WORDS (CHECK_BYTES / sizeof(uint64_t))
 #define DATA_TAG 1
 #define LOAN_TAG 2
+#define MOST_USES 200
 #define LINK_RUNS 3
 
 /* MPI's errors end the job, with Culvert's account of them. Only MPI_T has no error handler. */
@@ -27,6 +28,7 @@ typedef struct {
     uint64_t *words;
     MPI_T_pvar_session session;
     MPI_T_pvar_handle counters[CULVERT_PATH_COUNT];
+    MPI_T_pvar_handle owners_found;
     unsigned long long counts[CULVERT_PATH_COUNT];
     culvert_gpus_t gpus;
     culvert_exports_t exports;
@@ -40,6 +42,16 @@ typedef struct {
     culvert_handle_t borrowed;
 } area_t;
 
+static MPI_T_pvar_handle open_counter(const checker_t *checker, const char *name)
+{
+    MPI_T_pvar_handle handle = MPI_T_PVAR_HANDLE_NULL;
+    int index = 0;
+    int count = 0;
+    TOOL_CALL(MPI_T_pvar_get_index(name, MPI_T_PVAR_CLASS_COUNTER, &index));
+    TOOL_CALL(MPI_T_pvar_handle_alloc(checker->session, index, NULL, &handle, &count));
+    return handle;
+}
+
 static void open_counters(checker_t *checker)
 {
     int provided = 0;
@@ -47,16 +59,13 @@ static void open_counters(checker_t *checker)
     TOOL_CALL(MPI_T_pvar_session_create(&checker->session));
     for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {
         char name[64];
-        int index = 0;
-        int count = 0;
         snprintf(name, sizeof name, "pml_culvert_%s_operations", culvert_path_name(path));
         for (char *dash = name; (dash = strchr(dash, '-')) != NULL;) {
             *dash = '_';
         }
-        TOOL_CALL(MPI_T_pvar_get_index(name, MPI_T_PVAR_CLASS_COUNTER, &index));
-        TOOL_CALL(MPI_T_pvar_handle_alloc(checker->session, index, NULL, &checker->counters[path],
-                                          &count));
+        checker->counters[path] = open_counter(checker, name);
     }
+    checker->owners_found = open_counter(checker, "pml_culvert_owners_found");
 }
 
 /* The one path that has been counted since the last call, or CULVERT_PATH_COUNT. */
@@ -189,11 +198,30 @@ static delivery_t receive_from(checker_t *checker, const area_t *area, int sende
     return delivery;
 }
 
+/* Uses an imported buffer until its owner is found, so that it shows the path that lasts. */
+static void let_owner_be_found(const checker_t *checker, const area_t *area)
+{
+    for (int use = 0, waiting = 1; waiting && use < MOST_USES; use++) {
+        unsigned long long found = 0;
+        char byte = 0;
+        if (area->data != NULL) {
+            MPI_Sendrecv(area->data, 1, MPI_CHAR, 0, 0, &byte, 1, MPI_CHAR, 0, 0, MPI_COMM_SELF,
+                         MPI_STATUS_IGNORE);
+        }
+        TOOL_CALL(MPI_T_pvar_read(checker->session, checker->owners_found, &found));
+        waiting = area->data != NULL && found == 0;
+        MPI_Allreduce(MPI_IN_PLACE, &waiting, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+    }
+}
+
 /* In each round a rank receives one message, so its counters tell that message's path. */
 static void check_kind(checker_t *checker, memory_kind_t kind)
 {
     area_t area = {.kind = kind};
     open_area(checker, &area);
+    if (kind == MEMORY_IMPORTED) {
+        let_owner_be_found(checker, &area);
+    }
     const bool has_kind = area.data != NULL;
     bool *have_kind = tool_allocate(checker->ranks * sizeof(bool));
     MPI_Allgather(&has_kind, 1, MPI_C_BOOL, have_kind, 1, MPI_C_BOOL, MPI_COMM_WORLD);

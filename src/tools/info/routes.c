@@ -83,7 +83,8 @@ static void route_gpu(survey_t *survey, gpu_survey_t *gpu)
     for (scenario_t scenario = 0; scenario < SCENARIO_COUNT; scenario++) {
         const uint64_t paths =
             survey->parameters.paths & ~(scenario == SCENARIO_WITHOUT_IPC ? IPC_PATHS : 0);
-        /* The kind alone rules out exporting and registering imported memory. */
+        /* Until its owner is known, its kind rules out exporting and registering imported memory.
+         */
         culvert_buffer_t buffer = gpu->memory;
         buffer.kind = scenario == SCENARIO_IMPORTED ? CULVERT_MEMORY_IMPORTED : buffer.kind;
         gpu->routes[scenario][SAME_NODE] = within_the_node(gpu, &buffer, paths);
