@@ -70,7 +70,13 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/pml/pml.h \
 	ompi_component/pml/receive.c \
 	ompi_component/pml/request.c \
-	ompi_component/pml/send.c
+	ompi_component/pml/send.c \
+	ompi_component/streams/call.c \
+	ompi_component/streams/call.h \
+	ompi_component/streams/collectives.c \
+	ompi_component/streams/comm.c \
+	ompi_component/streams/messages.c \
+	ompi_component/streams/streams.h
 
 # What Open MPI itself loads. loader.h says why it is so little.
 noinst_LTLIBRARIES += libloader.la

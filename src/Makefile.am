@@ -103,6 +103,8 @@ libculvert_la_SOURCES = \
 	src/engine/copy_now.c \
 	src/engine/device.h \
 	src/engine/driver_copy.c \
+	src/engine/emitter.c \
+	src/engine/emitter.h \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/halves.c \
@@ -119,6 +121,17 @@ libculvert_la_SOURCES = \
 	src/engine/run_tables.h \
 	src/engine/stream.c \
 	src/engine/stream.h \
+	src/enqueue/by_host.c \
+	src/enqueue/by_host.h \
+	src/enqueue/by_scratch.c \
+	src/enqueue/by_scratch.h \
+	src/enqueue/call.h \
+	src/enqueue/enqueue.c \
+	src/enqueue/enqueue.h \
+	src/enqueue/sequence.c \
+	src/enqueue/sequence.h \
+	src/enqueue/stream_comm.c \
+	src/enqueue/stream_comm.h \
 	src/memory/allocations.c \
 	src/memory/allocations.h \
 	src/memory/bounce.c \

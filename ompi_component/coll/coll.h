@@ -27,6 +27,9 @@ static inline coll_module_t *culvert_coll_module(mca_coll_base_module_t *base)
     return CULVERT_CONTAINER(base, coll_module_t, super);
 }
 
+/* All that its opening needs, except `name_of`. */
+culvert_group_t culvert_coll_group_of(ompi_communicator_t *comm);
+
 /* Fills each slot that the communicator has filled, and retains what was there. */
 void culvert_coll_take_slots(coll_module_t *module, const mca_coll_base_comm_coll_t *present);
 void culvert_coll_release_slots(coll_module_t *module);

@@ -37,18 +37,23 @@ static bool is_on_one_node(ompi_group_t *ranks)
     return together;
 }
 
+culvert_group_t culvert_coll_group_of(ompi_communicator_t *comm)
+{
+    return (culvert_group_t){.coll = &culvert_ompi_runtime.coll,
+                             .id = culvert_ompi_id(comm),
+                             .rank = ompi_comm_rank(comm),
+                             .size = ompi_comm_size(comm),
+                             .remote_size = ompi_comm_remote_size(comm),
+                             .one_node = is_on_one_node(comm->c_local_group),
+                             .request_flags = culvert_ompi_request_flags(comm)};
+}
+
 static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm)
 {
     coll_module_t *module = culvert_coll_module(base);
     module->comm = comm;
-    module->group = (culvert_group_t){.coll = &culvert_ompi_runtime.coll,
-                                      .id = culvert_ompi_id(comm),
-                                      .rank = ompi_comm_rank(comm),
-                                      .size = ompi_comm_size(comm),
-                                      .remote_size = ompi_comm_remote_size(comm),
-                                      .one_node = is_on_one_node(comm->c_local_group),
-                                      .request_flags = culvert_ompi_request_flags(comm),
-                                      .name_of = name_of};
+    module->group = culvert_coll_group_of(comm);
+    module->group.name_of = name_of;
     culvert_ompi_lock();
     culvert_group_open(&module->group);
     culvert_ompi_unlock();

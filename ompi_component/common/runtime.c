@@ -231,11 +231,39 @@ static void serve_backlog(void)
     }
 }
 
+static uint64_t enqueued_calls_left(void)
+{
+    culvert_ompi_lock();
+    culvert_stream_comms_collect(&culvert_ompi_runtime.stream_comms);
+    const uint64_t left = culvert_stream_comms_pending(&culvert_ompi_runtime.stream_comms);
+    culvert_ompi_unlock();
+    return left;
+}
+
+/* Other ranks may need this one's part of the calls that its streams have not got to. */
+static void serve_streams(void)
+{
+    const culvert_core_t *core = &culvert_ompi_runtime.core;
+    uint64_t last_event = culvert_now();
+    for (uint64_t before = 0, left; (left = enqueued_calls_left()) > 0; before = left) {
+        last_event = left != before ? culvert_now() : last_event;
+        if (culvert_now() - last_event > core->parameters.close_timeout * CULVERT_SECOND) {
+            culvert_log(
+                &core->log, CULVERT_LOG_ALWAYS,
+                "MPI_Finalize gives up on calls that are still on a stream. Synchronise the "
+                "stream first, or raise pml_culvert_close_timeout.");
+            return;
+        }
+        culvert_ompi_idle();
+    }
+}
+
 /* MPI_Finalize begins by deleting MPI_COMM_SELF's attributes, while all of MPI still works. */
 static int on_finalize(MPI_Comm comm, int key, void *value, void *state)
 {
     (void)comm, (void)key, (void)value, (void)state;
-    culvert_progress_thread_stop(&culvert_ompi_runtime.core.progress_thread);
+    culvert_runtime_stop_thread(&culvert_ompi_runtime);
+    serve_streams();
     serve_backlog();
     culvert_ompi_report();
     return MPI_SUCCESS;

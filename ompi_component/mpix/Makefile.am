@@ -3,7 +3,8 @@ lib_LTLIBRARIES = libculvert_mpix.la
 libculvert_mpix_la_CPPFLAGS = -I$(srcdir)/ompi_component $(AM_CPPFLAGS)
 libculvert_mpix_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0 -Wl,-z,nodelete
 libculvert_mpix_la_LIBADD = $(MPI_LIBS) -ldl
-libculvert_mpix_la_SOURCES = ompi_component/mpix/datatypes.c ompi_component/mpix/rooms.h
+libculvert_mpix_la_SOURCES = ompi_component/mpix/datatypes.c ompi_component/mpix/rooms.h \
+	ompi_component/mpix/stream_calls.h ompi_component/mpix/streams.c
 
 mpixincludedir = $(pkgincludedir)/mpix
 mpixinclude_HEADERS = include/culvert/mpix/mpi.h

@@ -150,7 +150,8 @@ static int deliver(const staged_t *staged)
                                           .refused[CULVERT_PATH_IPC] = CULVERT_REASON_HOST_WINDOW};
     culvert_runtime_t *runtime = &culvert_ompi_runtime;
     if (staged->bytes > 0) {
-        culvert_stats_access(&runtime->stats, staged->name, &route, staged->bytes);
+        culvert_stats_call(&runtime->stats, CULVERT_TRAFFIC_ONE_SIDED, staged->name, &route,
+                           staged->bytes);
     }
     return culvert_ompi_fail(
         staged->name, culvert_engine_copy_now(&runtime->core.engine, &staged->result,

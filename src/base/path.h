@@ -65,7 +65,9 @@ typedef enum {
     X(HOST_ALGORITHM, "its blocks are within coll_culvert_staging_limit")                          \
     X(COLL_EXCLUDED, "the parameter coll excludes culvert")                                        \
     X(POOL_WITHHELD, "a rank that is outside MPI cannot map pool memory")                          \
-    X(HOST_WINDOW, "the window is one of Open MPI's own, in host memory")
+    X(HOST_WINDOW, "the window is one of Open MPI's own, in host memory")                          \
+    X(ENQUEUED_MESSAGE, "a message on a stream is matched by the host")                            \
+    X(ENQUEUED_APART, "the ranks of a stream's communicator are not one team")
 
 typedef enum {
 #define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,

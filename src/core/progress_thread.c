@@ -126,6 +126,13 @@ CULVERT_APART void culvert_progress_thread_kick(culvert_progress_thread_t *threa
     set_timer(thread, SHORTEST_SLEEP);
 }
 
+void culvert_progress_thread_wake(culvert_progress_thread_t *thread)
+{
+    __atomic_store_n(&thread->polled, false, __ATOMIC_RELAXED);
+    __atomic_store_n(&thread->has_news, true, __ATOMIC_SEQ_CST);
+    set_timer(thread, 1);
+}
+
 void culvert_progress_thread_stop(culvert_progress_thread_t *thread)
 {
     if (thread->running) {

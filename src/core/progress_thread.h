@@ -61,6 +61,10 @@ static inline void culvert_progress_thread_hand_work(culvert_progress_thread_t *
     }
 }
 
+/* For work that a stream is waiting for. Any thread may call it, without the lock, as long as the
+ * progress thread is running. */
+void culvert_progress_thread_wake(culvert_progress_thread_t *thread);
+
 /* The application is making progress itself. */
 static inline void culvert_progress_thread_note_poll(culvert_progress_thread_t *thread)
 {

@@ -28,6 +28,7 @@ culvert_status_t culvert_driver_load(void)
     }
     const char *missing = NULL;
     CULVERT_DRIVER_FUNCTIONS(LOAD_FUNCTION)
+    LOAD_FUNCTION(cuStreamGetCaptureInfo_v2)
     if (missing != NULL) {
         return CULVERT_FAIL(
             CULVERT_ERROR_UNSUPPORTED,

@@ -43,9 +43,11 @@
     X(cuGraphCreate)                                                                               \
     X(cuGraphDebugDotPrint)                                                                        \
     X(cuGraphDestroy)                                                                              \
+    X(cuGraphRetainUserObject)                                                                     \
     X(cuIpcCloseMemHandle)                                                                         \
     X(cuIpcGetMemHandle)                                                                           \
     X(cuIpcOpenMemHandle)                                                                          \
+    X(cuLaunchHostFunc)                                                                            \
     X(cuLaunchKernel)                                                                              \
     X(cuMemAddressFree)                                                                            \
     X(cuMemAddressReserve)                                                                         \
@@ -81,15 +83,21 @@
     X(cuStreamBatchMemOp)                                                                          \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
+    X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
-    X(cuThreadExchangeStreamCaptureMode)
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuUserObjectCreate)                                                                          \
+    X(cuUserObjectRelease)
 
 typedef struct {
     bool loaded;
 #define CULVERT_DRIVER_FIELD(name) __typeof__(name) *name;
     CULVERT_DRIVER_FUNCTIONS(CULVERT_DRIVER_FIELD)
+    /* The one version that the drivers for CUDA 12 and 13 all have. */
+    CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus *, cuuint64_t *,
+                                          CUgraph *, const CUgraphNode **, size_t *);
     CUresult (*cuCtxSetFlags)(unsigned);              /* NULL before CUDA 12.1 */
     CUresult (*cuCtxRecordEvent)(CUcontext, CUevent); /* NULL before CUDA 12.5 */
 } culvert_driver_t;

@@ -82,6 +82,12 @@ culvert_status_t culvert_kernels_load(culvert_engine_device_t *device);
 
 culvert_status_t culvert_kernels_copy(culvert_engine_device_t *device, culvert_stream_t *stream,
                                       culvert_view_t target, culvert_view_t source, uint64_t bytes);
+/* The same with loaded kernels, and with the target's and the source's runs where the GPU can read
+ * them. Only a layout of several runs needs those. */
+culvert_status_t culvert_kernels_scatter(const culvert_engine_device_t *device,
+                                         const culvert_stream_t *stream, culvert_view_t target,
+                                         culvert_view_t source, uint64_t bytes,
+                                         const uint64_t tables[2]);
 /* At most CULVERT_BATCH_MAX_COPIES. */
 culvert_status_t culvert_kernels_copy_batch(culvert_engine_device_t *device,
                                             culvert_stream_t *stream, const culvert_copy_t *copies,

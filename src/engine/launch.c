@@ -28,7 +28,8 @@ static culvert_status_t launch(const culvert_engine_device_t *device,
                                uint64_t tiles)
 {
     void *parameters[] = {arguments};
-    culvert_count(&device->engine->launches, 1);
+    /* Work for the application's streams is launched without the lock. */
+    __atomic_fetch_add(&device->engine->launches, 1, __ATOMIC_RELAXED);
     return CULVERT_CUDA(cuLaunchKernel, function, (unsigned)culvert_min(tiles, MAX_BLOCKS), 1, 1,
                         CULVERT_BLOCK_THREADS, 1, 1, 0, stream->handle, parameters, NULL);
 }
@@ -58,16 +59,11 @@ static uint64_t alignment_bits(culvert_view_t view)
                                : view.base + view.position;
 }
 
-static culvert_status_t scatter(culvert_engine_device_t *device, culvert_stream_t *stream,
-                                culvert_view_t target, culvert_view_t source, uint64_t bytes)
+culvert_status_t culvert_kernels_scatter(const culvert_engine_device_t *device,
+                                         const culvert_stream_t *stream, culvert_view_t target,
+                                         culvert_view_t source, uint64_t bytes,
+                                         const uint64_t tables[2])
 {
-    const culvert_layout_t *const layouts[] = {target.layout, source.layout};
-    uint64_t tables[2];
-    const culvert_status_t status = culvert_run_tables_find(&device->run_tables, device->streams,
-                                                            CULVERT_STREAM_COUNT, layouts, tables);
-    if (status != CULVERT_OK) {
-        return status;
-    }
     const uint64_t bits =
         alignment_bits(target) | alignment_bits(source) | bytes | CULVERT_VECTOR_BYTES;
     culvert_scatter_arguments_t arguments = {.target = kernel_layout(target, tables[0]),
@@ -76,6 +72,18 @@ static culvert_status_t scatter(culvert_engine_device_t *device, culvert_stream_
                                              .width = bits & -bits};
     return launch(device, stream, device->kernels.scatter, &arguments,
                   culvert_divide_up(bytes, CULVERT_BLOCK_THREADS * arguments.width));
+}
+
+static culvert_status_t scatter(culvert_engine_device_t *device, culvert_stream_t *stream,
+                                culvert_view_t target, culvert_view_t source, uint64_t bytes)
+{
+    const culvert_layout_t *const layouts[] = {target.layout, source.layout};
+    uint64_t tables[2];
+    const culvert_status_t status = culvert_run_tables_find(&device->run_tables, device->streams,
+                                                            CULVERT_STREAM_COUNT, layouts, tables);
+    return status != CULVERT_OK
+               ? status
+               : culvert_kernels_scatter(device, stream, target, source, bytes, tables);
 }
 
 culvert_status_t culvert_kernels_copy(culvert_engine_device_t *device, culvert_stream_t *stream,
@@ -230,7 +238,6 @@ culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert
     const bool scatters = arguments->reduce_kind == CULVERT_REDUCE_SCATTER;
     uint64_t blocks = scatters ? 0 : culvert_divide_up(arguments->bytes, CULVERT_TILE_BYTES);
     for (uint32_t i = 0; scatters && i < arguments->operands; i++) {
-
         blocks += culvert_divide_up(arguments->operand[i].end - arguments->operand[i].begin,
                                     CULVERT_TILE_BYTES);
     }

@@ -88,7 +88,7 @@ static culvert_memory_kind_t kind_of(const attributes_t *attributes)
 }
 
 static CULVERT_APART culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t address,
-                                               const attributes_t *attributes,
+                                               const attributes_t *attributes, bool settles,
                                                culvert_buffer_t *buffer)
 {
     const culvert_status_t status =
@@ -108,7 +108,7 @@ static CULVERT_APART culvert_status_t describe(culvert_gpus_t *gpus, uintptr_t a
     buffer->pool = attributes->pool;
     const bool has_attribute =
         buffer->kind != CULVERT_MEMORY_POOL && buffer->kind != CULVERT_MEMORY_VIRTUAL;
-    if (gpus->sync_memops &&
+    if (settles && gpus->sync_memops &&
         (has_attribute ? !attributes->synchronous : buffer->id != buffer->gpu->bounce_id)) {
         culvert_gpu_settle_copies(buffer->gpu, has_attribute ? address : 0);
     }
@@ -137,7 +137,8 @@ static bool is_inside(const culvert_buffer_t *buffer, uintptr_t low, uintptr_t h
 }
 
 /* A datatype made of addresses may have each block in a different kind of memory. */
-static CULVERT_APART culvert_status_t survey_blocks(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
+static CULVERT_APART culvert_status_t survey_blocks(culvert_gpus_t *gpus, bool settles,
+                                                    culvert_buffer_t *buffer)
 {
     culvert_buffer_t block = {0};
     bool mixed = false;
@@ -150,7 +151,7 @@ static CULVERT_APART culvert_status_t survey_blocks(culvert_gpus_t *gpus, culver
             block.gpu = NULL;
             culvert_status_t status = get_attributes(cursor.address, &attributes);
             if (status == CULVERT_OK && is_device(&attributes)) {
-                status = describe(gpus, cursor.address, &attributes, &block);
+                status = describe(gpus, cursor.address, &attributes, settles, &block);
             }
             if (status != CULVERT_OK) {
                 return status;
@@ -230,7 +231,8 @@ static void remember(const culvert_buffer_t *buffer)
     }
 }
 
-static culvert_status_t identify(culvert_gpus_t *gpus, uintptr_t address, culvert_buffer_t *buffer)
+static culvert_status_t identify(culvert_gpus_t *gpus, uintptr_t address, bool settles,
+                                 culvert_buffer_t *buffer)
 {
     if (recognise(gpus, address, buffer)) {
         return CULVERT_OK;
@@ -238,13 +240,13 @@ static culvert_status_t identify(culvert_gpus_t *gpus, uintptr_t address, culver
     attributes_t attributes;
     culvert_status_t status = get_attributes(address, &attributes);
     if (status == CULVERT_OK && is_device(&attributes) &&
-        (status = describe(gpus, address, &attributes, buffer)) == CULVERT_OK) {
+        (status = describe(gpus, address, &attributes, settles, buffer)) == CULVERT_OK && settles) {
         remember(buffer);
     }
     return status;
 }
 
-culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
+static culvert_status_t query(culvert_gpus_t *gpus, bool settles, culvert_buffer_t *buffer)
 {
     const culvert_layout_t *layout = buffer->view.layout;
     uintptr_t low = (uintptr_t)culvert_view_pointer(buffer->view);
@@ -252,14 +254,27 @@ culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *bu
     if (layout != NULL && !culvert_view_span(buffer->view, buffer->bytes, &low, &high)) {
         return CULVERT_FAIL(CULVERT_ERROR_BUFFER, "the buffer leaves the address space");
     }
-    const culvert_status_t status = identify(gpus, low, buffer);
+    const culvert_status_t status = identify(gpus, low, settles, buffer);
     if (status != CULVERT_OK || layout == NULL) {
         return status;
     }
     /* MPI lets a datatype reach into several variables only from MPI_BOTTOM. */
     const bool several =
         buffer->gpu != NULL ? !is_inside(buffer, low, high) : buffer->view.base == 0;
-    return several ? survey_blocks(gpus, buffer) : CULVERT_OK;
+    return several ? survey_blocks(gpus, settles, buffer) : CULVERT_OK;
+}
+
+culvert_status_t culvert_buffer_query(culvert_gpus_t *gpus, culvert_buffer_t *buffer)
+{
+    return query(gpus, true, buffer);
+}
+
+culvert_status_t culvert_buffer_classify_in_stream(culvert_gpus_t *gpus, culvert_view_t view,
+                                                   uint64_t bytes, culvert_buffer_t *buffer)
+{
+    *buffer = (culvert_buffer_t){.view = view, .bytes = bytes};
+    const culvert_status_t status = bytes > 0 ? query(gpus, false, buffer) : CULVERT_OK;
+    return status != CULVERT_OK ? status : culvert_buffer_trim(buffer, bytes);
 }
 
 culvert_status_t culvert_buffer_trim(culvert_buffer_t *buffer, uint64_t bytes)

@@ -66,6 +66,11 @@ static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, cul
     return on_host ? CULVERT_OK : culvert_buffer_query(gpus, buffer);
 }
 
+/* For a buffer that is used in a stream's order, so that no earlier copy has to be waited for. It
+ * also trims the buffer. */
+culvert_status_t culvert_buffer_classify_in_stream(culvert_gpus_t *gpus, culvert_view_t view,
+                                                   uint64_t bytes, culvert_buffer_t *buffer);
+
 static inline culvert_buffer_t culvert_host_buffer(const void *address, uint64_t bytes)
 {
     return (culvert_buffer_t){.view = culvert_view_of(address), .bytes = bytes};

@@ -251,6 +251,12 @@ void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *m
     }
 }
 
+void culvert_mappings_discard(culvert_mappings_t *mappings, culvert_mapping_t *mapping)
+{
+    mapping->revoked = true;
+    culvert_mappings_release(mappings, mapping);
+}
+
 uintptr_t culvert_mappings_locate(culvert_mappings_t *mappings, const culvert_handle_t *handle,
                                   culvert_gpu_t *gpu)
 {

@@ -40,6 +40,8 @@ culvert_status_t culvert_mappings_acquire(culvert_mappings_t *mappings, uint64_t
                                           culvert_mapping_t **mapping);
 /* NULL is no mapping. */
 void culvert_mappings_release(culvert_mappings_t *mappings, culvert_mapping_t *mapping);
+/* The same for one that is not to stay in the cache. */
+void culvert_mappings_discard(culvert_mappings_t *mappings, culvert_mapping_t *mapping);
 /* Opens a legacy handle only to see its address, which is 0 if the driver refuses. */
 uintptr_t culvert_mappings_locate(culvert_mappings_t *mappings, const culvert_handle_t *handle,
                                   culvert_gpu_t *gpu);

@@ -41,7 +41,9 @@ enum {
      * making progress. */
     CULVERT_REQUEST_SELF_CONTAINED = 2,
     /* It is part of a one-sided call, so the other rank may be outside MPI throughout. */
-    CULVERT_REQUEST_IN_WINDOW = 4
+    CULVERT_REQUEST_IN_WINDOW = 4,
+    /* A stream waits for it, so it may wait neither for the application nor for a CUDA context. */
+    CULVERT_REQUEST_IN_STREAM = 8
 };
 
 typedef struct culvert_request {

@@ -89,6 +89,7 @@ static inline void culvert_request_complete(culvert_request_t *request, culvert_
         culvert_request_end_on_device(request);
     } else if (closer->count > 0 && !request->is_send && request->match.bytes > 0 &&
                culvert_could_hold_handle(&request->buffer) &&
+               !(request->flags & CULVERT_REQUEST_IN_STREAM) &&
                !culvert_closer_await_for(closer, &request->buffer)) {
         culvert_request_end_later(request);
         return;

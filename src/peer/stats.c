@@ -165,10 +165,10 @@ void culvert_stats_collective(culvert_stats_t *stats, const char *name,
     }
 }
 
-void culvert_stats_access(culvert_stats_t *stats, const char *name, const culvert_route_t *route,
-                          uint64_t bytes)
+void culvert_stats_call(culvert_stats_t *stats, culvert_traffic_t traffic, const char *name,
+                        const culvert_route_t *route, uint64_t bytes)
 {
-    culvert_tally_route(&stats->tally, CULVERT_TRAFFIC_ONE_SIDED, route, bytes);
+    culvert_tally_route(&stats->tally, traffic, route, bytes);
     warn_if_slow(stats, route, bytes);
     if (stats->core->log.verbosity >= CULVERT_LOG_DECISIONS &&
         is_new(stats, (uintptr_t)name, true, CULVERT_ALGORITHM_COUNT, route)) {

@@ -28,9 +28,9 @@ void culvert_stats_message(culvert_stats_t *stats, culvert_peer_t *sender,
 void culvert_stats_collective(culvert_stats_t *stats, const char *name,
                               culvert_algorithm_t algorithm, const culvert_route_t *route,
                               uint64_t bytes);
-/* For a one-sided call, at its origin. */
-void culvert_stats_access(culvert_stats_t *stats, const char *name, const culvert_route_t *route,
-                          uint64_t bytes);
+/* For a one-sided call at its origin, or for an enqueued one. */
+void culvert_stats_call(culvert_stats_t *stats, culvert_traffic_t traffic, const char *name,
+                        const culvert_route_t *route, uint64_t bytes);
 culvert_status_t culvert_stats_warning_arrived(culvert_stats_t *stats, uint64_t word);
 
 /* As culvert_stats_message, in a few instructions. */

@@ -55,7 +55,8 @@ static void finish(operation_t *operation, culvert_path_t path, culvert_reason_t
     } else if (operation->kind == CULVERT_COMMAND_ACCESS) {
         culvert_route_t route = {.path = path};
         route.refused[CULVERT_PATH_IPC] = path > CULVERT_PATH_IPC ? reason : CULVERT_REASON_NONE;
-        culvert_stats_access(window->rma->p2p->stats, access->name, &route, access->bytes);
+        culvert_stats_call(window->rma->p2p->stats, CULVERT_TRAFFIC_ONE_SIDED, access->name, &route,
+                           access->bytes);
     }
     if (is_traced(operation)) {
         culvert_trace_end(core->tracer, operation->trace,

@@ -16,7 +16,9 @@ static const struct {
     [CULVERT_TRAFFIC_COLLECTIVES] = {"collectives on device memory, counted by each rank",
                                      "collectives"},
     [CULVERT_TRAFFIC_ONE_SIDED] = {"one-sided calls, counted by the origin", "one_sided"},
-    [CULVERT_TRAFFIC_IN_WINDOWS] = {"messages within one-sided calls", "messages_in_one_sided"}};
+    [CULVERT_TRAFFIC_IN_WINDOWS] = {"messages within one-sided calls", "messages_in_one_sided"},
+    [CULVERT_TRAFFIC_ENQUEUED] = {"calls on streams, counted as each rank enqueues them",
+                                  "enqueued"}};
 
 #define EACH_REFUSAL(totals, path, reason)                                                         \
     for (culvert_path_t path = 0; (path) < CULVERT_PATH_COUNT; (path)++)                           \

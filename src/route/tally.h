@@ -12,6 +12,7 @@ typedef enum {
     CULVERT_TRAFFIC_COLLECTIVES,
     CULVERT_TRAFFIC_ONE_SIDED,
     CULVERT_TRAFFIC_IN_WINDOWS, /* the messages within one-sided calls */
+    CULVERT_TRAFFIC_ENQUEUED,
     CULVERT_TRAFFIC_COUNT
 } culvert_traffic_t;
 

@@ -102,13 +102,20 @@ CULVERT_HOT CULVERT_APART unsigned culvert_progress_poll(culvert_core_t *core)
                : poll_here(poll.runtime);
 }
 
+static inline unsigned start_enqueued(culvert_runtime_t *runtime)
+{
+    culvert_handover_queue_t *queue = &runtime->stream_comms.queue;
+    return culvert_handover_queue_has_work(queue) ? culvert_handover_queue_progress(queue) : 0;
+}
+
 unsigned culvert_progress(culvert_runtime_t *runtime)
 {
     if (!culvert_core_try_lock(&runtime->core)) {
         return 0;
     }
     culvert_progress_thread_note_poll(&runtime->core.progress_thread);
-    unsigned events = culvert_progress_poll(&runtime->core);
+    unsigned events = start_enqueued(runtime);
+    events += culvert_progress_poll(&runtime->core);
     if (culvert_coll_has_work(&runtime->coll)) {
         events += culvert_coll_progress(&runtime->coll);
     }
@@ -130,7 +137,8 @@ static bool has_pending_work(const culvert_runtime_t *runtime)
 culvert_pass_t culvert_progress_in_background(culvert_progress_thread_t *thread)
 {
     culvert_runtime_t *runtime = CULVERT_CONTAINER(thread, culvert_runtime_t, core.progress_thread);
-    unsigned events = move_data(runtime);
+    unsigned events = start_enqueued(runtime);
+    events += move_data(runtime);
     events += poll_the_rest(runtime);
     events += culvert_coll_progress(&runtime->coll);
     if (culvert_rma_has_work(&runtime->rma)) {

@@ -104,7 +104,14 @@ culvert_status_t culvert_runtime_open(culvert_runtime_t *runtime,
     culvert_p2p_open(&runtime->p2p, &runtime->transfers, &runtime->stats);
     culvert_coll_open(&runtime->coll, &runtime->p2p, &runtime->team_messages);
     culvert_rma_open(&runtime->rma, &runtime->p2p);
+    culvert_stream_comms_open(&runtime->stream_comms, &runtime->coll);
     return CULVERT_OK;
+}
+
+void culvert_runtime_stop_thread(culvert_runtime_t *runtime)
+{
+    culvert_handover_queue_lose_thread(&runtime->stream_comms.queue);
+    culvert_progress_thread_stop(&runtime->core.progress_thread);
 }
 
 static size_t remaining_peers(culvert_runtime_t *runtime)
@@ -119,7 +126,7 @@ void culvert_runtime_drain(culvert_runtime_t *runtime)
 {
     culvert_core_t *core = &runtime->core;
     const uint64_t timeout = core->parameters.close_timeout;
-    culvert_progress_thread_stop(&core->progress_thread);
+    culvert_runtime_stop_thread(runtime);
     uint64_t last_event = culvert_now();
     culvert_core_lock(core);
     culvert_connections_close(runtime);
@@ -142,8 +149,10 @@ void culvert_runtime_drain(culvert_runtime_t *runtime)
 void culvert_runtime_close(culvert_runtime_t *runtime)
 {
     culvert_wire_t *wire = runtime->peers.wire;
-    culvert_progress_thread_stop(&runtime->core.progress_thread);
+    culvert_runtime_stop_thread(runtime);
     runtime->core.closing = true;
+    /* What follows waits for the GPU's work, so no stream may go on waiting for the host. */
+    culvert_stream_comms_close(&runtime->stream_comms);
     /* First stop all that could still touch a transfer's memory. */
     culvert_p2p_close(&runtime->p2p);
     culvert_core_stop_gpu_work(&runtime->core);

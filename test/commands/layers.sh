@@ -2,7 +2,7 @@
 # The structure of src/: a folder uses only those below it, and no files call each other in a circle.
 
 # The rows of the picture in docs/architecture.md, from the bottom up. Folders in one row are apart.
-layers=(base 'cuda route topology' memory 'engine wire' core peer transfer p2p 'coll rma' runtime tools)
+layers=(base 'cuda route topology' memory 'engine wire' core peer transfer p2p 'coll rma' enqueue runtime tools)
 
 # upward_includes SRC_FOLDER
 upward_includes() {

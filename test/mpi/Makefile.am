@@ -60,6 +60,17 @@ test_mpi_site_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
 test_mpi_site_LDADD = libharness.la
 check_PROGRAMS += test/mpi/small
 test_mpi_small_LDADD = libharness.la
+check_PROGRAMS += test/mpi/stream_collectives
+test_mpi_stream_collectives_SOURCES = test/mpi/stream_collectives.c test/mpi/ordered.c test/mpi/ordered.h
+test_mpi_stream_collectives_LDADD = libharness.la libculvert_mpix.la
+test_mpi_stream_collectives_LDFLAGS = -no-install
+check_PROGRAMS += test/mpi/streams
+test_mpi_streams_SOURCES = test/mpi/streams.c test/mpi/ordered.c test/mpi/ordered.h
+test_mpi_streams_LDADD = libharness.la libculvert_mpix.la
+test_mpi_streams_LDFLAGS = -no-install
+check_PROGRAMS += test/commands/stream_user
+test_commands_stream_user_LDFLAGS = $(imported_allreduce_LDFLAGS) -no-install
+test_commands_stream_user_LDADD = libculvert_mpix.la $(imported_allreduce_LDADD)
 check_PROGRAMS += test/mpi/undisturbed
 test_mpi_undisturbed_LDADD = libharness.la
 

@@ -79,6 +79,12 @@ windows_across() {
     across a:2,b:2 4 epochs all_ranks_contend +small
 }
 
+streams_across() {
+    across a:2,b:2 4 stream_collectives every_call_is_right apart +small coll_tree_limit=256
+    across a,b 2 streams messages_are_right +small
+    across a,b 2 streams two_streams_run_for_long 20 CUDA_DEVICE_MAX_CONNECTIONS=1
+}
+
 cut_the_link() {
     local node job
     # Otherwise the kernel and UCX take minutes to give up.
@@ -104,6 +110,7 @@ cut_the_link() {
 
 rig_point_to_point_over_tcp() { in_namespaces point_to_point_across; }
 rig_collectives_over_tcp() { in_namespaces collectives_across; }
+rig_streams_over_tcp() { in_namespaces streams_across; }
 rig_windows_over_tcp() { in_namespaces windows_across; }
 
 rig_a_cut_link_ends_in_an_error() {

@@ -15,6 +15,7 @@ libcuda_la_SOURCES = \
 	test/sim/device_code.h \
 	test/sim/errors.c \
 	test/sim/faults.c \
+	test/sim/graph.c \
 	test/sim/ipc.c \
 	test/sim/kernels.cpp \
 	test/sim/memory.c \

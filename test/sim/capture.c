@@ -1,13 +1,7 @@
-/* Stream capture, as far as it can be invalidated. A graph holds no work, and cannot be launched.
- */
+/* Stream capture, and what invalidates it. A capture has one stream. */
 #include "sim.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-
-struct CUgraph_st {
-    unsigned long number;
-};
 
 typedef struct capture {
     struct capture *next;
@@ -18,18 +12,11 @@ typedef struct capture {
     pthread_t thread;
     bool invalid;
     CUgraph graph;
+    cuuint64_t id;
 } capture_t;
 
 static capture_t *captures;
 static _Thread_local CUstreamCaptureMode own_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-
-static CUresult create_graph(CUgraph *graph)
-{
-    static unsigned long last_number;
-    SIM_REQUIRE((*graph = malloc(sizeof **graph)) != NULL, CUDA_ERROR_OUT_OF_MEMORY);
-    (*graph)->number = ++last_number;
-    return CUDA_SUCCESS;
-}
 
 static capture_t **link_of(CUstream stream)
 {
@@ -40,9 +27,10 @@ static capture_t **link_of(CUstream stream)
     return link;
 }
 
-bool sim_capture_is_on(CUstream stream)
+CUgraph sim_capture_graph(CUstream stream)
 {
-    return *link_of(stream) != NULL;
+    const capture_t *capture = *link_of(stream);
+    return capture != NULL ? capture->graph : NULL;
 }
 
 CUresult sim_capture_check_unsafe_call(void)
@@ -94,20 +82,22 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
+    static cuuint64_t last_id;
     SIM_CALL_IN(context);
     SIM_REQUIRE(stream != NULL && stream != CU_STREAM_LEGACY,
                 CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     SIM_TRY(sim_stream_resolve(&stream));
-    SIM_REQUIRE(!sim_capture_is_on(stream), CUDA_ERROR_ILLEGAL_STATE);
+    SIM_REQUIRE(sim_capture_graph(stream) == NULL, CUDA_ERROR_ILLEGAL_STATE);
     CUgraph graph = NULL;
-    SIM_TRY(create_graph(&graph));
+    SIM_TRY(sim_graph_create(&graph));
     capture_t *capture = malloc(sizeof *capture);
     if (capture == NULL) {
-        free(graph);
+        sim_graph_release(graph);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     *capture = (capture_t){captures, stream,         context, sim_stream_is_blocking(stream),
-                           mode,     pthread_self(), false,   graph};
+                           mode,     pthread_self(), false,   graph,
+                           ++last_id};
     captures = capture;
     return CUDA_SUCCESS;
 }
@@ -121,48 +111,51 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     SIM_REQUIRE(capture != NULL, CUDA_ERROR_ILLEGAL_STATE);
     *link = capture->next;
     *graph = capture->invalid ? NULL : capture->graph;
-    free(capture->invalid ? capture->graph : NULL);
+    if (capture->invalid) {
+        sim_graph_release(capture->graph);
+    }
     free(capture);
     return *graph != NULL ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+static CUresult find_capture(CUcontext context, CUstream stream, CUstreamCaptureStatus *status,
+                             const capture_t **found)
 {
-    SIM_CALL_IN(context);
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (stream == NULL || stream == CU_STREAM_LEGACY) {
         return any_in(context, true, false) ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : CUDA_SUCCESS;
     }
     SIM_TRY(sim_stream_resolve(&stream));
-    const capture_t *capture = *link_of(stream);
-    if (capture != NULL) {
-        *status = capture->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if ((*found = *link_of(stream)) != NULL) {
+        *status = (*found)->invalid ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                    : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     }
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
-    (void)flags;
-    SIM_CALL;
-    return create_graph(graph);
+    SIM_CALL_IN(context);
+    const capture_t *capture = NULL;
+    return find_capture(context, stream, status, &capture);
 }
 
-CUresult cuGraphDestroy(CUgraph graph)
-{
-    SIM_LOCKED;
-    free(graph);
-    return sim_intercept(__func__);
-}
+/* From CUDA 13 on, cuda.h no longer declares this version. */
+__typeof__(CUresult(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                    const CUgraphNode **, size_t *)) cuStreamGetCaptureInfo_v2;
 
-CUresult cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned flags)
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **nodes, size_t *node_count)
 {
-    (void)flags;
-    SIM_CALL;
-    FILE *file = fopen(path, "we");
-    SIM_REQUIRE(file != NULL, CUDA_ERROR_OPERATING_SYSTEM);
-    fprintf(file, "digraph dot {\nsubgraph cluster_%lu {\nlabel=\"graph_%lu\"\n}\n}\n",
-            graph->number, graph->number);
-    return fclose(file) == 0 ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
+    SIM_CALL_IN(context);
+    const capture_t *capture = NULL;
+    SIM_REQUIRE(nodes == NULL && node_count == NULL, CUDA_ERROR_NOT_SUPPORTED);
+    SIM_TRY(find_capture(context, stream, status, &capture));
+    if (capture != NULL && id != NULL) {
+        *id = capture->id;
+    }
+    if (capture != NULL && graph != NULL) {
+        *graph = capture->graph;
+    }
+    return CUDA_SUCCESS;
 }

@@ -1,12 +1,15 @@
-/* Copies, fills and stream writes. */
+/* Copies, fills, and a stream's writes and waits. */
 #include "sim.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 /* How late an upload lands that its caller does not wait for, as on a GPU that is shared. */
 #define TIME_SLICE_US 1000
+#define YIELDS_BEFORE_SLEEPING 20
+#define WAIT_SLEEP_US 20
 
 typedef struct {
     uintptr_t target;
@@ -251,20 +254,48 @@ CUresult cuMemsetD32(CUdeviceptr target, unsigned value, size_t count)
     return is_synchronous(context, target) ? sim_stream_drain(NULL) : CUDA_SUCCESS;
 }
 
+static CUresult run_wait(CUcontext context, void *data)
+{
+    (void)context;
+    const struct CUstreamMemOpWaitValueParams_st *wait = data;
+    size_t bytes = sizeof(uint64_t);
+    int end = SIM_HOST;
+    const uint64_t *word = (const void *)reach(wait->address, &bytes, &end);
+    for (unsigned polls = 0; __atomic_load_n(word, __ATOMIC_ACQUIRE) != wait->value64; polls++) {
+        if (polls < YIELDS_BEFORE_SLEEPING) {
+            sched_yield();
+        } else {
+            usleep(WAIT_SLEEP_US);
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult wait_for_value(const struct CUstreamMemOpWaitValueParams_st *wait, CUstream stream)
+{
+    SIM_REQUIRE(wait->flags == CU_STREAM_WAIT_VALUE_EQ, CUDA_ERROR_NOT_SUPPORTED);
+    SIM_REQUIRE(wait->address % sizeof(uint64_t) == 0, CUDA_ERROR_INVALID_VALUE);
+    void *copy = malloc(sizeof *wait);
+    return sim_stream_enqueue(stream, run_wait,
+                              copy != NULL ? memcpy(copy, wait, sizeof *wait) : NULL);
+}
+
 CUresult cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchMemOpParams *operations,
                             unsigned flags)
 {
     SIM_CALL_IN(context);
-    SIM_REQUIRE(flags == 0, CUDA_ERROR_INVALID_VALUE);
+    SIM_REQUIRE(flags == 0 && count < 256, CUDA_ERROR_INVALID_VALUE);
     for (unsigned i = 0; i < count; i++) {
+        const bool waits = operations[i].operation == CU_STREAM_MEM_OP_WAIT_VALUE_64;
         const bool wide = operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_64;
-        SIM_REQUIRE(wide || operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_32,
+        SIM_REQUIRE(waits || wide || operations[i].operation == CU_STREAM_MEM_OP_WRITE_VALUE_32,
                     CUDA_ERROR_NOT_SUPPORTED);
         const sim_region_t *region = sim_region_find(operations[i].writeValue.address);
         SIM_REQUIRE(region != NULL && region->kind != SIM_POOL && region->kind != SIM_MANAGED,
                     CUDA_ERROR_INVALID_VALUE);
-        SIM_TRY(fill(operations[i].writeValue.address, &operations[i].writeValue.value64,
-                     wide ? sizeof(uint64_t) : sizeof(uint32_t), 1, stream));
+        SIM_TRY(waits ? wait_for_value(&operations[i].waitValue, stream)
+                      : fill(operations[i].writeValue.address, &operations[i].writeValue.value64,
+                             wide ? sizeof(uint64_t) : sizeof(uint32_t), 1, stream));
     }
     return CUDA_SUCCESS;
 }

@@ -44,6 +44,7 @@ CUresult cuInit(unsigned flags)
     sim_settings.peer_access = (int)setting("CULVERT_SIM_PEER_ACCESS", 1);
     sim_settings.island = (int)setting("CULVERT_SIM_ISLAND", SIM_MAX_DEVICES);
     sim_settings.memory_bytes = setting("CULVERT_SIM_MEMORY_MIB", 16384) << 20;
+    sim_settings.one_queue = setting("CUDA_DEVICE_MAX_CONNECTIONS", 8) == 1;
     sim_settings.delay = (unsigned)setting("CULVERT_SIM_DELAY_US", 30);
     /* Every allocation keeps a descriptor open. */
     struct rlimit files;

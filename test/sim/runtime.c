@@ -1,5 +1,5 @@
-/* A libcudart with the calls that the examples make. The real one needs the driver's private
- * interfaces. The two libraries share their error codes. */
+/* A libcudart with the commonest calls on memory, streams and graphs. The real one needs the
+ * driver's private interfaces. The two libraries share their error codes. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <stdint.h>
@@ -94,4 +94,72 @@ cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t handle, unsi
 cudaError_t cudaIpcCloseMemHandle(void *address)
 {
     IN_CONTEXT(cuIpcCloseMemHandle((uintptr_t)address));
+}
+
+cudaError_t cudaMallocHost(void **address, size_t bytes)
+{
+    IN_CONTEXT(cuMemAllocHost(address, bytes));
+}
+
+cudaError_t cudaFreeHost(void *address)
+{
+    IN_CONTEXT(cuMemFreeHost(address));
+}
+
+cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes,
+                            enum cudaMemcpyKind kind, cudaStream_t stream)
+{
+    (void)kind;
+    IN_CONTEXT(cuMemcpyAsync((uintptr_t)target, (uintptr_t)source, bytes, stream));
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags)
+{
+    IN_CONTEXT(cuStreamCreate(stream, flags));
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t *stream)
+{
+    return cudaStreamCreateWithFlags(stream, cudaStreamDefault);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream)
+{
+    IN_CONTEXT(cuStreamDestroy(stream));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream)
+{
+    IN_CONTEXT(cuStreamSynchronize(stream));
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)
+{
+    IN_CONTEXT(cuStreamBeginCapture(stream, (CUstreamCaptureMode)mode));
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
+{
+    IN_CONTEXT(cuStreamEndCapture(stream, graph));
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags)
+{
+    IN_CONTEXT(cuGraphInstantiateWithFlags(executable, graph, flags));
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream)
+{
+    IN_CONTEXT(cuGraphLaunch(executable, stream));
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable)
+{
+    IN_CONTEXT(cuGraphExecDestroy(executable));
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    IN_CONTEXT(cuGraphDestroy(graph));
 }

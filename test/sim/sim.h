@@ -31,6 +31,8 @@ struct CUctx_st {
     CUresult fault;             /* once a kernel has faulted, every call fails */
     CUstream streams;
     CUstream legacy_stream;
+    uint64_t enqueued; /* on all its streams */
+    uint64_t finished;
 };
 
 /* Physical memory. */
@@ -96,6 +98,7 @@ typedef struct {
     int peer_access; /* 0: refused. 1: it works. 2: it is granted, and goes astray */
     int island;      /* so many GPUs in a row reach each other */
     uint64_t memory_bytes;
+    bool one_queue; /* a context's streams share it, and so run in the order of their calls */
     unsigned delay; /* microseconds before an idle stream starts work */
 } sim_settings_t;
 
@@ -175,7 +178,8 @@ void sim_region_grant(sim_region_t *region, CUdevice device);
  * is a bit mask. */
 CUresult sim_free(CUcontext context, uintptr_t address, unsigned kinds);
 
-/* Runs later on the stream's thread, without the lock. `data` is freed after it. */
+/* Runs later on the stream's thread, without the lock, and again at each launch if it is captured.
+ * `data` is freed after that. The caller waits while the stream's queue is full. */
 typedef CUresult sim_work_t(CUcontext context, void *data);
 CUresult sim_stream_enqueue(CUstream stream, sim_work_t *work, void *data);
 /* These drop the lock while they wait. */
@@ -195,7 +199,16 @@ bool sim_in_host_function(void);
 CUresult sim_capture_check_unsafe_call(void);
 CUresult sim_capture_check_context(CUcontext context);
 CUresult sim_capture_check_legacy(CUcontext context);
-bool sim_capture_is_on(CUstream stream);
+/* The graph that the stream is capturing, or NULL. */
+CUgraph sim_capture_graph(CUstream stream);
+
+CUresult sim_graph_create(CUgraph *graph);
+/* It takes over `data`, as sim_stream_enqueue does. */
+CUresult sim_graph_add(CUgraph graph, sim_work_t *work, void *data);
+/* This may drop the lock. */
+void sim_graph_release(CUgraph graph);
+/* Calls a function of the application's as the driver's own threads do. The lock is not held. */
+void sim_call_back(CUhostFn function, void *argument);
 
 #pragma GCC visibility pop
 

@@ -9,11 +9,13 @@
 #include <unistd.h>
 
 #define EVENT_STREAMS 32
+#define QUEUE_DEPTH 1024
 
 typedef struct item {
     struct item *next;
     sim_work_t *work;
     void *data;
+    uint64_t turn; /* in its context */
 } item_t;
 
 struct CUstream_st {
@@ -45,6 +47,9 @@ static _Thread_local bool in_host_function;
 static void run_first(CUstream stream)
 {
     item_t *item = stream->first;
+    while (sim_settings.one_queue && stream->context->finished < item->turn) {
+        pthread_cond_wait(&work_finished, &sim_lock);
+    }
     const bool skip = stream->context->fault != CUDA_SUCCESS;
     pthread_mutex_unlock(&sim_lock);
     const CUresult result = skip ? CUDA_SUCCESS : item->work(stream->context, item->data);
@@ -54,6 +59,7 @@ static void run_first(CUstream stream)
     }
     stream->first = item->next;
     stream->finished++;
+    stream->context->finished++;
     free(item->data);
     free(item);
     pthread_cond_broadcast(&work_finished);
@@ -216,16 +222,16 @@ CUresult sim_stream_enqueue(CUstream stream, sim_work_t *work, void *data)
         free(data);
         return result != CUDA_SUCCESS ? result : CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (sim_capture_is_on(stream)) {
-        free(data);
+    if (sim_capture_graph(stream) != NULL) {
         free(item);
-        return CUDA_SUCCESS;
+        return sim_graph_add(sim_capture_graph(stream), work, data);
     }
-    while (stream->context->exclusive_waiters > 0) {
+    while (stream->context->exclusive_waiters > 0 ||
+           stream->enqueued - stream->finished >= QUEUE_DEPTH) {
         pthread_cond_wait(&work_finished, &sim_lock);
     }
     order_with_legacy(stream);
-    *item = (item_t){.work = work, .data = data};
+    *item = (item_t){.work = work, .data = data, .turn = stream->context->enqueued++};
     *(stream->first != NULL ? &stream->last->next : &stream->first) = item;
     stream->last = item;
     stream->enqueued++;
@@ -251,6 +257,17 @@ CUresult cuStreamDestroy(CUstream stream)
     SIM_CALL;
     SIM_REQUIRE(stream != NULL && !stream->destroyed, CUDA_ERROR_INVALID_HANDLE);
     retire(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+    SIM_CALL;
+    if (stream == NULL || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+        return sim_current(context);
+    }
+    SIM_TRY(sim_stream_resolve(&stream));
+    *context = stream->context;
     return CUDA_SUCCESS;
 }
 
@@ -281,13 +298,18 @@ typedef struct {
     void *argument;
 } host_call_t;
 
+void sim_call_back(CUhostFn function, void *argument)
+{
+    in_host_function = true;
+    function(argument);
+    in_host_function = false;
+}
+
 static CUresult call_host(CUcontext context, void *data)
 {
     (void)context;
     const host_call_t *call = data;
-    in_host_function = true;
-    call->function(call->argument);
-    in_host_function = false;
+    sim_call_back(call->function, call->argument);
     return CUDA_SUCCESS;
 }
 

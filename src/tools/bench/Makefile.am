@@ -17,7 +17,8 @@ culvert_bench_SOURCES = \
 	src/tools/bench/overlap.c \
 	src/tools/bench/passes.c \
 	src/tools/bench/passes.h \
-	src/tools/bench/series.c
+	src/tools/bench/series.c \
+	src/tools/bench/streams.c
 EXTRA_DIST += src/tools/bench/kernels.cu
 CLEANFILES += bench.fatbin
 

@@ -13,7 +13,7 @@ static struct {
     CUfunction spin;
 } gpu;
 
-static void launch(const CUfunction *function, void *arguments, size_t threads)
+CUstream bare_stream(void)
 {
     if (gpu.stream == NULL) {
         CUmodule module = NULL;
@@ -23,12 +23,22 @@ static void launch(const CUfunction *function, void *arguments, size_t threads)
         CUDA(cuModuleGetFunction, &gpu.strided, module, "bench_strided");
         CUDA(cuModuleGetFunction, &gpu.spin, module, "bench_spin");
     }
+    return gpu.stream;
+}
+
+static void launch(const CUfunction *function, void *arguments, size_t threads)
+{
+    CUstream stream = bare_stream();
     CUDA(cuLaunchKernel, *function, (unsigned)culvert_divide_up(threads, CULVERT_BLOCK_THREADS), 1,
-         1, CULVERT_BLOCK_THREADS, 1, 1, 0, gpu.stream, &arguments, NULL);
+         1, CULVERT_BLOCK_THREADS, 1, 1, 0, stream, &arguments, NULL);
+}
+
+void bare_wait(void)
+{
     CUDA(cuStreamSynchronize, gpu.stream);
 }
 
-void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs)
+void bare_start_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs)
 {
     const size_t vectors = culvert_divide_up(bytes, CULVERT_VECTOR_BYTES);
     bench_move_t job = {.inputs = (uintptr_t)trial->bare,
@@ -39,9 +49,16 @@ void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned out
     launch(&gpu.move, &job, vectors);
 }
 
+void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs)
+{
+    bare_start_move(trial, bytes, inputs, outputs);
+    bare_wait();
+}
+
 void bare_spin(uint64_t cycles)
 {
     launch(&gpu.spin, &cycles, 1);
+    bare_wait();
 }
 
 void bare_strided(const trial_t *trial, size_t count, size_t stride)
@@ -51,4 +68,5 @@ void bare_strided(const trial_t *trial, size_t count, size_t stride)
                            .count = count,
                            .stride = stride};
     launch(&gpu.strided, &job, count);
+    bare_wait();
 }

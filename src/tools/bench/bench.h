@@ -1,5 +1,5 @@
 /*
- * culvert-bench times MPI calls on GPU memory. It is plain MPI, so the same binary runs on any
+ * culvert-bench times MPI calls on GPU memory. It links only MPI, so the same binary runs on any
  * Open MPI. A work is what is timed, and a row is one work at one size on one kind of memory.
  */
 #ifndef CULVERT_BENCH_H
@@ -62,6 +62,7 @@ extern const work_t datatype_works[];
 extern const work_t series_works[];
 extern const work_t one_sided_works[];
 extern const work_t half_works[];
+extern const work_t stream_works[];
 extern const work_t start_work;
 
 #define UNTOUCHED (-1.0F)
@@ -116,5 +117,9 @@ result_t measure_start(row_t row, int *count, char ***arguments);
 void bare_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs);
 void bare_strided(const trial_t *trial, size_t count, size_t stride);
 void bare_spin(uint64_t cycles);
+/* The two halves of the first, and the stream that all of them use. */
+void bare_start_move(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs);
+void bare_wait(void);
+CUstream bare_stream(void);
 
 #endif

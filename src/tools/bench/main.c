@@ -54,9 +54,9 @@ static const struct {
                      {"wait_kernel:256m", MEMORY_DEVICE},
                      {"gradients:102228128", MEMORY_DEVICE}};
 
-static const work_t *const tables[] = {collective_works, message_works,   halo_works,
-                                       churn_works,      overlap_works,   datatype_works,
-                                       series_works,     one_sided_works, half_works};
+static const work_t *const tables[] = {
+    collective_works, message_works, halo_works,      churn_works, overlap_works,
+    datatype_works,   series_works,  one_sided_works, half_works,  stream_works};
 #define EACH_WORK(work)                                                                            \
     for (size_t table = 0; table < CULVERT_COUNT_OF(tables); table++)                              \
         for (const work_t *work = tables[table]; work->name != NULL; work++)
