@@ -177,8 +177,8 @@ test_a_program_with_kernels_is_told_that_they_are_not_simulated() {
     has out "^culvert: the simulated driver cannot run NVIDIA's CUDA runtime, nor a program's own kernels"
     fails launch -np 1 "$build/test/mpi/own_kernel"
     has out "^culvert: the simulated driver cannot run a program's own kernels"
-    fails launch -np 1 "$build/test/mpi/own_kernel" after_a_stream
-    has out '^culvert: the simulated CUDA runtime has no cudaStreamCreate'
+    fails launch -np 1 "$build/test/mpi/own_kernel" after_a_missing_call
+    has out '^culvert: the simulated CUDA runtime has no cudaDeviceSetLimit'
 }
 
 test_a_vendors_version_of_open_mpi_is_accepted() {
