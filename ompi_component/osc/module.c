@@ -6,6 +6,8 @@
 
 #include <unistd.h>
 
+#define MOST_SEARCH_ROUNDS 100
+
 typedef struct {
     ompi_osc_base_module_t super;
     culvert_window_t window;
@@ -271,6 +273,19 @@ static bool agree(ompi_communicator_t *comm, int result)
            !failed;
 }
 
+/* The window's ranks answer meanwhile. An owner outside it may not, so the rounds are bounded. */
+static void let_owners_be_found(ompi_communicator_t *comm, const osc_creation_t *new)
+{
+    bool settled = new->flavor != MPI_WIN_FLAVOR_CREATE;
+    for (int round = 0; !settled && round < MOST_SEARCH_ROUNDS; round++) {
+        culvert_ompi_lock();
+        const bool seeks =
+            culvert_window_seek_owner(&culvert_ompi_runtime.rma, *new->base, new->bytes);
+        culvert_ompi_unlock();
+        settled = agree(comm, seeks ? MPI_ERR_PENDING : MPI_SUCCESS);
+    }
+}
+
 static bool gather_members(osc_module_t *module, const osc_creation_t *new)
 {
     const char *call = "making a window";
@@ -281,6 +296,7 @@ static bool gather_members(osc_module_t *module, const osc_creation_t *new)
                                  .rank = ompi_comm_rank(comm),
                                  .size = ompi_comm_size(comm),
                                  .dynamic = new->flavor == MPI_WIN_FLAVOR_DYNAMIC};
+    let_owners_be_found(comm, new);
     culvert_ompi_lock();
     if (!agree(comm, leave(call, describe_self(module, new)))) {
         return false;

@@ -2,6 +2,7 @@
 
 #include "cuda/sync_memops.h"
 #include "peer/expose.h"
+#include "peer/owner_search.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -26,6 +27,19 @@ static culvert_reason_t expose(const culvert_window_t *window, culvert_remote_t 
     return culvert_expose_is_cheap(core, &window->own)
                ? culvert_expose(core, &window->own, remote, export)
                : CULVERT_REASON_NOT_APPLICABLE;
+}
+
+bool culvert_window_seek_owner(culvert_rma_t *rma, void *base, uint64_t bytes)
+{
+    culvert_buffer_t buffer;
+    culvert_remote_t remote;
+    culvert_export_t *export = NULL;
+    if (culvert_core_classify(rma->core, culvert_view_of(base), bytes, &buffer) != CULVERT_OK ||
+        buffer.kind != CULVERT_MEMORY_IMPORTED) {
+        return false;
+    }
+    culvert_owner_search_note_use(rma->p2p->peers, &buffer);
+    return culvert_expose(rma->core, &buffer, &remote, &export) == CULVERT_REASON_OWNER_UNKNOWN;
 }
 
 culvert_status_t culvert_window_init(culvert_window_t *window, void *base, uint64_t bytes,

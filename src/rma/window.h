@@ -75,6 +75,9 @@ typedef struct {
     } target;
 } culvert_window_t;
 
+/* If the memory is imported, this takes one step in the search for its owner, who has to be known
+ * when the window is made. Returns whether a further step could help. */
+bool culvert_window_seek_owner(culvert_rma_t *rma, void *base, uint64_t bytes);
 /* Describes this rank in `members[rank]`. The caller then gathers all members. The window needs
  * culvert_window_free even if this fails. */
 culvert_status_t culvert_window_init(culvert_window_t *window, void *base, uint64_t bytes,

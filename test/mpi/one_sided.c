@@ -321,7 +321,8 @@ static void each_kind_takes_its_path(void)
     check_paths_into(MEMORY_DEVICE, MEMORY_DEVICE, "ipc", "ipc", "ipc");
     check_paths_into(MEMORY_VMM_CHUNKS, MEMORY_DEVICE, "ipc", "ipc", "ipc");
     check_paths_into(MEMORY_DEVICE, MEMORY_IMPORTED, "ipc", "ipc", "ipc");
-    check_paths_into(MEMORY_IMPORTED, MEMORY_DEVICE, "eager", "ipc", "ipc");
+    check_paths_into(MEMORY_IMPORTED, MEMORY_DEVICE, "ipc", "ipc", "ipc");
+    check_paths_into(MEMORY_VMM_IMPORTED, MEMORY_DEVICE, "eager", "ipc", "ipc");
     check_paths_into(MEMORY_POOL, MEMORY_POOL, "eager", "ipc_bounce", "ipc");
     check_paths_into(MEMORY_HOST, MEMORY_DEVICE, "staged", "staged", "staged");
     check_paths_into(MEMORY_HOST, MEMORY_HOST, "none", "none", "none");
