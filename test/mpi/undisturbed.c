@@ -231,22 +231,35 @@ static void a_busy_default_stream_is_waited_for_once(void)
     }
 }
 
+/* The free comes after the other ranks' work has begun. Work that begins while a mapping is being
+ * closed does hold up device calls, as docs/usage.md says. */
 static void a_peers_free_blocks_no_call_beside_a_busy_gpu(void)
 {
-    for (int on_default_stream = 0; on_default_stream < 2; on_default_stream++) {
+    for (int variant = 0; variant < 2 * ranks; variant++) {
+        const bool frees = variant / 2 == rank;
+        const bool on_default_stream = variant % 2;
         work_t work = work_create(MEMORY_DEVICE);
         work_run(&work, true);
         buffer_t buffer = mapped_buffer(MEMORY_DEVICE);
         char text[2][256] = {""};
         hold_t hold;
-        buffer_free(&buffer);
-        hold_begin(&hold, on_default_stream);
+        if (frees) {
+            MPI_Barrier(WORLD);
+            buffer_free(&buffer);
+            hold_begin(&hold, on_default_stream);
+        } else {
+            hold_begin(&hold, on_default_stream);
+            MPI_Barrier(WORLD);
+        }
         for (int round = 0; round < 20; round++) {
             pass_on(text[0], text[1], sizeof text[0], MPI_CHAR);
             usleep(10000);
         }
         work_run(&work, true);
         hold_end(&hold);
+        if (!frees) {
+            buffer_free(&buffer);
+        }
         work_check_and_free(&work);
         await_mappings(0);
     }
