@@ -96,7 +96,6 @@ static CUresult create(CUcontext context, bool blocking, CUstream *created)
         free(stream);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    pthread_detach(stream->thread);
     context->streams = stream;
     *created = stream;
     return CUDA_SUCCESS;
@@ -196,7 +195,10 @@ void sim_streams_destroy(CUcontext context)
     while (context->streams != NULL) {
         CUstream stream = context->streams;
         context->streams = stream->next;
-        retire(stream);
+        if (!stream->destroyed) {
+            retire(stream);
+            pthread_detach(stream->thread);
+        }
         stream->next = graveyard;
         graveyard = stream;
     }
@@ -257,6 +259,15 @@ CUresult cuStreamDestroy(CUstream stream)
     SIM_CALL;
     SIM_REQUIRE(stream != NULL && !stream->destroyed, CUDA_ERROR_INVALID_HANDLE);
     retire(stream);
+    if (stream->first != NULL) {
+        pthread_detach(stream->thread);
+        return CUDA_SUCCESS;
+    }
+    /* A thread calls madvise as it ends. That crashes if MPI_Finalize, having destroyed Culvert's
+     * streams, is just then taking Open MPI's patch out of that function. */
+    pthread_mutex_unlock(&sim_lock);
+    pthread_join(stream->thread, NULL);
+    pthread_mutex_lock(&sim_lock);
     return CUDA_SUCCESS;
 }
 
