@@ -328,7 +328,10 @@ static void many_transfers_share_the_pools(void)
                       &requests[COUNT + i]);
         }
         MPI_Waitall(2 * COUNT, requests, MPI_STATUSES_IGNORE);
-        CHECK_PATH("pml", round == 0 ? "ipc_bounce" : "staged");
+        /* If the owner is sought, the transfers change to ipc whenever it is found. */
+        if (!is_exportable(to.kind)) {
+            CHECK_PATH("pml", round == 0 ? "ipc_bounce" : "staged");
+        }
         buffer_check(&to, to.bytes, 1 - rank);
         buffer_free(&to);
         buffer_free(&from);
