@@ -16,7 +16,8 @@
 #define PASSES_WIDTH 26
 
 typedef struct {
-    memory_kind_t memory; /* MEMORY_KIND_COUNT: each row's own */
+    memory_kind_t memory;       /* MEMORY_KIND_COUNT: each row's own */
+    memory_kind_t first_memory; /* of rank 0; MEMORY_KIND_COUNT: as the others */
     culvert_form_t form;
     uint64_t offset;
     uint64_t milliseconds;
@@ -69,6 +70,7 @@ static void print_help(void)
         "same data. With no WORK it runs the standard rows; with no SIZE, that work's.\n"
         "A SIZE such as 4..1g stands for each doubling from the one to the other.\n\n"
         "  --memory KIND   the kind of every buffer (default: device)\n"
+        "  --first KIND    the kind of rank 0's buffers, if it is to differ; it leaves floors out\n"
         "  --form FORM     of collectives: blocking (the default), non-blocking or persistent\n"
         "  --offset BYTES  where buffers start in their allocation (default: 104)\n"
         "  --time MS       how long to time each row (default: 200)\n"
@@ -189,6 +191,10 @@ static void take_option(options_t *options, int option, const char *argument)
     case 'm':
         options->memory = memory_named(optarg);
         break;
+    case '0':
+        options->first_memory = memory_named(optarg);
+        options->no_floor = true;
+        break;
     case 'f':
         options->form = form_named(optarg);
         break;
@@ -234,13 +240,19 @@ static void take_option(options_t *options, int option, const char *argument)
 
 static void parse(options_t *options, int count, char **arguments)
 {
-    static const struct option known[] = {
-        {"memory", required_argument, NULL, 'm'}, {"offset", required_argument, NULL, 'o'},
-        {"time", required_argument, NULL, 't'},   {"passes", required_argument, NULL, 'p'},
-        {"context", no_argument, NULL, 'x'},      {"csv", no_argument, NULL, 'c'},
-        {"help", no_argument, NULL, 'h'},         {"version", no_argument, NULL, 'v'},
-        {"form", required_argument, NULL, 'f'},   {"no-floor", no_argument, NULL, 'n'},
-        {"start", required_argument, NULL, 's'},  {0}};
+    static const struct option known[] = {{"memory", required_argument, NULL, 'm'},
+                                          {"offset", required_argument, NULL, 'o'},
+                                          {"time", required_argument, NULL, 't'},
+                                          {"passes", required_argument, NULL, 'p'},
+                                          {"context", no_argument, NULL, 'x'},
+                                          {"csv", no_argument, NULL, 'c'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'v'},
+                                          {"form", required_argument, NULL, 'f'},
+                                          {"no-floor", no_argument, NULL, 'n'},
+                                          {"start", required_argument, NULL, 's'},
+                                          {"first", required_argument, NULL, '0'},
+                                          {0}};
     opterr = 0;
     for (int option; (option = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
         take_option(options, option, arguments[optind - 1]);
@@ -257,13 +269,22 @@ static void parse(options_t *options, int count, char **arguments)
     }
 }
 
+static row_t row_on(const options_t *options, row_t row, int rank)
+{
+    if (rank == 0 && options->first_memory != MEMORY_KIND_COUNT) {
+        row.memory = options->first_memory;
+    }
+    return row;
+}
+
 /* Returns the name of this rank's GPU. */
 static const char *start_gpu(const options_t *options)
 {
     static char name[128] = "none";
     bool wanted = options->context || options->start_bytes > 0;
     for (size_t i = 0; i < options->row_count; i++) {
-        wanted |= options->rows[i].memory != MEMORY_HOST;
+        wanted |= options->rows[i].memory != MEMORY_HOST ||
+                  row_on(options, options->rows[i], 0).memory != MEMORY_HOST;
     }
     if (wanted) {
         if (!cuda_start(tool_local_rank(0))) {
@@ -318,15 +339,18 @@ static void print_row(const options_t *options, const row_t *row, const summary_
     if (result->floor > 0) {
         snprintf(floor, sizeof floor, "%.2f", result->floor);
     }
+    const memory_kind_t first = row_on(options, *row, 0).memory;
+    char memory[32];
+    snprintf(memory, sizeof memory, "%s%s%s", first != row->memory ? memory_kind_name(first) : "",
+             first != row->memory ? "/" : "", memory_kind_name(row->memory));
     const char *verdict = result->right ? "right" : "WRONG";
     if (options->csv) {
-        printf("%s,%zu,%s,%d,%.3f,%s,%s,%s", row->work->name, row->bytes,
-               memory_kind_name(row->memory), result->ranks, result->microseconds, floor, verdict,
-               gpu);
+        printf("%s,%zu,%s,%d,%.3f,%s,%s,%s", row->work->name, row->bytes, memory, result->ranks,
+               result->microseconds, floor, verdict, gpu);
     } else {
         printf("%-14s %9s  %-12s %5d %12.3f %10s  %s", row->work->name,
-               culvert_format_bytes(row->bytes).text, memory_kind_name(row->memory), result->ranks,
-               result->microseconds, floor, verdict);
+               culvert_format_bytes(row->bytes).text, memory, result->ranks, result->microseconds,
+               floor, verdict);
     }
     int used = (int)strlen(verdict);
     if (options->passes > 1) {
@@ -350,7 +374,7 @@ static bool run_rows(const options_t *options, int rank, const char *gpu)
         order_rows(order, options->row_count, pass, options->passes);
         for (size_t i = 0; i < options->row_count; i++) {
             const size_t row = order[i];
-            results[row][pass] = measure(options->rows[row], &method);
+            results[row][pass] = measure(row_on(options, options->rows[row], rank), &method);
             right &= results[row][pass].right;
             if (rank == 0 && pass + 1 == options->passes) {
                 const summary_t summary = summarise(results[row], options->passes);
@@ -363,8 +387,11 @@ static bool run_rows(const options_t *options, int rank, const char *gpu)
 
 int main(int count, char **arguments)
 {
-    static options_t options = {
-        .memory = MEMORY_KIND_COUNT, .offset = 104, .milliseconds = 200, .passes = 1};
+    static options_t options = {.memory = MEMORY_KIND_COUNT,
+                                .first_memory = MEMORY_KIND_COUNT,
+                                .offset = 104,
+                                .milliseconds = 200,
+                                .passes = 1};
     parse(&options, count, arguments);
     const char *gpu = start_gpu(&options);
     const row_t start_row = {&start_work, options.start_bytes, MEMORY_DEVICE,
