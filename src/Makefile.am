@@ -21,6 +21,8 @@ libculvert_la_SOURCES = \
 	src/base/quantity.c \
 	src/base/quantity.h \
 	src/base/run.h \
+	src/base/shared_file.c \
+	src/base/shared_file.h \
 	src/base/status.c \
 	src/base/status.h \
 	src/base/table.c \
@@ -52,6 +54,7 @@ libculvert_la_SOURCES = \
 	src/coll/algorithms/reduce_scatter.c \
 	src/coll/algorithms/scan.c \
 	src/coll/algorithms/spread.c \
+	src/coll/algorithms/through_scratch.c \
 	src/coll/buffer_info.c \
 	src/coll/buffer_info.h \
 	src/coll/collective.h \
@@ -76,8 +79,12 @@ libculvert_la_SOURCES = \
 	src/coll/schedule.h \
 	src/coll/scratch.c \
 	src/coll/scratch.h \
+	src/coll/shared_scratch.c \
+	src/coll/shared_scratch.h \
 	src/coll/task.c \
 	src/coll/task.h \
+	src/coll/team_exchange.c \
+	src/coll/team_exchange.h \
 	src/coll/team_round.c \
 	src/coll/team_round.h \
 	src/core/core.c \

@@ -21,7 +21,7 @@ const char *culvert_algorithm_name(culvert_algorithm_t algorithm)
     static const char *const names[CULVERT_ALGORITHM_COUNT] = {
         [CULVERT_ALGORITHM_EXECUTOR] = "executor", [CULVERT_ALGORITHM_DIRECT] = "direct",
         [CULVERT_ALGORITHM_TREE] = "tree",         [CULVERT_ALGORITHM_RING] = "ring",
-        [CULVERT_ALGORITHM_OPEN_MPI] = "open-mpi",
+        [CULVERT_ALGORITHM_OPEN_MPI] = "open-mpi", [CULVERT_ALGORITHM_SCRATCH] = "scratch",
     };
     return names[algorithm];
 }

@@ -67,7 +67,8 @@ typedef enum {
     X(POOL_WITHHELD, "a rank that is outside MPI cannot map pool memory")                          \
     X(HOST_WINDOW, "the window is one of Open MPI's own, in host memory")                          \
     X(ENQUEUED_MESSAGE, "a message on a stream is matched by the host")                            \
-    X(ENQUEUED_APART, "the ranks of a stream's communicator are not one team")
+    X(ENQUEUED_APART, "the ranks of a stream's communicator are not one team")                     \
+    X(TAKING_TURNS, "without MPS, the host is quicker than a context switch for each rank")
 
 typedef enum {
 #define CULVERT_REASON_ENUMERATOR(name, text) CULVERT_REASON_##name,
@@ -81,6 +82,7 @@ typedef enum {
     CULVERT_ALGORITHM_TREE,     /* between teams, in a logarithm of rounds */
     CULVERT_ALGORITHM_RING,     /* between teams, by pipelines that send the least */
     CULVERT_ALGORITHM_OPEN_MPI, /* by Open MPI's own, on host copies */
+    CULVERT_ALGORITHM_SCRATCH,  /* through scratch that the team shares */
     CULVERT_ALGORITHM_COUNT
 } culvert_algorithm_t;
 

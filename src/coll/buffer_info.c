@@ -80,6 +80,40 @@ static uint64_t find_relays(const culvert_agreement_t *agreement)
     return count > 1 && bytes / count >= SMALLEST_RELAYED_SLICE ? relays : 0;
 }
 
+uint64_t culvert_block_bytes(const culvert_agreement_t *agreement, int from, int to)
+{
+    const uint64_t bytes = agreement->of[from]->blocks[to][CULVERT_SOURCES].bytes;
+    return bytes == agreement->of[to]->blocks[from][CULVERT_TARGETS].bytes ? bytes : 0;
+}
+
+bool culvert_members_take_turns(const culvert_agreement_t *agreement)
+{
+    for (int member = 1; member < agreement->members; member++) {
+        for (int other = 0; agreement->of[member]->sliced && other < member; other++) {
+            if (is_same_gpu(agreement->of[member], agreement->of[other])) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Whether some block can be mapped at neither end, so that its message would be bounced. */
+static bool has_unmappable_block(const culvert_agreement_t *agreement)
+{
+    for (int from = 0; from < agreement->members; from++) {
+        for (int to = 0; agreement->of[from]->refusal[CULVERT_SOURCES] != CULVERT_REASON_NONE &&
+                         to < agreement->members;
+             to++) {
+            if (to != from && agreement->of[to]->refusal[CULVERT_TARGETS] != CULVERT_REASON_NONE &&
+                culvert_block_bytes(agreement, from, to) > 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 void culvert_agree(culvert_agreement_t *agreement)
 {
     culvert_reason_t veto = CULVERT_REASON_NONE;
@@ -107,7 +141,11 @@ void culvert_agree(culvert_agreement_t *agreement)
                 culvert_max(agreement->obstacle, refusal_of(agreement->of[member]));
         }
     }
-    if (agreement->opted_out ||
+    agreement->shares_scratch = agreement->obstacle != CULVERT_REASON_NONE &&
+                                veto == CULVERT_REASON_NONE && unreachable == 0 &&
+                                !agreement->opted_out &&
+                                (agreement->reduces || has_unmappable_block(agreement));
+    if (agreement->opted_out || agreement->shares_scratch ||
         (agreement->reduces && agreement->obstacle != CULVERT_REASON_NONE)) {
         agreement->executors = 0;
     }
@@ -119,10 +157,9 @@ void culvert_agree(culvert_agreement_t *agreement)
 
 uint64_t culvert_executors_for(const culvert_agreement_t *agreement, int from, int to)
 {
-    const uint64_t bytes = agreement->of[from]->blocks[to][CULVERT_SOURCES].bytes;
     const int executor = (int)agreement->executor_of[to];
-    if (executor < 0 || bytes == 0 ||
-        bytes != agreement->of[to]->blocks[from][CULVERT_TARGETS].bytes ||
+    if (executor < 0 || agreement->shares_scratch ||
+        culvert_block_bytes(agreement, from, to) == 0 ||
         !reaches(agreement, executor, from, CULVERT_SOURCES) ||
         !reaches(agreement, executor, to, CULVERT_TARGETS)) {
         return 0;

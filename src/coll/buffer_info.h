@@ -33,7 +33,8 @@ typedef struct {
     uint64_t first; /* when scattering, the element of the input that its output starts with */
     culvert_uuid_t gpu;
     uint64_t unreachable; /* a bit for each member whose GPU its own cannot map */
-    uint64_t pulls; /* it would rather be an executor itself, for the blocks that it receives */
+    uint32_t pulls;  /* it would rather be an executor itself, for the blocks that it receives */
+    uint32_t sliced; /* processes take turns on its GPU */
     struct {
         uint64_t address;
         uint64_t bytes;
@@ -54,8 +55,10 @@ typedef struct {
     bool opted_out;
     bool any_gpu;              /* a GPU can work on some member's buffers */
     bool one_gpu;              /* all members' buffers are on one GPU */
-    culvert_reason_t obstacle; /* to a reduction by executors */
-    uint64_t executors;        /* a bit for each; one for each GPU, and those that pull */
+    culvert_reason_t obstacle; /* to executors doing all */
+    /* All are on GPUs, but too much cannot be mapped. There are then no executors. */
+    bool shares_scratch;
+    uint64_t executors; /* a bit for each; one for each GPU, and those that pull */
     /* If one member sends one large block to all, and nothing else moves: the executors of the
      * other GPUs. Each reads a slice and writes it to all, so the sender's port carries the block
      * once. */
@@ -64,6 +67,11 @@ typedef struct {
 } culvert_agreement_t;
 
 void culvert_agree(culvert_agreement_t *agreement);
+
+/* The size of the block from one member to another, or 0 if only a message can move it. */
+uint64_t culvert_block_bytes(const culvert_agreement_t *agreement, int from, int to);
+/* Whether two members take turns on one GPU. */
+bool culvert_members_take_turns(const culvert_agreement_t *agreement);
 
 /* The members that copy the block from one to another, a bit for each. With none, it has to be a
  * message. */

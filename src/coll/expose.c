@@ -157,6 +157,7 @@ void culvert_expose_round(const culvert_runner_t *runner, culvert_buffer_info_t 
     if (exposed->gpu != NULL) {
         info->gpu = exposed->gpu->uuid;
         info->unreachable = task->group->unreachable;
+        info->sliced = exposed->gpu->sliced;
         info->pulls = has_too_many_small_pages(runner, info, exposed->gpu);
     } else if (info->veto == CULVERT_REASON_NONE) {
         info->veto = CULVERT_REASON_HOST_END;

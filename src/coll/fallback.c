@@ -1,4 +1,4 @@
-/* Turns the work that no executor did in a team round into a schedule of messages. */
+/* Turns the work that no executor did in a team round into a schedule. */
 #include "coll/algorithms/algorithms.h"
 #include "coll/team_round.h"
 
@@ -40,9 +40,11 @@ static void remaining_blocks(culvert_team_round_t *round, culvert_schedule_t *sc
             continue;
         }
         const bool sends = step.action == CULVERT_STEP_SEND;
-        uint64_t left =
-            culvert_executors_for(&round->agreement, sends ? own : member, sends ? member : own);
-        bool copied = left != 0;
+        const int from = sends ? own : member;
+        const int to = sends ? member : own;
+        uint64_t left = culvert_executors_for(&round->agreement, from, to);
+        bool copied = left != 0 || (round->scratch.is_usable &&
+                                    culvert_block_bytes(&round->agreement, from, to) > 0);
         for (; left != 0; left &= left - 1) {
             copied &= heed(round, __builtin_ctzll(left));
         }
@@ -101,11 +103,27 @@ static void spread(const culvert_team_round_t *round, culvert_schedule_t *schedu
     }
 }
 
+static void use_scratch(const culvert_team_round_t *round, culvert_schedule_t *schedule)
+{
+    const culvert_shared_scratch_t *scratch = &round->scratch;
+    culvert_task_t *task = round->runner->task;
+    culvert_plan_through_scratch(schedule, &scratch->plan);
+    culvert_schedule_wait(schedule);
+    culvert_task_took(task, scratch->plan.on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE,
+                      round->agreement.obstacle);
+    task->route.refused[CULVERT_PATH_IPC_BOUNCE] = scratch->host_reason;
+}
+
 void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t *schedule)
 {
     const culvert_agreement_t *agreement = &round->agreement;
+    if (round->scratch.is_usable) {
+        use_scratch(round, schedule);
+    }
     if (!agreement->reduces) {
         remaining_blocks(round, schedule);
+    }
+    if (!agreement->reduces || round->scratch.is_usable) {
         return;
     }
     const uint64_t count = culvert_elements_reduced(agreement);

@@ -26,11 +26,10 @@ static culvert_status_t classify(job_t *job, const culvert_operand_t *operands, 
     culvert_status_t status = CULVERT_OK;
     int i = 0;
     do {
-        status = culvert_task_classify(job->task, operands[i].input.view, bytes, &job->inputs[i]);
+        status = culvert_task_classify_site(job->task, operands[i].input, bytes, &job->inputs[i]);
         if (status == CULVERT_OK) {
-            status = culvert_task_classify(job->task, operands[i].output.view,
-                                           operands[i].output.area != CULVERT_AREA_NONE ? bytes : 0,
-                                           &job->outputs[i]);
+            status =
+                culvert_task_classify_site(job->task, operands[i].output, bytes, &job->outputs[i]);
         }
     } while (status == CULVERT_OK && ++i < job->count);
     return status;

@@ -208,7 +208,7 @@ CULVERT_HOT culvert_status_t culvert_operation_start(culvert_operation_t *operat
     culvert_task_t *task = &operation->task;
     task->status = CULVERT_OK;
     task->route = (culvert_route_t){0};
-    operation->executed = false;
+    operation->within_team = CULVERT_ALGORITHM_DIRECT;
     culvert_task_survey(task);
     const culvert_status_t status = start(operation);
     if (status == CULVERT_OK && is_traced(task)) {
@@ -238,39 +238,64 @@ static culvert_status_t finish(culvert_operation_t *operation)
     if (task->on_device && task->status == CULVERT_OK) {
         const culvert_algorithm_t algorithm = operation->runner.schedule->algorithm;
         culvert_stats_collective(operation->group->coll->p2p->stats, task->call->name,
-                                 algorithm == CULVERT_ALGORITHM_DIRECT && operation->executed
-                                     ? CULVERT_ALGORITHM_EXECUTOR
-                                     : algorithm,
+                                 algorithm == CULVERT_ALGORITHM_DIRECT ? operation->within_team
+                                                                       : algorithm,
                                  &task->route, task->bytes);
     }
     return task->status;
 }
 
-static CULVERT_APART culvert_status_t after_team_round(culvert_operation_t *operation)
+static culvert_status_t start_fallback(culvert_operation_t *operation)
 {
     culvert_team_round_t *team_round = operation->team_round;
-    if (team_round->agreement.opted_out) {
-        culvert_runner_abandon(&operation->runner);
-        return operation->facts.form == CULVERT_FORM_BLOCKING ? CULVERT_BUSY : run_flat(operation);
-    }
-    operation->has_compared = true;
     operation->group->unreachable = culvert_team_round_unreachable(team_round);
-    operation->found_device |= team_round->agreement.executors != 0;
-    if (operation->approach == CULVERT_APPROACH_LEARN) {
-        culvert_group_end_turn(operation->group, operation->found_device);
-    } else if (operation->approach == CULVERT_APPROACH_SKIP_VOTE &&
-               !team_round->agreement.any_gpu) {
-        culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
-    }
     culvert_schedule_clear(&operation->fallback);
     culvert_team_round_fallback(team_round, &operation->fallback);
-    operation->executed |= team_round->executed;
+    if (team_round->executed || team_round->scratch.is_usable) {
+        operation->within_team =
+            team_round->executed ? CULVERT_ALGORITHM_EXECUTOR : CULVERT_ALGORITHM_SCRATCH;
+    }
     operation->stage = CULVERT_OPERATION_IN_FALLBACK;
     const culvert_status_t status = culvert_schedule_finish(&operation->fallback);
     return status != CULVERT_OK
                ? status
                : culvert_runner_start(&operation->fallback_runner, &operation->task,
                                       &operation->fallback, NULL);
+}
+
+static CULVERT_APART culvert_status_t after_team_round(culvert_operation_t *operation)
+{
+    culvert_team_round_t *team_round = operation->team_round;
+    const culvert_agreement_t *agreement = &team_round->agreement;
+    if (agreement->opted_out) {
+        culvert_runner_abandon(&operation->runner);
+        return operation->facts.form == CULVERT_FORM_BLOCKING ? CULVERT_BUSY : run_flat(operation);
+    }
+    operation->has_compared = true;
+    operation->found_device |= agreement->executors != 0 || agreement->shares_scratch;
+    if (operation->approach == CULVERT_APPROACH_LEARN) {
+        culvert_group_end_turn(operation->group, operation->found_device);
+    } else if (operation->approach == CULVERT_APPROACH_SKIP_VOTE && !agreement->any_gpu) {
+        culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
+    }
+    if (!agreement->shares_scratch ||
+        !culvert_shared_scratch_start(&team_round->scratch, &operation->runner, agreement,
+                                      operation->team_rounds)) {
+        return start_fallback(operation);
+    }
+    operation->team_rounds++;
+    operation->stage = CULVERT_OPERATION_SHARING_SCRATCH;
+    return CULVERT_OK;
+}
+
+static culvert_status_t after_sharing(culvert_operation_t *operation)
+{
+    culvert_shared_scratch_t *scratch = &operation->team_round->scratch;
+    /* The messages will need the memory. */
+    if (!scratch->is_usable) {
+        culvert_shared_scratch_release(scratch, operation->task.core);
+    }
+    return start_fallback(operation);
 }
 
 static culvert_status_t take_turn(culvert_operation_t *operation)
@@ -296,24 +321,30 @@ static culvert_status_t advance_team(culvert_operation_t *operation)
     if (operation->stage == CULVERT_OPERATION_QUEUED) {
         return take_turn(operation);
     }
-    if (operation->stage == CULVERT_OPERATION_IN_TEAM_ROUND) {
-        if (!culvert_team_round_advance(operation->team_round)) {
-            return CULVERT_PENDING;
-        }
-        const culvert_status_t status = after_team_round(operation);
-        if (status == CULVERT_BUSY) {
-            return status;
-        }
-        if (reported(operation, status) != CULVERT_OK) {
-            /* Without memory even for empty messages, it only waits for those that have left. */
-            operation->stage = CULVERT_OPERATION_RUNNING;
-            operation->runner.next = operation->runner.schedule->count;
-        }
+    if (operation->stage == CULVERT_OPERATION_RUNNING) {
+        return CULVERT_OK;
     }
-    if (operation->stage == CULVERT_OPERATION_IN_FALLBACK &&
-        culvert_runner_advance(&operation->fallback_runner) != CULVERT_RUNNER_ENDED) {
+    culvert_team_round_t *team_round = operation->team_round;
+    culvert_status_t status = CULVERT_OK;
+    if (operation->stage == CULVERT_OPERATION_IN_TEAM_ROUND) {
+        status =
+            culvert_team_round_advance(team_round) ? after_team_round(operation) : CULVERT_PENDING;
+    }
+    if (operation->stage == CULVERT_OPERATION_SHARING_SCRATCH) {
+        status = culvert_shared_scratch_advance(&team_round->scratch) ? after_sharing(operation)
+                                                                      : CULVERT_PENDING;
+    }
+    if (status == CULVERT_PENDING || status == CULVERT_BUSY) {
+        return status;
+    }
+    if (reported(operation, status) != CULVERT_OK) {
+        /* Without memory even for empty messages, it only waits for those that have left. */
+        operation->runner.next = operation->runner.schedule->count;
+    } else if (operation->stage == CULVERT_OPERATION_IN_FALLBACK &&
+               culvert_runner_advance(&operation->fallback_runner) != CULVERT_RUNNER_ENDED) {
         return CULVERT_PENDING;
     }
+    culvert_shared_scratch_release(&team_round->scratch, operation->task.core);
     operation->stage = CULVERT_OPERATION_RUNNING;
     return CULVERT_OK;
 }

@@ -30,15 +30,16 @@ typedef struct {
         CULVERT_OPERATION_QUEUED,
         CULVERT_OPERATION_RUNNING,
         CULVERT_OPERATION_IN_TEAM_ROUND,
+        CULVERT_OPERATION_SHARING_SCRATCH,
         CULVERT_OPERATION_IN_FALLBACK
     } stage;
     unsigned team_rounds;
     uint64_t turn;
     culvert_trace_t trace;
     bool opted_out;
-    bool executed;
-    bool has_compared; /* the team has compared its buffers in some round */
-    bool found_device; /* and some round had an executor */
+    culvert_algorithm_t within_team; /* direct, unless a round was done otherwise */
+    bool has_compared;               /* the team has compared its buffers in some round */
+    bool found_device;               /* and some round had an executor or shared scratch */
 } culvert_operation_t;
 
 /* The approach is neither HOST nor VOTE. If this or a start fails, it has told the user why, and

@@ -18,11 +18,11 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
         runner->capacity = runner->messages != NULL ? schedule->most_messages : 0;
     }
     /* A reduction has two operands or more. */
-    const size_t reductions = schedule->most_operands / 2;
-    if (runner->launch_capacity < reductions) {
+    const size_t launches = schedule->most_operands / 2 + schedule->most_mapped_copies;
+    if (runner->launch_capacity < launches) {
         free(runner->launches);
-        runner->launches = calloc(reductions, sizeof *runner->launches);
-        runner->launch_capacity = runner->launches != NULL ? reductions : 0;
+        runner->launches = calloc(launches, sizeof *runner->launches);
+        runner->launch_capacity = runner->launches != NULL ? launches : 0;
     }
     runner->task = task;
     runner->schedule = schedule;
@@ -32,7 +32,7 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
     runner->settled = 0;
     runner->launched = 0;
     runner->has_scratch = schedule->scratch_bytes == 0;
-    return runner->capacity >= schedule->most_messages && runner->launch_capacity >= reductions
+    return runner->capacity >= schedule->most_messages && runner->launch_capacity >= launches
                ? CULVERT_OK
                : CULVERT_OUT_OF_MEMORY("a collective's messages");
 }
@@ -130,6 +130,34 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
     }
 }
 
+static uint64_t address_of(culvert_site_t site)
+{
+    return (uintptr_t)culvert_view_pointer(site.view);
+}
+
+/* Neighbouring copies share a launch. Returns how many steps it took. */
+static size_t copy_mapped(culvert_runner_t *runner, const culvert_step_t *steps, size_t most)
+{
+    culvert_task_t *task = runner->task;
+    culvert_copy_t copies[CULVERT_BATCH_MAX_COPIES];
+    size_t count = 0;
+    for (; count < culvert_min(most, CULVERT_COUNT_OF(copies)) &&
+           culvert_step_is_mapped_copy(&steps[count]);
+         count++) {
+        copies[count] = (culvert_copy_t){address_of(steps[count].target),
+                                         address_of(steps[count].source), steps[count].bytes};
+    }
+    const culvert_status_t status =
+        culvert_engine_copy_batch(&task->core->engine, task->gpu, copies, count, false,
+                                  culvert_launch_begin(&runner->launches[runner->launched], task));
+    if (status == CULVERT_OK) {
+        runner->launched++;
+    } else {
+        culvert_task_fail(task, status);
+    }
+    return count;
+}
+
 /* Returns how many steps it took. */
 static size_t reduce(culvert_runner_t *runner, const culvert_step_t *steps, size_t most)
 {
@@ -170,6 +198,8 @@ static bool start_round(culvert_runner_t *runner)
         }
         if (step->action <= CULVERT_STEP_RECEIVE) {
             post(runner, step);
+        } else if (culvert_step_is_mapped_copy(step) && runner->task->status == CULVERT_OK) {
+            i += copy_mapped(runner, step, runner->next - i) - 1;
         } else if (step->action == CULVERT_STEP_COPY && runner->task->status == CULVERT_OK) {
             copy(runner, step);
         } else if (step->action == CULVERT_STEP_OPERAND && runner->task->status == CULVERT_OK) {

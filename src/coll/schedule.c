@@ -39,6 +39,9 @@ void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *st
                                 : NULL;
     if (added != NULL) {
         *added = *step;
+        schedule->mapped_copies += culvert_step_is_mapped_copy(step);
+        schedule->most_mapped_copies =
+            culvert_max(schedule->most_mapped_copies, schedule->mapped_copies);
     }
 }
 
@@ -113,6 +116,7 @@ void culvert_schedule_wait(culvert_schedule_t *schedule)
     }
     schedule->messages = 0;
     schedule->operands = 0;
+    schedule->mapped_copies = 0;
 }
 
 culvert_site_t culvert_schedule_scratch(culvert_schedule_t *schedule, uint64_t offset,

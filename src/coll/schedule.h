@@ -12,6 +12,7 @@
 typedef enum {
     CULVERT_AREA_NONE,
     CULVERT_AREA_MEMORY,
+    CULVERT_AREA_MAPPED, /* contiguous, and known to be within reach of the task's GPU */
     CULVERT_AREA_SCRATCH /* the view's base counts from the start of the schedule's scratch */
 } culvert_area_t;
 
@@ -59,6 +60,8 @@ typedef struct {
     size_t most_messages; /* in any round */
     size_t operands;
     size_t most_operands;
+    size_t mapped_copies;
+    size_t most_mapped_copies;
 
     uint64_t scratch_bytes;
     culvert_reason_t host_reason; /* if any, why the scratch is to be in host memory */
@@ -69,6 +72,13 @@ typedef struct {
 static inline culvert_site_t culvert_site_of(culvert_view_t view)
 {
     return (culvert_site_t){view, CULVERT_AREA_MEMORY};
+}
+
+/* Both of its ends are then contiguous, and on the task's GPU. */
+static inline bool culvert_step_is_mapped_copy(const culvert_step_t *step)
+{
+    return step->action == CULVERT_STEP_COPY &&
+           (step->source.area == CULVERT_AREA_MAPPED || step->target.area == CULVERT_AREA_MAPPED);
 }
 
 /* So many packed bytes further on. */

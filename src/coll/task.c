@@ -107,6 +107,18 @@ culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_
     return culvert_core_classify(task->core, view, bytes, buffer);
 }
 
+culvert_status_t culvert_task_classify_site(const culvert_task_t *task, culvert_site_t site,
+                                            uint64_t bytes, culvert_buffer_t *buffer)
+{
+    if (site.area != CULVERT_AREA_MAPPED) {
+        return culvert_task_classify(task, site.view, site.area != CULVERT_AREA_NONE ? bytes : 0,
+                                     buffer);
+    }
+    *buffer = (culvert_buffer_t){
+        .view = site.view, .bytes = bytes, .kind = CULVERT_MEMORY_VIRTUAL, .gpu = task->gpu};
+    return CULVERT_OK;
+}
+
 culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t *target,
                                    const culvert_buffer_t *source, uint64_t bytes,
                                    culvert_reason_t reason)

@@ -45,6 +45,9 @@ culvert_reason_t culvert_task_kernel_refusal(const culvert_task_t *task);
 /* Classifies a buffer that must hold all `bytes`.  */
 culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_t view,
                                        uint64_t bytes, culvert_buffer_t *buffer);
+/* The same for a site outside the schedule's own scratch. Nowhere is an empty buffer. */
+culvert_status_t culvert_task_classify_site(const culvert_task_t *task, culvert_site_t site,
+                                            uint64_t bytes, culvert_buffer_t *buffer);
 /* Copies between classified buffers, and notes if that stages.  */
 culvert_status_t culvert_task_copy(culvert_task_t *task, const culvert_buffer_t *target,
                                    const culvert_buffer_t *source, uint64_t bytes,

@@ -16,32 +16,17 @@ _Static_assert(sizeof(culvert_buffer_info_t) +
                    CULVERT_MAX_TEAM_MESSAGE,
                "a buffer info is one team message");
 
-static void on_sent(culvert_completion_t *completion, culvert_status_t status)
-{
-    /* A failure marks the peer, and whoever waits for that peer hears of it. */
-    (void)status;
-    culvert_team_round_t *round = CULVERT_CONTAINER(completion, culvert_team_round_t, sent);
-    round->sends_pending--;
-    culvert_task_wake(round->runner->task);
-}
-
-static void on_arrived(culvert_completion_t *completion, culvert_status_t status)
-{
-    (void)status;
-    culvert_task_wake(
-        CULVERT_CONTAINER(completion, culvert_team_round_t, waiter.completion)->runner->task);
-}
-
 culvert_status_t culvert_team_round_prepare(culvert_team_round_t **round, int members)
 {
     if (*round == NULL || (*round)->capacity < members) {
         free(*round);
-        if ((*round = calloc(1, sizeof **round + members * info_bytes(members))) == NULL) {
+        const size_t infos = members * info_bytes(members);
+        if ((*round = calloc(1, sizeof **round + infos +
+                                    members * sizeof(culvert_scratch_offered_t))) == NULL) {
             return CULVERT_OUT_OF_MEMORY("a collective");
         }
         (*round)->capacity = members;
-        (*round)->sent.done = on_sent;
-        (*round)->waiter.completion.done = on_arrived;
+        (*round)->scratch.offers = (void *)((*round)->infos + infos / sizeof(uint64_t));
     }
     return CULVERT_OK;
 }
@@ -49,27 +34,6 @@ culvert_status_t culvert_team_round_prepare(culvert_team_round_t **round, int me
 void culvert_team_round_release(culvert_team_round_t *round, culvert_core_t *core)
 {
     culvert_executor_release(&round->executor, core);
-}
-
-/* No member is ever more than one team round ahead of another, so the serial may wrap. */
-static culvert_envelope_t envelope_of(const culvert_group_t *group, uint32_t number,
-                                      unsigned serial, bool result, int member)
-{
-    return (culvert_envelope_t){group->id, member,
-                                (int32_t)(number << 3 | (serial % 4) << 1 | result)};
-}
-
-static culvert_envelope_t envelope_from(const culvert_team_round_t *round, int member)
-{
-    const culvert_task_t *task = round->runner->task;
-    return envelope_of(task->group, task->number, round->serial,
-                       round->stage == CULVERT_TEAM_ROUND_RESULTS, member);
-}
-
-static uint64_t name_of(const culvert_team_round_t *round, int member)
-{
-    const culvert_group_t *group = round->runner->task->group;
-    return group->name_of(group, culvert_team_rank(round->runner->team, member));
 }
 
 static culvert_buffer_info_t *info_of(culvert_team_round_t *round, int member)
@@ -91,47 +55,18 @@ static size_t bytes_to_send(const culvert_buffer_info_t *info, size_t bytes)
     return bytes;
 }
 
-static void send_to_all(culvert_team_round_t *round, const void *data, size_t bytes)
-{
-    const culvert_team_t *team = round->runner->team;
-    culvert_task_t *task = round->runner->task;
-    const culvert_team_message_t message = {envelope_from(round, team->own), data, bytes};
-    for (int member = 0; member < team->size; member++) {
-        const culvert_status_t status =
-            member != team->own
-                ? culvert_team_message_send(task->group->coll->team_messages,
-                                            name_of(round, member), &message, &round->sent)
-                : CULVERT_OK;
-        if (status == CULVERT_PENDING) {
-            round->sends_pending++;
-        } else if (status != CULVERT_OK) {
-            culvert_task_fail(task, status);
-        }
-    }
-}
-
 /* True once all awaited messages have come. A member that has failed counts as having a veto. */
 static bool receive_awaited(culvert_team_round_t *round)
 {
-    culvert_task_t *task = round->runner->task;
-    const bool results = round->stage == CULVERT_TEAM_ROUND_RESULTS;
-    for (; round->awaited != 0; round->awaited &= round->awaited - 1) {
-        const int member = __builtin_ctzll(round->awaited);
-        void *record = results ? (void *)&round->results[member] : (void *)info_of(round, member);
-        const size_t bytes = results ? sizeof(culvert_executor_result_t) : round->info_bytes;
-        const culvert_status_t status = culvert_team_message_take(
-            task->group->coll->team_messages, name_of(round, member), envelope_from(round, member),
-            record, bytes, task->runnable.run != NULL ? &round->waiter : NULL);
-        if (status == CULVERT_PENDING) {
-            return false;
-        }
-        if (status != CULVERT_OK) {
-            culvert_task_fail(task, status);
-            memset(record, 0, bytes);
-            info_of(round, member)->veto = CULVERT_REASON_HOST_END;
-        }
+    culvert_team_exchange_t *exchange = &round->exchange;
+    const bool have_come =
+        exchange->is_second
+            ? culvert_team_exchange_receive(exchange, round->results, sizeof *round->results)
+            : culvert_team_exchange_receive(exchange, round->infos, round->info_bytes);
+    for (uint64_t left = exchange->failed; left != 0; left &= left - 1) {
+        info_of(round, __builtin_ctzll(left))->veto = CULVERT_REASON_HOST_END;
     }
-    return true;
+    return have_come;
 }
 
 CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *round,
@@ -145,9 +80,8 @@ CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *ro
     agreement->reduces = step->action == CULVERT_STEP_TEAM_REDUCE;
     agreement->scatters = agreement->reduces && step->reduce_kind == CULVERT_REDUCE_SCATTER;
     round->runner = runner;
-    round->serial = serial;
+    culvert_team_exchange_begin(&round->exchange, runner, serial);
     round->stage = CULVERT_TEAM_ROUND_BUFFER_INFOS;
-    round->awaited = (UINT64_MAX >> (64 - team->size)) & ~(UINT64_C(1) << team->own);
     round->executed = false;
     round->info_bytes = info_bytes(agreement->reduces ? 0 : team->size);
     for (int member = 0; member < team->size; member++) {
@@ -155,7 +89,7 @@ CULVERT_HOT CULVERT_APART void culvert_team_round_start(culvert_team_round_t *ro
     }
     culvert_buffer_info_t *own = memset(info_of(round, team->own), 0, round->info_bytes);
     culvert_expose_round(runner, own, &round->exposed);
-    send_to_all(round, own, bytes_to_send(own, round->info_bytes));
+    culvert_team_exchange_send(&round->exchange, own, bytes_to_send(own, round->info_bytes));
 }
 
 /* All members see the same counts, so if those disagree, every member stops. */
@@ -201,10 +135,11 @@ static void agree(culvert_team_round_t *round)
         culvert_task_fail(runner->task,
                           CULVERT_FAIL(CULVERT_ERROR_TRUNCATED, "the ranks gave different counts"));
         agreement->executors = 0;
+        agreement->shares_scratch = false;
         agreement->obstacle = CULVERT_REASON_NONE;
     }
     round->stage = CULVERT_TEAM_ROUND_RESULTS;
-    round->awaited = agreement->executors & ~(UINT64_C(1) << own);
+    culvert_team_exchange_begin_second(&round->exchange, agreement->executors);
     if (culvert_members_contain(agreement->executors, own)) {
         round->stage = CULVERT_TEAM_ROUND_LAUNCH;
         round->results[own].refusal =
@@ -225,7 +160,7 @@ static void send_result(culvert_team_round_t *round, culvert_status_t status)
     result->failed = status != CULVERT_OK;
     task->status = task->status != CULVERT_OK ? task->status : status;
     round->stage = CULVERT_TEAM_ROUND_RESULTS;
-    send_to_all(round, result, sizeof *result);
+    culvert_team_exchange_send(&round->exchange, result, sizeof *result);
     if (!task->keeps_mappings) {
         culvert_executor_release(&round->executor, task->core);
     }
@@ -243,7 +178,7 @@ CULVERT_HOT CULVERT_APART bool culvert_team_round_advance(culvert_team_round_t *
     }
     /* A message that has not left would hold up its receiver once this rank leaves MPI. */
     return round->stage == CULVERT_TEAM_ROUND_RESULTS && receive_awaited(round) &&
-           round->sends_pending == 0;
+           round->exchange.sends_pending == 0;
 }
 
 uint64_t culvert_team_round_unreachable(const culvert_team_round_t *round)
@@ -262,8 +197,9 @@ void culvert_team_round_opt_out(const culvert_group_t *group, uint32_t number, u
                                 culvert_responder_t *responder)
 {
     static const uint8_t opted_out = true; /* a buffer info's first field */
-    responder->answer = (culvert_team_message_t){
-        envelope_of(group, number, serial, false, group->rank), &opted_out, sizeof opted_out};
+    responder->answer =
+        (culvert_team_message_t){culvert_team_envelope(group, number, serial, false, group->rank),
+                                 &opted_out, sizeof opted_out};
     culvert_responder_start(group->coll->team_messages, responder, group->size);
 }
 

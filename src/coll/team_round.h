@@ -1,13 +1,14 @@
 /*
  * A round that a team does together. Every member sends its buffer info to all. Each GPU's executor
  * then does what it can reach, and sends its result to all. What is left becomes a fallback
- * schedule of messages. Private to coll.
+ * schedule, through shared scratch or of messages. Private to coll.
  */
 #ifndef CULVERT_COLL_TEAM_ROUND_H
 #define CULVERT_COLL_TEAM_ROUND_H
 
 #include "coll/executor.h"
 #include "coll/expose.h"
+#include "coll/shared_scratch.h"
 
 typedef struct {
     uint8_t refusal; /* why the executor's share is untouched */
@@ -16,22 +17,19 @@ typedef struct {
 
 typedef struct {
     const culvert_runner_t *runner;
-    unsigned serial;
     int capacity; /* in members */
     enum {
         CULVERT_TEAM_ROUND_BUFFER_INFOS,
         CULVERT_TEAM_ROUND_LAUNCH,
         CULVERT_TEAM_ROUND_RESULTS
     } stage;
-    uint64_t awaited; /* a bit for each member */
-    bool executed;    /* an executor has moved some of this rank's data */
-    unsigned sends_pending;
-    culvert_completion_t sent;
-    culvert_team_waiter_t waiter;
+    bool executed; /* an executor has moved some of this rank's data */
+    culvert_team_exchange_t exchange;
     culvert_exposed_t exposed;
     culvert_agreement_t agreement;
     culvert_executor_result_t results[CULVERT_TEAM_MAX];
     culvert_executor_t executor;
+    culvert_shared_scratch_t scratch; /* for after the round, if the agreement says so */
     size_t info_bytes;
     uint64_t infos[];
 } culvert_team_round_t;

@@ -35,23 +35,30 @@ bool culvert_unpin(const culvert_gpu_t *gpu, void *data)
     return result == CUDA_SUCCESS;
 }
 
-culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
-                                         uint64_t bytes, void **data)
+culvert_status_t culvert_pinned_adopt(const culvert_gpu_t *gpu, culvert_topology_t *topology,
+                                      void *memory, uint64_t bytes)
 {
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-        return CULVERT_OUT_OF_MEMORY("a pinned buffer");
-    }
     if (topology != NULL) {
         culvert_topology_place(topology, gpu->bus_id, memory, bytes);
     }
     const culvert_status_t status = culvert_pin(gpu, memory, bytes);
     if (status != CULVERT_OK) {
         munmap(memory, bytes);
-        return status;
     }
-    *data = memory;
-    return CULVERT_OK;
+    return status;
+}
+
+culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
+                                         uint64_t bytes, void **data)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const culvert_status_t status = memory != MAP_FAILED
+                                        ? culvert_pinned_adopt(gpu, topology, memory, bytes)
+                                        : CULVERT_OUT_OF_MEMORY("a pinned buffer");
+    if (status == CULVERT_OK) {
+        *data = memory;
+    }
+    return status;
 }
 
 void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes)

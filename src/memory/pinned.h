@@ -13,6 +13,9 @@ bool culvert_unpin(const culvert_gpu_t *gpu, void *data);
  */
 culvert_status_t culvert_pinned_allocate(const culvert_gpu_t *gpu, culvert_topology_t *topology,
                                          uint64_t bytes, void **data);
+/* The same for memory from mmap, which it unmaps if it fails. */
+culvert_status_t culvert_pinned_adopt(const culvert_gpu_t *gpu, culvert_topology_t *topology,
+                                      void *memory, uint64_t bytes);
 void culvert_pinned_free(const culvert_gpu_t *gpu, void *data, uint64_t bytes);
 
 #endif

@@ -1,6 +1,7 @@
 #include "memory/staging_pool.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define RETRY_INTERVAL CULVERT_SECOND
 
@@ -19,11 +20,39 @@ static void unpin(culvert_staging_pool_t *pool, culvert_link_t *link)
     free(buffer);
 }
 
-void culvert_staging_pool_close(culvert_staging_pool_t *pool)
+void culvert_staging_pool_trim(culvert_staging_pool_t *pool)
 {
     for (culvert_link_t *link; (link = culvert_list_pop(&pool->spare)) != NULL;) {
         unpin(pool, link);
     }
+    pool->next.offset = pool->pinned_bytes == 0 ? 0 : pool->next.offset;
+}
+
+void culvert_staging_pool_close(culvert_staging_pool_t *pool)
+{
+    culvert_staging_pool_trim(pool);
+    culvert_shared_file_close(&pool->next.file);
+}
+
+static culvert_status_t allocate(culvert_staging_pool_t *pool, culvert_staging_buffer_t *buffer)
+{
+    const uint64_t bytes = pool->parameters->pipeline_size;
+    culvert_staging_address_t *next = &pool->next;
+    if (next->file.bytes == 0) {
+        culvert_shared_file_create(
+            &next->file, "culvert-staging",
+            culvert_min(pool->parameters->pinned_limit, culvert_shared_file_limit()));
+    }
+    if ((buffer->data = culvert_shared_file_map(&next->file, next->offset, bytes)) == NULL) {
+        return culvert_pinned_allocate(buffer->gpu, pool->topology, bytes, &buffer->data);
+    }
+    const culvert_status_t status =
+        culvert_pinned_adopt(buffer->gpu, pool->topology, buffer->data, bytes);
+    if (status == CULVERT_OK) {
+        buffer->address = *next;
+        next->offset += culvert_round_up(bytes, (uint64_t)getpagesize());
+    }
+    return status;
 }
 
 /* Every context can use a pinned buffer. It stays pinned in its first context, since unpinning
@@ -60,14 +89,14 @@ static culvert_staging_buffer_t *acquire_pinned(culvert_staging_pool_t *pool,
     if (pool->pinned_bytes + bytes > limit || culvert_now() < pool->retry_time) {
         return NULL;
     }
-    buffer = malloc(sizeof *buffer);
-    if (buffer == NULL ||
-        culvert_pinned_allocate(gpu, pool->topology, bytes, &buffer->data) != CULVERT_OK) {
+    if ((buffer = malloc(sizeof *buffer)) != NULL) {
+        *buffer = (culvert_staging_buffer_t){.gpu = gpu};
+    }
+    if (buffer == NULL || allocate(pool, buffer) != CULVERT_OK) {
         pool->retry_time = culvert_now() + RETRY_INTERVAL;
         free(buffer);
         return NULL;
     }
-    buffer->gpu = gpu;
     pool->pinned_bytes += bytes;
     return buffer;
 }

@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "wire/wire.h"
 
-#define CULVERT_PROTOCOL_VERSION 8
+#define CULVERT_PROTOCOL_VERSION 9
 #define CULVERT_MAX_COMM_ID ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
 #define CULVERT_MAX_TEAM_MESSAGE 4096

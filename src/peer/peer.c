@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define RELEASE_INTERVAL (10 * CULVERT_MILLISECOND)
 
@@ -19,11 +20,20 @@ culvert_status_t culvert_peers_open(culvert_peers_t *peers, culvert_core_t *core
                : CULVERT_OUT_OF_MEMORY("the table of peers");
 }
 
+static void unmap_staging(culvert_peer_t *peer)
+{
+    if (peer->staging != NULL) {
+        munmap(peer->staging, peer->staging_bytes);
+        peer->staging = NULL;
+    }
+}
+
 void culvert_peers_close(culvert_peers_t *peers)
 {
     for (culvert_link_t *link; (link = culvert_list_pop(&peers->all)) != NULL;) {
         culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
         culvert_table_clear(&peer->reorder.by_sequence);
+        unmap_staging(peer);
         free(peer->cause);
         free(peer);
     }
@@ -227,6 +237,20 @@ CULVERT_APART culvert_status_t culvert_peer_failure(const culvert_peer_t *peer)
                         culvert_name_rank(peer->name), peer->cause != NULL ? peer->cause : "");
 }
 
+void *culvert_peer_staging(culvert_peer_t *peer, const culvert_staging_address_t *address,
+                           uint64_t bytes)
+{
+    if (peer->staging_bytes == 0 && address->file.bytes <= culvert_shared_file_limit()) {
+        peer->staging_bytes = address->file.bytes;
+        peer->staging = culvert_shared_file_map(&address->file, 0, peer->staging_bytes);
+    }
+    return peer->staging != NULL && address->file.bytes > 0 &&
+                   address->offset <= peer->staging_bytes &&
+                   bytes <= peer->staging_bytes - address->offset
+               ? peer->staging + address->offset
+               : NULL;
+}
+
 culvert_status_t culvert_peer_credited(culvert_peer_t *peer, uint64_t count)
 {
     if (count > peer->spent) {
@@ -277,6 +301,7 @@ CULVERT_APART void culvert_peers_release_ended(culvert_peers_t *peers)
             peer->endpoint = NULL;
             peer->mailboxes_to = NULL;
             peer->mailboxes_from = NULL;
+            unmap_staging(peer);
             culvert_list_remove(link);
         }
     }

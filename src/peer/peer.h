@@ -75,6 +75,9 @@ struct culvert_peer {
     culvert_mailboxes_t *mailboxes_from;
     uint64_t mailboxes_held[CULVERT_MAILBOX_COUNT / 64];   /* a bit for each that is in use */
     uint64_t mailboxes_filled[CULVERT_MAILBOX_COUNT / 64]; /* a bit for each that may hold data */
+    /* Its file of staging buffers, mapped on first use. */
+    char *staging;
+    uint64_t staging_bytes;
     /* For stats.h. */
     culvert_volume_t delivered[CULVERT_PATH_COUNT];
 
@@ -145,6 +148,10 @@ void culvert_peer_tell(culvert_peer_t *peer, const culvert_header_t *header);
 void culvert_peer_fail(culvert_peer_t *peer);
 /* Records again why the peer failed, and returns the status. */
 culvert_status_t culvert_peer_failure(const culvert_peer_t *peer);
+
+/* Where so many bytes of one of its staging buffers are in this process, or NULL. */
+void *culvert_peer_staging(culvert_peer_t *peer, const culvert_staging_address_t *address,
+                           uint64_t bytes);
 
 /* Whether a send of this many bytes, header included, would leave at once. */
 static inline bool culvert_peer_has_room(const culvert_peer_t *peer, size_t bytes)

@@ -1,20 +1,14 @@
 #include "wire/rings.h"
 
 #include "base/list.h"
+#include "base/shared_file.h"
 #include "wire/ring.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/random.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define LARGEST_PAGE 65536
-#define ADDRESS_SPACE_SHARE 128
 #define PACKETS_PER_TURN 64
 #define TURNS_WITHOUT_INNER 8
 
@@ -29,17 +23,14 @@ _Static_assert(sizeof(slot_t) % LARGEST_PAGE == 0, "a slot can be mapped alone")
 
 /* The file's start. The slots follow it, aligned to any page size. */
 typedef struct {
-    uint64_t token;
     uint64_t ever_claimed; /* no slot from this index on has had a sender */
-    uint8_t claimed[LARGEST_PAGE - 2 * sizeof(uint64_t)];
+    uint8_t claimed[LARGEST_PAGE - sizeof(uint64_t)];
 } inbox_t;
 
 /* It comes before the inner wire's address. */
 typedef struct {
-    uint64_t token;
     uint64_t ring_count;
-    int32_t process;
-    int32_t file;
+    culvert_shared_file_t file;
 } address_t;
 
 typedef struct {
@@ -88,26 +79,6 @@ static size_t offset_of_slot(size_t index)
     return sizeof(inbox_t) + index * sizeof(slot_t);
 }
 
-static void *map(int file, size_t offset, size_t bytes)
-{
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
-    return memory != MAP_FAILED ? memory : NULL;
-}
-
-/* In another PID namespace the path may lead to any file, so it is looked at before it is opened.
- */
-static int open_inbox(const address_t *address)
-{
-    char path[64];
-    struct stat status;
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", address->process, address->file);
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
-        (uint64_t)status.st_size != offset_of_slot(address->ring_count)) {
-        return -1;
-    }
-    return open(path, O_RDWR | O_CLOEXEC);
-}
-
 /* Returns `count` if none is free. */
 static uint64_t claim_slot(inbox_t *inbox, uint64_t count)
 {
@@ -126,21 +97,15 @@ static uint64_t claim_slot(inbox_t *inbox, uint64_t count)
 
 static culvert_ring_t *claim_ring(const address_t *address)
 {
-    const int file = address->ring_count > 0 ? open_inbox(address) : -1;
-    if (file < 0) {
+    inbox_t *inbox = culvert_shared_file_map(&address->file, 0, sizeof *inbox);
+    if (inbox == NULL) {
         return NULL;
     }
-    culvert_ring_t *ring = NULL;
-    inbox_t *inbox = map(file, 0, sizeof *inbox);
-    if (inbox != NULL) {
-        const uint64_t index =
-            inbox->token == address->token ? claim_slot(inbox, address->ring_count) : UINT64_MAX;
-        ring =
-            index < address->ring_count ? map(file, offset_of_slot(index), sizeof(slot_t)) : NULL;
-        munmap(inbox, sizeof *inbox);
-    }
-    close(file);
-    return ring;
+    const uint64_t index = claim_slot(inbox, address->ring_count);
+    munmap(inbox, sizeof *inbox);
+    return index < address->ring_count
+               ? culvert_shared_file_map(&address->file, offset_of_slot(index), sizeof(slot_t))
+               : NULL;
 }
 
 static void rings_listen(culvert_wire_t *wire, const culvert_wire_handlers_t *handlers)
@@ -386,40 +351,29 @@ static void rings_destroy(culvert_wire_t *wire)
     }
     if (rings->inbox != NULL) {
         munmap(rings->inbox, offset_of_slot(rings->address.ring_count));
-        close(rings->address.file);
+        culvert_shared_file_close(&rings->address.file);
     }
     free((void *)wire->address);
     free(rings);
 }
 
-/* A file beyond RLIMIT_FSIZE kills the process, and the address space is mostly the program's. */
 static size_t most_rings_within_limits(void)
 {
-    struct rlimit file = {0};
-    struct rlimit addresses = {0};
-    getrlimit(RLIMIT_FSIZE, &file);
-    getrlimit(RLIMIT_AS, &addresses);
-    const uint64_t bytes = culvert_min(file.rlim_cur, addresses.rlim_cur / ADDRESS_SPACE_SHARE);
+    const uint64_t bytes = culvert_shared_file_limit();
     return bytes > sizeof(inbox_t) ? (bytes - sizeof(inbox_t)) / sizeof(slot_t) : 0;
 }
 
 /* If this fails, the address says that there are no rings. */
 static void create_inbox(rings_t *rings, size_t ring_count)
 {
-    uint64_t token = 0;
-    const int file = ring_count > 0 ? memfd_create("culvert-rings", MFD_CLOEXEC) : -1;
-    if (file < 0) {
+    culvert_shared_file_t *file = &rings->address.file;
+    if (ring_count == 0 ||
+        !culvert_shared_file_create(file, "culvert-rings", offset_of_slot(ring_count)) ||
+        (rings->inbox = culvert_shared_file_map(file, 0, file->bytes)) == NULL) {
+        culvert_shared_file_close(file);
         return;
     }
-    if (fchmod(file, S_IRUSR | S_IWUSR) != 0 ||
-        getrandom(&token, sizeof token, 0) != sizeof token ||
-        ftruncate(file, (off_t)offset_of_slot(ring_count)) != 0 ||
-        (rings->inbox = map(file, 0, offset_of_slot(ring_count))) == NULL) {
-        close(file);
-        return;
-    }
-    rings->inbox->token = token;
-    rings->address = (address_t){token, ring_count, getpid(), file};
+    rings->address.ring_count = ring_count;
     for (size_t i = 0; i < ring_count; i++) {
         rings->readers[i].ring = &((slot_t *)(void *)(rings->inbox + 1))[i].ring;
     }

@@ -201,6 +201,8 @@ static void every_small_count_and_offset(void)
 
 /* In place of a path: the data of some ranks is staged. */
 #define PARTLY_STAGED "partly_staged"
+/* Or it goes through shared scratch, whose path depends on the size. */
+#define BY_SCRATCH "by_scratch"
 
 /* Sums of integers come out the same by every algorithm. */
 static void try_kinds(memory_kind_t send_kind, memory_kind_t receive_kind, const char *large_path)
@@ -220,7 +222,9 @@ static void try_kinds(memory_kind_t send_kind, memory_kind_t receive_kind, const
             MPI_Allreduce(MPI_IN_PLACE, &staged, 1, MPI_INT, MPI_LOR, WORLD);
             CHECK(staged);
         } else if (i > 0 && large_path != NULL) {
-            CHECK_PATH("coll", large_path);
+            CHECK_PATH("coll", strcmp(large_path, BY_SCRATCH) == 0
+                                   ? scratch_path(counts[i] * sizeof(int))
+                                   : large_path);
         }
         reduce(NULL, &receive, &elements[0], SUM, counts[i], WORLD);
     }
@@ -236,7 +240,7 @@ static void every_kind_of_memory(void)
         [MEMORY_VMM_FABRIC] = "ipc",  [MEMORY_IMPORTED] = "ipc"};
     for (memory_kind_t kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         if (memory_kind_works(kind)) {
-            try_kinds(kind, kind, paths[kind] != NULL ? paths[kind] : "ipc_bounce");
+            try_kinds(kind, kind, paths[kind] != NULL ? paths[kind] : BY_SCRATCH);
         }
     }
 }
@@ -249,7 +253,7 @@ static void ranks_mix_kinds(void)
     try_kinds(last ? MEMORY_DEVICE : MEMORY_HOST, last ? MEMORY_DEVICE : MEMORY_HOST,
               last ? "staged" : "none");
     try_kinds(last ? MEMORY_HOST : MEMORY_DEVICE, MEMORY_DEVICE, PARTLY_STAGED);
-    try_kinds(MEMORY_DEVICE, MEMORY_POOL, "ipc_bounce");
+    try_kinds(MEMORY_DEVICE, MEMORY_POOL, BY_SCRATCH);
     uint64_t seed = rank;
     for (int round = 0; round < 6; round++) {
         const memory_kind_t send =
@@ -265,7 +269,7 @@ static void one_imported_rank_needs_no_bounce(void)
     const memory_kind_t kind = rank == ranks - 1 ? MEMORY_IMPORTED : MEMORY_DEVICE;
     int gpus = 0;
     CUDA(cuDeviceGetCount, &gpus);
-    try_kinds(kind, kind, gpus == 1 ? "ipc" : "ipc_bounce");
+    try_kinds(kind, kind, gpus == 1 ? "ipc" : BY_SCRATCH);
 }
 
 /* The argument is the path that the run's settings leave. */

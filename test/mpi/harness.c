@@ -205,6 +205,16 @@ const char *path_taken(const char *framework)
     return taken;
 }
 
+const char *scratch_path(size_t bytes)
+{
+    int gpus = 0;
+    int mps = 0;
+    CUDA(cuDeviceGetCount, &gpus);
+    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
+    return !mps && ranks > gpus && bytes <= 2 * parameter("pipeline_size") ? "staged"
+                                                                           : "ipc_bounce";
+}
+
 void check_path(const char *framework, const char *expected, const char *file, int line)
 {
     const char *taken = path_taken(framework);

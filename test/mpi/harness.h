@@ -79,6 +79,9 @@ size_t parameter(const char *name);
 /* The one path that this rank's receives ("pml"), collectives ("coll") or one-sided calls ("osc")
  * took since the last call: "none" or "several" otherwise. */
 const char *path_taken(const char *framework);
+/* The path of a reduction of so many bytes through shared scratch, with a rank on each GPU in turn.
+ */
+const char *scratch_path(size_t bytes);
 #define CHECK_PATH(framework, expected) check_path(framework, expected, __FILE__, __LINE__)
 void check_path(const char *framework, const char *expected, const char *file, int line);
 

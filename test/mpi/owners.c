@@ -28,10 +28,15 @@ static pair_t pair_of(buffer_t send, buffer_t receive, MPI_Comm comm)
     return pair;
 }
 
+static pair_t import_pair_of(size_t bytes)
+{
+    const buffer_t send = buffer_create(MEMORY_IMPORTED, bytes, 104);
+    return pair_of(send, buffer_create(MEMORY_IMPORTED, bytes, 104), WORLD);
+}
+
 static pair_t import_pair(void)
 {
-    const buffer_t send = buffer_create(MEMORY_IMPORTED, BYTES, 104);
-    return pair_of(send, buffer_create(MEMORY_IMPORTED, BYTES, 104), WORLD);
+    return import_pair_of(BYTES);
 }
 
 static void free_pair(pair_t *pair)
@@ -157,25 +162,27 @@ static void a_buffer_that_does_not_last_is_not_sought(void)
         const unsigned long handles = sim_calls("cuIpcGetMemHandle");
         for (int use = 0; use < 6; use++) {
             allreduce(&pair);
-            CHECK_PATH("coll", "ipc_bounce");
+            CHECK_PATH("coll", scratch_path(BYTES));
         }
         CHECK_EQUAL(sim_calls("cuIpcGetMemHandle"), handles);
         free_pair(&pair);
     }
 }
 
-/* The importer's mapping keeps the memory, and the owner's address goes to a new allocation. */
+/* The importer's mapping keeps the memory, and the owner's address goes to a new allocation. Small
+ * ones share a block, and the driver would give the new one the very bytes that are imported. */
 static void the_owner_frees_it(void)
 {
-    pair_t pair = import_pair();
+    pair_t pair = import_pair_of(2 * MIB);
     reduce_until_found(&pair, 2);
     MPI_Barrier(WORLD);
     allocation_free(&pair.receive.allocation.lent);
     pair.receive.allocation.lent = (allocation_t){0};
-    buffer_t successor = local_buffer(MEMORY_DEVICE, BYTES);
+    buffer_t successor = local_buffer(MEMORY_DEVICE, 2 * MIB);
     buffer_fill(&successor, BYTES, 7);
     allreduce(&pair);
-    for (int uses = 0; !everywhere(&pair, strcmp(path_taken("coll"), "ipc_bounce") == 0); uses++) {
+    const char *path = scratch_path(BYTES);
+    for (int uses = 0; !everywhere(&pair, strcmp(path_taken("coll"), path) == 0); uses++) {
         CHECK(uses < 100000);
         allreduce(&pair);
     }
@@ -251,7 +258,7 @@ static void another_job_owns_or_maps_it(void)
         pair = borrow_pair(0, inter, WORLD);
         for (int use = 0; use < 8; use++) {
             allreduce(&pair);
-            CHECK_PATH("coll", "ipc_bounce");
+            CHECK_PATH("coll", scratch_path(BYTES));
         }
         CHECK_EQUAL(counter(FOUND), 0);
         pair = import_pair();
@@ -288,7 +295,7 @@ static void a_failed_trial_leaves_the_bounce(void)
          uses < 20 || !everywhere(&pair, sim_calls("cuIpcOpenMemHandle") >= before + 4); uses++) {
         CHECK(uses < 1000);
         allreduce(&pair);
-        CHECK_PATH("coll", "ipc_bounce");
+        CHECK_PATH("coll", scratch_path(BYTES));
     }
     CHECK_EQUAL(sim_calls("cuIpcOpenMemHandle"), before + 4);
     CHECK_EQUAL(counter(FOUND), 0);

@@ -7,7 +7,7 @@
 #define CULVERT_COLL_ALGORITHMS_H
 
 #include "base/parameters.h"
-#include "coll/placement.h"
+#include "coll/buffer_info.h"
 #include "coll/schedule.h"
 
 /* Adds the rank's steps to an empty schedule. The parameters are the same on all ranks. */
@@ -33,5 +33,30 @@ typedef struct {
 
 /* Plans that reduction with messages, and gives the same bits as an executor. */
 void culvert_plan_spread(culvert_schedule_t *schedule, const culvert_spread_t *spread);
+
+/* A team round whose members cannot map each other's buffers, but can map each other's scratch. */
+typedef struct {
+    const culvert_team_t *team;
+    const culvert_agreement_t *agreement;
+    const culvert_reduction_t *reduction;
+    culvert_reduce_kind_t reduce_kind;
+    bool on_host;
+    bool takes_turns; /* so that each launch costs a context switch */
+    /* Only planning reads the rest. */
+    uintptr_t addresses[CULVERT_TEAM_MAX]; /* of each member's scratch, in this process */
+    uint64_t bytes[CULVERT_TEAM_MAX];
+    char *signals; /* two bytes of host memory */
+} culvert_through_scratch_t;
+
+/* Enough for any call to go in pieces. */
+#define CULVERT_LEAST_SHARED_SCRATCH (UINT64_C(512) * CULVERT_TEAM_MAX)
+
+/* The scratch with which a member would need only one piece. */
+uint64_t culvert_scratch_wanted(const culvert_through_scratch_t *plan, int member);
+/* Whether messages would load the GPUs' ports more evenly. All members find the same. */
+bool culvert_prefers_messages(const culvert_through_scratch_t *plan);
+/* Each member has what it wants, or at least the least. It gives the same bits as an executor. */
+void culvert_plan_through_scratch(culvert_schedule_t *schedule,
+                                  const culvert_through_scratch_t *plan);
 
 #endif

@@ -1,0 +1,187 @@
+#include "coll/shared_scratch.h"
+
+#include "peer/attach.h"
+#include "peer/expose.h"
+
+/* Up to so many staging buffers of data, PCIe takes less time than the members' context switches.
+ */
+#define MOST_STAGED_PIECES 2
+
+/* The copy engines need no context switch between a GPU and the host, but do within a GPU. */
+static culvert_reason_t refuse_gpu(const culvert_parameters_t *parameters,
+                                   const culvert_through_scratch_t *plan)
+{
+    if (!culvert_paths_contain(parameters->paths, CULVERT_PATH_IPC_BOUNCE)) {
+        return CULVERT_REASON_SWITCHED_OFF;
+    }
+    uint64_t bytes = 0;
+    for (int member = 0; member < plan->team->size; member++) {
+        bytes = culvert_max(bytes, culvert_scratch_wanted(plan, member));
+    }
+    if (!culvert_paths_contain(parameters->paths, CULVERT_PATH_STAGED)) {
+        return CULVERT_REASON_NONE;
+    }
+    if (plan->takes_turns && bytes <= MOST_STAGED_PIECES * parameters->pipeline_size) {
+        return CULVERT_REASON_TAKING_TURNS;
+    }
+    return plan->agreement->reduces && bytes <= parameters->eager_limit ? CULVERT_REASON_SMALL
+                                                                        : CULVERT_REASON_NONE;
+}
+
+static bool offer_staging(culvert_shared_scratch_t *scratch, const culvert_task_t *task,
+                          culvert_scratch_offered_t *offer)
+{
+    if (culvert_staging_pool_acquire(&task->core->staging_pool, task->gpu, 0, false,
+                                     &scratch->staging) != CULVERT_OK) {
+        return false;
+    }
+    offer->bytes = task->core->parameters.pipeline_size;
+    offer->staging = scratch->staging->address;
+    return true;
+}
+
+static bool offer_region(culvert_shared_scratch_t *scratch, const culvert_runner_t *runner,
+                         uint64_t wanted, culvert_scratch_offered_t *offer)
+{
+    const culvert_task_t *task = runner->task;
+    culvert_core_t *core = task->core;
+    const uint64_t room = scratch->plan.agreement->of[runner->team->own]->room;
+    culvert_export_t *export = NULL;
+    scratch->has_region =
+        room > 0 && culvert_bounces_reserve(&core->ipc_bounce, task->gpu, culvert_min(wanted, room),
+                                            &scratch->region) == CULVERT_OK;
+    bool offers = scratch->has_region &&
+                  culvert_expose(core, &scratch->region.buffer, &offer->remote, &export) ==
+                      CULVERT_REASON_NONE;
+    for (int member = 0; offers && member < runner->team->size; member++) {
+        offers =
+            member == runner->team->own ||
+            culvert_export_add_holder(export, culvert_member_name(runner, member)) == CULVERT_OK;
+    }
+    offer->bytes = offers ? scratch->region.buffer.bytes : 0;
+    return offers;
+}
+
+bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culvert_runner_t *runner,
+                                  const culvert_agreement_t *agreement, unsigned serial)
+{
+    const culvert_task_t *task = runner->task;
+    culvert_through_scratch_t *plan = &scratch->plan;
+    plan->team = runner->team;
+    plan->agreement = agreement;
+    plan->reduction = &task->call->reduction;
+    plan->reduce_kind = runner->schedule->steps[runner->round].reduce_kind;
+    plan->takes_turns = culvert_members_take_turns(agreement);
+    plan->signals = scratch->signals;
+    plan->on_host = false;
+    if ((agreement->reduces && plan->reduction->layout != NULL) || culvert_prefers_messages(plan)) {
+        return false;
+    }
+    plan->on_host = true;
+    scratch->host_reason = refuse_gpu(&task->core->parameters, plan);
+    plan->on_host = scratch->host_reason != CULVERT_REASON_NONE;
+
+    const uint64_t wanted = culvert_scratch_wanted(plan, runner->team->own);
+    culvert_scratch_offered_t *offer = &scratch->offers[runner->team->own];
+    *offer = (culvert_scratch_offered_t){0};
+    if (task->gpu != NULL &&
+        (wanted == 0 || (plan->on_host ? offer_staging(scratch, task, offer)
+                                       : offer_region(scratch, runner, wanted, offer)))) {
+        offer->path = plan->on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE;
+    }
+    culvert_team_exchange_begin(&scratch->exchange, runner, serial);
+    culvert_team_exchange_send(
+        &scratch->exchange, offer,
+        offsetof(culvert_scratch_offered_t, remote) +
+            (plan->on_host ? sizeof offer->staging : CULVERT_CONTIGUOUS_REMOTE_BYTES));
+    return true;
+}
+
+/* The address of a member's scratch in this process, or 0. */
+static uintptr_t map_offer(culvert_shared_scratch_t *scratch, int member)
+{
+    const culvert_runner_t *runner = scratch->exchange.runner;
+    const culvert_task_t *task = runner->task;
+    const culvert_scratch_offered_t *offer = &scratch->offers[member];
+    culvert_peers_t *peers = task->group->coll->p2p->peers;
+    const uint64_t name = culvert_member_name(runner, member);
+    if (member == runner->team->own) {
+        return scratch->plan.on_host ? (uintptr_t)scratch->staging->data : offer->remote.base;
+    }
+    if (scratch->plan.on_host) {
+        culvert_peer_t *peer = culvert_peer_find(peers, name);
+        return peer != NULL ? (uintptr_t)culvert_peer_staging(peer, &offer->staging, offer->bytes)
+                            : 0;
+    }
+    culvert_view_t view = {.base = offer->remote.base};
+    if (culvert_attach(peers, name, &offer->remote, task->gpu, &view, offer->bytes,
+                       &scratch->mappings[scratch->mapping_count]) != CULVERT_OK) {
+        culvert_log(&task->core->log, CULVERT_LOG_FALLBACKS,
+                    "the scratch of process %u cannot be mapped (%s). Using messages.",
+                    culvert_name_rank(name), culvert_cause());
+        return 0;
+    }
+    scratch->mapping_count++;
+    return view.base;
+}
+
+static bool map_offers(culvert_shared_scratch_t *scratch)
+{
+    culvert_through_scratch_t *plan = &scratch->plan;
+    const uint32_t path = plan->on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE;
+    for (int member = 0; member < plan->team->size; member++) {
+        const culvert_scratch_offered_t *offer = &scratch->offers[member];
+        plan->bytes[member] = offer->bytes;
+        if (offer->path != path || offer->bytes < culvert_min(culvert_scratch_wanted(plan, member),
+                                                              CULVERT_LEAST_SHARED_SCRATCH)) {
+            return false;
+        }
+    }
+    for (int member = 0; member < plan->team->size; member++) {
+        if (plan->bytes[member] > 0 &&
+            (plan->addresses[member] = map_offer(scratch, member)) == 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool culvert_shared_scratch_advance(culvert_shared_scratch_t *scratch)
+{
+    culvert_team_exchange_t *exchange = &scratch->exchange;
+    const culvert_team_t *team = scratch->plan.team;
+    if (!exchange->is_second) {
+        if (!culvert_team_exchange_receive(exchange, scratch->offers, sizeof *scratch->offers)) {
+            return false;
+        }
+        scratch->has_mapped[team->own] = map_offers(scratch);
+        culvert_team_exchange_begin_second(exchange, UINT64_MAX);
+        culvert_team_exchange_send(exchange, &scratch->has_mapped[team->own], 1);
+    }
+    if (!culvert_team_exchange_receive(exchange, scratch->has_mapped, 1) ||
+        exchange->sends_pending > 0) {
+        return false;
+    }
+    scratch->is_usable = true;
+    for (int member = 0; member < team->size; member++) {
+        scratch->is_usable &= scratch->has_mapped[member] != 0;
+    }
+    return true;
+}
+
+void culvert_shared_scratch_release(culvert_shared_scratch_t *scratch, culvert_core_t *core)
+{
+    scratch->is_usable = false;
+    while (scratch->mapping_count > 0) {
+        culvert_mappings_release(&core->mappings, scratch->mappings[--scratch->mapping_count]);
+    }
+    if (scratch->has_region) {
+        culvert_region_release(&scratch->region);
+        core->last_bounce_release = culvert_now();
+        scratch->has_region = false;
+    }
+    if (scratch->staging != NULL) {
+        culvert_staging_pool_release(&core->staging_pool, scratch->staging);
+        scratch->staging = NULL;
+    }
+}

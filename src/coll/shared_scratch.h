@@ -1,0 +1,48 @@
+/*
+ * Scratch that a team shares for one round, because its members cannot map each other's buffers.
+ * Each offers a region of its bounce buffer, or a staging buffer, and maps the others' offers. They
+ * use it only if every member then says that it could. Private to coll.
+ */
+#ifndef CULVERT_COLL_SHARED_SCRATCH_H
+#define CULVERT_COLL_SHARED_SCRATCH_H
+
+#include "coll/algorithms/algorithms.h"
+#include "coll/team_exchange.h"
+
+/* It crosses the wire. */
+typedef struct {
+    uint32_t path; /* ipc-bounce or staged; 0 if the member has nothing to offer */
+    uint64_t bytes;
+    union {
+        culvert_remote_t remote;
+        culvert_staging_address_t staging;
+    };
+} culvert_scratch_offered_t;
+
+/* Start from all zeros, and set `offers` to room for one from each member. */
+typedef struct {
+    culvert_scratch_offered_t *offers;
+    culvert_team_exchange_t exchange;
+    uint8_t has_mapped[CULVERT_TEAM_MAX];
+    bool is_usable;
+    culvert_reason_t host_reason; /* why it is not on the GPU */
+    culvert_through_scratch_t plan;
+    char signals[2];
+    /* What this member holds. */
+    bool has_region;
+    culvert_region_t region;
+    culvert_staging_buffer_t *staging;
+    int mapping_count;
+    culvert_mapping_t *mappings[CULVERT_TEAM_MAX];
+} culvert_shared_scratch_t;
+
+/* For the runner's current round. If this returns false, it does so on all members, and nothing has
+ * been sent. Otherwise it has used up `serial`. */
+bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culvert_runner_t *runner,
+                                  const culvert_agreement_t *agreement, unsigned serial);
+/* True once `is_usable` is settled. */
+bool culvert_shared_scratch_advance(culvert_shared_scratch_t *scratch);
+/* Once the schedule that uses it has ended. */
+void culvert_shared_scratch_release(culvert_shared_scratch_t *scratch, culvert_core_t *core);
+
+#endif
