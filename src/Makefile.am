@@ -139,6 +139,8 @@ libculvert_la_SOURCES = \
 	src/enqueue/sequence.h \
 	src/enqueue/stream_comm.c \
 	src/enqueue/stream_comm.h \
+	src/enqueue/team_scratch.c \
+	src/enqueue/team_scratch.h \
 	src/memory/allocations.c \
 	src/memory/allocations.h \
 	src/memory/bounce.c \
@@ -282,6 +284,7 @@ KERNEL_FILES = \
 	src/engine/kernels/arguments.h \
 	src/engine/kernels/block.cuh \
 	src/engine/kernels/copy.cuh \
+	src/engine/kernels/exchange.cuh \
 	src/engine/kernels/float80.cuh \
 	src/engine/kernels/grid.cuh \
 	src/engine/kernels/half.h \

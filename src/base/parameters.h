@@ -79,6 +79,9 @@
     X(pml, progress_thread, SWITCH, "1", "", "",                                                   \
       "Let a thread advance non-blocking calls, and give back freed memory, while the rank is "    \
       "outside MPI")                                                                               \
+    X(pml, spin_timeout, SECONDS, "600", "0", "1000000",                                           \
+      "How long the kernel of an enqueued collective waits for another rank before the call "      \
+      "fails. With 0, no kernel waits, and such calls are slower")                                 \
     X(pml, rings, NUMBER, "32", "0", "1024",                                                       \
       "How many ranks of its node may send to a rank through rings of 512 KiB in shared memory. "  \
       "The others, and all with 0, use UCX")                                                       \

@@ -28,6 +28,7 @@ typedef struct {
     CUfunction reduce[CULVERT_ELEMENT_COUNT];
     CUfunction total[CULVERT_ELEMENT_COUNT]; /* of the simple ones */
     CUfunction totals[CULVERT_ELEMENT_COUNT];
+    CUfunction exchange[CULVERT_ELEMENT_COUNT];
     uint64_t retry_time; /* after a failure to load them */
     uint64_t next_idle_check;
     uint64_t last_wait; /* for a busy context */
@@ -108,6 +109,9 @@ bool culvert_kernels_describe_total(const culvert_engine_device_t *device,
 culvert_status_t culvert_kernels_totals(culvert_engine_device_t *device, culvert_stream_t *stream,
                                         culvert_element_t element,
                                         culvert_totals_arguments_t *arguments, size_t count);
+culvert_status_t culvert_kernels_exchange(const culvert_engine_device_t *device,
+                                          const culvert_stream_t *stream, culvert_element_t element,
+                                          culvert_exchange_arguments_t *arguments);
 void culvert_kernels_close(culvert_kernels_t *kernels);
 
 /* Whether a contiguous copy between these places is for a kernel, and not for the driver. Within a

@@ -111,6 +111,16 @@ void culvert_emit_reduction(culvert_emitter_t *emitter, culvert_element_t elemen
     }
 }
 
+void culvert_emit_exchange(culvert_emitter_t *emitter, culvert_element_t element,
+                           culvert_exchange_arguments_t *arguments)
+{
+    if (flush(emitter)) {
+        const culvert_stream_t stream = stream_of(emitter);
+        emitter->status =
+            culvert_kernels_exchange(emitter->stream->kernels, &stream, element, arguments);
+    }
+}
+
 static void add_word(culvert_emitter_t *emitter, const CUstreamBatchMemOpParams *operation)
 {
     flush_copies(emitter);

@@ -49,6 +49,9 @@ void culvert_emit_fence(culvert_emitter_t *emitter);
 /* It needs the kernels. */
 void culvert_emit_reduction(culvert_emitter_t *emitter, culvert_element_t element,
                             culvert_reduce_arguments_t *arguments);
+/* So does this, and a simple element. */
+void culvert_emit_exchange(culvert_emitter_t *emitter, culvert_element_t element,
+                           culvert_exchange_arguments_t *arguments);
 /* Whoever sees the new value also sees what the stream has written before. */
 void culvert_emit_write(culvert_emitter_t *emitter, uintptr_t word, uint64_t value);
 /* Waits until the word is 1, and clears it. A graph can repeat that, since it counts nothing. */

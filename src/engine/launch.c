@@ -243,3 +243,17 @@ culvert_status_t culvert_kernels_reduce(culvert_engine_device_t *device, culvert
     }
     return launch(device, stream, device->kernels.reduce[element], arguments, blocks);
 }
+
+culvert_status_t culvert_kernels_exchange(const culvert_engine_device_t *device,
+                                          const culvert_stream_t *stream, culvert_element_t element,
+                                          culvert_exchange_arguments_t *arguments)
+{
+    /* All ranks find the same, and their buffers then hold a part for each rank if any number does.
+     */
+    const uint64_t room =
+        arguments->buffer_bytes / arguments->ranks / CULVERT_VECTOR_BYTES * CULVERT_VECTOR_BYTES;
+    const uint64_t blocks =
+        culvert_divide_up(arguments->bytes, culvert_min(room, CULVERT_TILE_BYTES));
+    return launch(device, stream, device->kernels.exchange[element], arguments,
+                  culvert_min(culvert_max(blocks, 1), CULVERT_EXCHANGE_MAX_BLOCKS));
+}

@@ -19,11 +19,11 @@
 extern const char culvert_kernels_image[];
 
 #define REDUCE_NAME(name, kernel, ...) #kernel,
-#define TOTAL_NAMES(name, kernel, ...)                                                             \
-    [CULVERT_ELEMENT_##name] = {#kernel "_total", #kernel "_totals"},
+#define SIMPLE_NAMES(name, kernel, ...)                                                            \
+    [CULVERT_ELEMENT_##name] = {#kernel "_total", #kernel "_totals", #kernel "_exchange"},
 static const char *const reduce_names[] = {CULVERT_ELEMENTS(REDUCE_NAME)};
-static const char *const total_names[CULVERT_ELEMENT_COUNT][2] = {
-    CULVERT_SIMPLE_ELEMENTS(TOTAL_NAMES)};
+static const char *const simple_names[CULVERT_ELEMENT_COUNT][3] = {
+    CULVERT_SIMPLE_ELEMENTS(SIMPLE_NAMES)};
 
 void culvert_kernels_close(culvert_kernels_t *kernels)
 {
@@ -54,11 +54,11 @@ static culvert_status_t load(culvert_engine_device_t *device)
     /* Each lookup may load code, which waits for the context's work, so all are done together. */
     for (int i = 0; status == CULVERT_OK && i < CULVERT_ELEMENT_COUNT; i++) {
         status = CULVERT_CUDA(cuModuleGetFunction, &kernels->reduce[i], module, reduce_names[i]);
-        if (status == CULVERT_OK && total_names[i][0] != NULL &&
-            (status = CULVERT_CUDA(cuModuleGetFunction, &kernels->total[i], module,
-                                   total_names[i][0])) == CULVERT_OK) {
-            status =
-                CULVERT_CUDA(cuModuleGetFunction, &kernels->totals[i], module, total_names[i][1]);
+        CUfunction *simple[] = {&kernels->total[i], &kernels->totals[i], &kernels->exchange[i]};
+        for (size_t j = 0;
+             status == CULVERT_OK && simple_names[i][0] != NULL && j < CULVERT_COUNT_OF(simple);
+             j++) {
+            status = CULVERT_CUDA(cuModuleGetFunction, simple[j], module, simple_names[i][j]);
         }
     }
     return status;

@@ -125,6 +125,14 @@ static culvert_status_t find_sequence(culvert_stream_comm_t *comm, culvert_seque
         return CULVERT_FAIL(CULVERT_ERROR_CUDA,
                             "the driver has refused an earlier call on this communicator");
     }
+    const uint64_t late =
+        __atomic_load_n(&culvert_stream_comm_news(comm)->gave_up, __ATOMIC_RELAXED);
+    if (late != 0) {
+        return CULVERT_FAIL(CULVERT_ERROR_PEER,
+                            "rank %u did not join an earlier collective within "
+                            "pml_culvert_spin_timeout, so its results and all later ones are wrong",
+                            (unsigned)late - 1);
+    }
     const culvert_status_t status =
         culvert_sequence_of_capture(&comm->stream, &comm->graphs, sequence);
     *sequence = *sequence != NULL ? *sequence : &comm->direct;
@@ -152,6 +160,7 @@ static culvert_status_t plan(culvert_stream_comm_t *comm, culvert_enqueued_t *ca
     const culvert_reason_t refusal = refuse_scratch(comm, call);
     call->host = refusal != CULVERT_REASON_NONE ? &comm->host : NULL;
     call->block = NULL;
+    call->ticket = 0;
     culvert_status_t status = find_sequence(comm, &call->sequence);
     for (int side = 0; status == CULVERT_OK && side < CULVERT_OPERANDS; side++) {
         status = classify(comm, &call->operands[side]);
@@ -187,15 +196,22 @@ static void plan_wait(culvert_stream_comm_t *comm, culvert_enqueued_t *call)
 
 /* Emitting, without it. */
 
-static void emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
+static bool needs_concluding(const culvert_enqueued_t *call)
+{
+    return has_host_output(call) || call->on_ended != NULL;
+}
+
+/* Returns whether that was all of the call, its ticket included. */
+static bool emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
                        culvert_enqueued_t *call)
 {
     if (needs_filling(call, CULVERT_INPUT) || needs_filling(call, CULVERT_OUTPUT)) {
         culvert_emit_host_function(emitter, fill_block, call);
     }
     if (call->host == NULL) {
-        culvert_emit_by_scratch(emitter, &comm->scratch, call);
-        return;
+        return culvert_emit_by_scratch(emitter, &comm->scratch, call,
+                                       culvert_stream_comm_news(comm),
+                                       needs_concluding(call) ? 0 : call->ticket);
     }
     for (int side = 0; side < CULVERT_OPERANDS; side++) {
         const culvert_stream_operand_t *operand = &call->operands[side];
@@ -205,13 +221,14 @@ static void emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *
         }
     }
     culvert_emit_host_function(emitter, culvert_hand_to_host, call);
+    return false;
 }
 
 static void emit_ticket(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
                         uint64_t ticket)
 {
     if (ticket != 0) {
-        culvert_emit_write(emitter, (uintptr_t)culvert_stream_comm_ticket_word(comm), ticket);
+        culvert_emit_write(emitter, (uintptr_t)&culvert_stream_comm_news(comm)->ticket, ticket);
     }
 }
 
@@ -224,7 +241,7 @@ static void emit_wait(culvert_emitter_t *emitter, const culvert_stream_comm_t *c
         culvert_emit_copy(emitter, culvert_operand_view(output), culvert_shadow_view(output),
                           output->on_host ? 0 : output->bytes);
     }
-    if (has_host_output(call) || call->on_ended != NULL) {
+    if (needs_concluding(call)) {
         culvert_emit_host_function(emitter, conclude, call);
     }
     emit_ticket(emitter, comm, call->ticket);
@@ -291,8 +308,7 @@ culvert_status_t culvert_enqueue(culvert_stream_comm_t *comm, culvert_enqueued_t
     const bool captured = call->sequence != &comm->direct;
     culvert_emitter_t emitter;
     culvert_emitter_begin(&emitter, &comm->stream);
-    emit_start(&emitter, comm, call);
-    if (waits) {
+    if (!emit_start(&emitter, comm, call) && waits) {
         emit_wait(&emitter, comm, call);
     }
     const culvert_status_t emitted = end_emitting(&emitter, comm, captured);

@@ -40,9 +40,9 @@ culvert_status_t culvert_stream_comm_open(culvert_stream_comm_t *comm,
     culvert_status_t status = culvert_group_teams(&comm->group, &placement);
     if (status == CULVERT_OK && comm->stream.gpu != NULL &&
         (status = culvert_pinned_block_take(&comm->direct.free_blocks, &layer->spare_blocks,
-                                            comm->stream.gpu, sizeof(uint64_t), &comm->tickets)) ==
-            CULVERT_OK) {
-        *culvert_stream_comm_ticket_word(comm) = 0;
+                                            comm->stream.gpu, sizeof(culvert_stream_news_t),
+                                            &comm->tickets)) == CULVERT_OK) {
+        *culvert_stream_comm_news(comm) = (culvert_stream_news_t){0};
     }
     return status;
 }
@@ -50,7 +50,7 @@ culvert_status_t culvert_stream_comm_open(culvert_stream_comm_t *comm,
 static uint64_t last_written(const culvert_stream_comm_t *comm)
 {
     return comm->tickets != NULL
-               ? __atomic_load_n(culvert_stream_comm_ticket_word(comm), __ATOMIC_ACQUIRE)
+               ? __atomic_load_n(&culvert_stream_comm_news(comm)->ticket, __ATOMIC_ACQUIRE)
                : 0;
 }
 

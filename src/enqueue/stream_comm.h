@@ -29,7 +29,7 @@ typedef struct {
     bool broken; /* the driver refused a part of a call, so the stream's state is unknown */
     culvert_sequence_t direct;
     culvert_link_t graphs;
-    culvert_pinned_block_t *tickets; /* its data begins with the last one written */
+    culvert_pinned_block_t *tickets; /* its data is the news */
     uint64_t last_ticket;
     culvert_reason_t scratch_refusal; /* the caller makes it the same on all ranks */
     culvert_team_scratch_t scratch;
@@ -51,9 +51,9 @@ uint64_t culvert_stream_comms_pending(const culvert_stream_comms_t *layer);
 culvert_status_t culvert_stream_comm_open(culvert_stream_comm_t *comm,
                                           culvert_stream_comms_t *layer);
 
-static inline uint64_t *culvert_stream_comm_ticket_word(const culvert_stream_comm_t *comm)
+static inline culvert_stream_news_t *culvert_stream_comm_news(const culvert_stream_comm_t *comm)
 {
-    return comm->tickets->word + CULVERT_BLOCK_HEAD_BYTES / sizeof(uint64_t);
+    return (void *)(comm->tickets->word + CULVERT_BLOCK_HEAD_BYTES / sizeof(uint64_t));
 }
 
 #endif

@@ -393,6 +393,54 @@ static void errors_are_named_and_leave_the_stream_running(void)
     ordered_free(&ordered);
 }
 
+static void need_spinning_kernels(void)
+{
+    int mps = 0;
+    int gpus = 0;
+    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
+    CUDA(cuDeviceGetCount, &gpus);
+    if (!mps && gpus < ranks) {
+        skip("it needs MPS, or a GPU for each rank");
+    }
+}
+
+static void a_small_collective_is_one_launch(void)
+{
+    need_spinning_kernels();
+    ordered_t ordered = ordered_create();
+    buffer_t buffer = local_buffer(MEMORY_POOL, 64 * KIB);
+    buffer_fill_ints(&buffer, 16 * KIB, rank, 1);
+    const unsigned long long launches = counter("pml_culvert_launches");
+    const unsigned long words = is_simulated() ? sim_calls("cuStreamBatchMemOp") : 0;
+    SUCCEEDS(MPIX_Allreduce_enqueue(MPI_IN_PLACE, buffer.data, 16 * KIB, MPI_INT, MPI_SUM,
+                                    ordered.comm));
+    CHECK_EQUAL(counter("pml_culvert_launches"), launches + 1);
+    CHECK(!is_simulated() || sim_calls("cuStreamBatchMemOp") == words);
+    ordered_run(&ordered);
+    buffer_check_ints(&buffer, 16 * KIB, ranks * (ranks - 1) / 2, ranks);
+    buffer_free(&buffer);
+    ordered_free(&ordered);
+}
+
+/* The last rank never joins. Only the first of the calls waits for it. */
+static void a_kernel_gives_up_on_an_absent_rank(void)
+{
+    need_spinning_kernels();
+    ordered_t ordered = ordered_create();
+    buffer_t buffer = local_buffer(MEMORY_DEVICE, 4);
+    for (int call = 0; rank < ranks - 1 && call < 500; call++) {
+        const int code = MPIX_Bcast_enqueue(buffer.data, 1, MPI_INT, 0, ordered.comm);
+        CHECK(code == MPI_SUCCESS || call > 0);
+    }
+    ordered_run(&ordered);
+    if (rank < ranks - 1) {
+        FAILS(MPIX_Bcast_enqueue(buffer.data, 1, MPI_INT, 0, ordered.comm), MPI_ERR_OTHER);
+    }
+    MPI_Barrier(WORLD);
+    buffer_free(&buffer);
+    ordered_free(&ordered);
+}
+
 /* One rank. After a refusal in the middle of a call, the stream is left with no wait in it. */
 static void a_refused_call_leaves_no_wait(void)
 {
@@ -414,4 +462,5 @@ TEST_MAIN(CASE(messages_are_right, 0), CASE(calls_return_at_once_and_match_ordin
           CASE(two_streams_run_for_long, 0), CASE(two_threads_enqueue, THREADS),
           CASE(resources_are_given_back, 0), CASE(finalize_serves_pending_calls, 0),
           CASE(errors_are_named_and_leave_the_stream_running, 0),
+          CASE(a_small_collective_is_one_launch, 0), CASE(a_kernel_gives_up_on_an_absent_rank, 0),
           CASE(a_refused_call_leaves_no_wait, 0))

@@ -8,6 +8,8 @@
 
 #include "sim.h"
 
+#include <chrono>
+#include <thread>
 #include <type_traits>
 #include <vector>
 
@@ -89,12 +91,40 @@ template <typename T> static inline T *sim_translate(uint64_t address)
 #define CULVERT_AT(type, address) (*sim_translate<type>(address))
 #define CULVERT_EACH_THREAD(thread) for (uint32_t thread = 0; thread < running->threads; thread++)
 
+static inline void store_release(uint64_t address, uint64_t value, bool)
+{
+    __atomic_store_n(&CULVERT_AT(uint64_t, address), value, __ATOMIC_RELEASE);
+}
+
+static inline uint64_t load_acquire(uint64_t address)
+{
+    return __atomic_load_n(&CULVERT_AT(const uint64_t, address), __ATOMIC_ACQUIRE);
+}
+
+static inline uint64_t pause_and_read_clock()
+{
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+static inline uint32_t atomicInc(uint32_t *address, uint32_t most)
+{
+    const uint32_t before = *address;
+    *address = before >= most ? 0 : before + 1;
+    return before;
+}
+
 static inline uint4 make_uint4(uint32_t x, uint32_t y, uint32_t z, uint32_t w)
 {
     return {x, y, z, w};
 }
 
 static inline uint4 __ldcs(const uint4 *address)
+{
+    return *address;
+}
+
+static inline uint4 __ldcg(const uint4 *address)
 {
     return *address;
 }

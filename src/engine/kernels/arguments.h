@@ -16,6 +16,8 @@
 #define CULVERT_TOTALS_MAX 32 /* these two fit 4 KiB of arguments */
 #define CULVERT_TOTALS_MAX_ADDRESSES 320
 #define CULVERT_BATCH_MAX_COPIES 64
+#define CULVERT_EXCHANGE_MAX_RANKS 16
+#define CULVERT_EXCHANGE_MAX_BLOCKS 32
 #define CULVERT_GRID_MAX_COPIES 56 /* as many as fit 4 KiB of arguments */
 #define CULVERT_GRID_TILE_BYTES 2048
 #define CULVERT_TILE_BYTES ((uint64_t)CULVERT_BLOCK_THREADS * CULVERT_VECTOR_BYTES)
@@ -181,5 +183,42 @@ typedef struct {
     } entry[CULVERT_TOTALS_MAX];
     uint64_t addresses[CULVERT_TOTALS_MAX_ADDRESSES];
 } culvert_totals_arguments_t;
+
+/* The start of a rank's exchange memory. Two buffers for each block follow, which its exchanges
+ * take in turn. It starts as zeros. */
+typedef struct {
+    uint64_t begun[CULVERT_EXCHANGE_MAX_BLOCKS]; /* how many exchanges each block has begun */
+    /* How many the same block of each rank has loaded. */
+    uint64_t loaded[CULVERT_EXCHANGE_MAX_BLOCKS][CULVERT_EXCHANGE_MAX_RANKS];
+    uint64_t gave_up;
+    uint32_t blocks_ended;
+    uint32_t unused[61];
+} culvert_exchange_head_t;
+
+/* What exchanges tell the host, in pinned memory. */
+typedef struct {
+    uint64_t ticket;
+    uint64_t gave_up; /* the rank that did not come in time, plus 1 */
+} culvert_stream_news_t;
+
+/* A whole collective, or with no bytes a barrier. A buffer is a row of parts of `bytes` each. */
+typedef struct {
+    uint64_t input;
+    uint64_t output; /* or 0 */
+    uint64_t bytes;
+    uint64_t buffer_bytes; /* of each one of a block */
+    uint64_t timeout;      /* in nanoseconds */
+    uint64_t news;         /* a culvert_stream_news_t */
+    uint64_t ticket;       /* to store there at the end, or 0 */
+    uint32_t op;           /* CULVERT_OP_COUNT: each rank's part gets a place of its own */
+    uint8_t rank;
+    uint8_t ranks;
+    uint8_t parts; /* of the input */
+    uint8_t part;  /* that this rank takes, from the ranks `first` to before `end` */
+    uint8_t first;
+    uint8_t end;
+    uint8_t one_gpu;
+    uint64_t memory[CULVERT_EXCHANGE_MAX_RANKS];
+} culvert_exchange_arguments_t;
 
 #endif

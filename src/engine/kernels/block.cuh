@@ -4,7 +4,7 @@
  * A kernel describes one block. Per-thread work stands inside CULVERT_EACH_THREAD, and threads
  * exchange data only through shared memory, across a __syncthreads() between two such sections.
  * Global memory is reached only through CULVERT_AT. A build for another kind of processor
- * supplies its own definition of the two.
+ * supplies its own definition of the two, and of the functions beside them.
  */
 #ifndef CULVERT_ENGINE_KERNELS_BLOCK_CUH
 #define CULVERT_ENGINE_KERNELS_BLOCK_CUH
@@ -14,6 +14,31 @@
 #ifdef __CUDACC__
 #define CULVERT_EACH_THREAD(thread) if (const uint32_t thread = threadIdx.x; true)
 #define CULVERT_AT(type, address) (*reinterpret_cast<type *>(address))
+
+/* Between kernels that run at once. Within one GPU, these spare a flush to the whole system. */
+static __device__ void store_release(uint64_t address, uint64_t value, bool one_gpu)
+{
+    if (one_gpu) {
+        asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+    } else {
+        asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+    }
+}
+
+static __device__ uint64_t load_acquire(uint64_t address)
+{
+    uint64_t value;
+    asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+    return value;
+}
+
+/* For a kernel that waits. */
+static __device__ uint64_t pause_and_read_clock()
+{
+    uint64_t nanoseconds;
+    asm volatile("nanosleep.u32 200; mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+}
 #endif
 
 #define CULVERT_KERNEL extern "C" __global__ void __launch_bounds__(CULVERT_BLOCK_THREADS)
