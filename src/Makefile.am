@@ -172,6 +172,8 @@ libculvert_la_SOURCES = \
 	src/memory/staging_pool.h \
 	src/memory/trial.c \
 	src/memory/trial.h \
+	src/p2p/eager_device.c \
+	src/p2p/eager_device.h \
 	src/p2p/local.c \
 	src/p2p/local.h \
 	src/p2p/match.c \
@@ -251,6 +253,8 @@ libculvert_la_SOURCES = \
 	src/transfer/ipc.h \
 	src/transfer/pipeline.c \
 	src/transfer/pipeline.h \
+	src/transfer/pipeline_receive.c \
+	src/transfer/pipeline_receive.h \
 	src/transfer/rdma_get.c \
 	src/transfer/rdma_get.h \
 	src/transfer/rndv.c \

@@ -51,10 +51,10 @@ static culvert_status_t adopt(culvert_runtime_t *runtime, const culvert_paramete
     if (runtime->transfers.by_id.keys > 0) {
         return CULVERT_BUSY;
     }
-    /* Staging buffers all have this size, so the old ones have to go. */
+    /* Staging blocks all have this size, so the old ones have to go. */
     if (parameters->pipeline_size != runtime->core.parameters.pipeline_size) {
         culvert_staging_pool_trim(&runtime->core.staging_pool);
-        if (runtime->core.staging_pool.pinned_bytes > 0) {
+        if (runtime->core.staging_pool.bytes > 0) {
             return CULVERT_BUSY;
         }
     }

@@ -3,7 +3,7 @@
 #include "peer/attach.h"
 #include "peer/expose.h"
 
-/* Up to so many staging buffers of data, PCIe takes less time than the members' context switches.
+/* Up to so many staging blocks of data, PCIe takes less time than the members' context switches.
  */
 #define MOST_STAGED_PIECES 2
 
@@ -29,14 +29,15 @@ static culvert_reason_t refuse_gpu(const culvert_parameters_t *parameters,
 }
 
 static bool offer_staging(culvert_shared_scratch_t *scratch, const culvert_task_t *task,
-                          culvert_scratch_offered_t *offer)
+                          uint64_t wanted, culvert_scratch_offered_t *offer)
 {
-    if (culvert_staging_pool_acquire(&task->core->staging_pool, task->gpu, 0, false,
-                                     &scratch->staging) != CULVERT_OK) {
+    culvert_staging_pool_t *pool = &task->core->staging_pool;
+    offer->bytes = culvert_min(wanted, task->core->parameters.pipeline_size);
+    if ((scratch->staging = culvert_staging_pool_take(pool, task->gpu, offer->bytes)) == NULL) {
         return false;
     }
-    offer->bytes = task->core->parameters.pipeline_size;
-    offer->staging = scratch->staging->address;
+    offer->staging.file = pool->file;
+    offer->staging.offset = scratch->staging->offset;
     return true;
 }
 
@@ -85,7 +86,7 @@ bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culve
     culvert_scratch_offered_t *offer = &scratch->offers[runner->team->own];
     *offer = (culvert_scratch_offered_t){0};
     if (task->gpu != NULL &&
-        (wanted == 0 || (plan->on_host ? offer_staging(scratch, task, offer)
+        (wanted == 0 || (plan->on_host ? offer_staging(scratch, task, wanted, offer)
                                        : offer_region(scratch, runner, wanted, offer)))) {
         offer->path = plan->on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE;
     }
@@ -110,7 +111,8 @@ static uintptr_t map_offer(culvert_shared_scratch_t *scratch, int member)
     }
     if (scratch->plan.on_host) {
         culvert_peer_t *peer = culvert_peer_find(peers, name);
-        return peer != NULL ? (uintptr_t)culvert_peer_staging(peer, &offer->staging, offer->bytes)
+        return peer != NULL ? (uintptr_t)culvert_peer_staging(peer, &offer->staging.file,
+                                                              offer->staging.offset, offer->bytes)
                             : 0;
     }
     culvert_view_t view = {.base = offer->remote.base};

@@ -15,7 +15,10 @@ typedef struct {
     uint64_t bytes;
     union {
         culvert_remote_t remote;
-        culvert_staging_address_t staging;
+        struct {
+            culvert_shared_file_t file;
+            uint64_t offset;
+        } staging;
     };
 } culvert_scratch_offered_t;
 

@@ -65,7 +65,7 @@ void culvert_engine_flush(culvert_engine_t *engine);
  */
 void culvert_engine_await(culvert_engine_t *engine, culvert_gpu_t *gpu, const culvert_job_t *job);
 
-/* A small copy on the GPU starts only in progress, in one launch with others. */
+/* Unless it is huge, a copy on the GPU starts only in progress, in one launch with others. */
 culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gpu,
                                      culvert_place_t target, culvert_place_t source, uint64_t bytes,
                                      culvert_job_t *job);

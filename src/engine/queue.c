@@ -1,7 +1,10 @@
 #include "engine/device.h"
 
-/* A larger copy takes long enough to hide the next launch, and should not wait to be started. */
-#define LARGEST_COPY (UINT64_C(4) << 20)
+/* The GPU idles for about 5 us between two launches, which is little beside so many bytes. The
+ * first copy of a launch ends only with the last. */
+#define MOST_BYTES (UINT64_C(256) << 20)
+/* The kernel for many strided copies is made for small ones. */
+#define LARGEST_STRIDED_COPY (UINT64_C(4) << 20)
 
 static bool fits_32_bits(int64_t value)
 {
@@ -108,6 +111,7 @@ void culvert_queue_launch(culvert_engine_device_t *device)
         culvert_gpu_leave();
     }
     queue->count = 0;
+    queue->bytes = 0;
     queue->strided = false;
 }
 
@@ -116,19 +120,22 @@ bool culvert_queue_add(culvert_engine_device_t *device, culvert_place_t target,
 {
     culvert_queue_t *queue = &device->queue;
     culvert_queued_t copy = {.bytes = (uint32_t)bytes, .job = job};
-    if (bytes == 0 || bytes > LARGEST_COPY || !describe(target, bytes, &copy.target) ||
+    if (bytes == 0 || bytes > MOST_BYTES / 2 || !describe(target, bytes, &copy.target) ||
         !describe(source, bytes, &copy.source)) {
         return false;
     }
     const bool strided = culvert_queued_is_strided(&copy);
-    if (!strided && !culvert_engine_device_prefers_kernel(device, target, source, bytes)) {
+    if (strided ? bytes > LARGEST_STRIDED_COPY
+                : !culvert_engine_device_prefers_kernel(device, target, source, bytes)) {
         return false;
     }
-    if (queue->count >=
-        (queue->strided || strided ? CULVERT_GRID_MAX_COPIES : CULVERT_BATCH_MAX_COPIES)) {
+    if (queue->bytes + bytes > MOST_BYTES ||
+        queue->count >=
+            (queue->strided || strided ? CULVERT_GRID_MAX_COPIES : CULVERT_BATCH_MAX_COPIES)) {
         culvert_queue_launch(device);
     }
     queue->copies[queue->count++] = copy;
+    queue->bytes += bytes;
     queue->strided |= strided;
     return true;
 }
@@ -137,14 +144,15 @@ bool culvert_queue_add_batch(culvert_engine_device_t *device, const culvert_copy
                              size_t count, culvert_job_t *job)
 {
     culvert_queue_t *queue = &device->queue;
-    bool small = count <= CULVERT_BATCH_MAX_COPIES;
-    for (size_t i = 0; small && i < count; i++) {
-        small = copies[i].bytes <= LARGEST_COPY;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes += copies[i].bytes;
     }
-    if (!small) {
+    if (count > CULVERT_BATCH_MAX_COPIES || bytes > MOST_BYTES / 2) {
         return false;
     }
-    if (queue->strided || queue->count + count > CULVERT_BATCH_MAX_COPIES) {
+    if (queue->strided || queue->count + count > CULVERT_BATCH_MAX_COPIES ||
+        queue->bytes + bytes > MOST_BYTES) {
         culvert_queue_launch(device);
     }
     for (size_t i = 0; i < count; i++) {
@@ -153,5 +161,6 @@ bool culvert_queue_add_batch(culvert_engine_device_t *device, const culvert_copy
                                                            .bytes = (uint32_t)copies[i].bytes,
                                                            .job = i + 1 == count ? job : NULL};
     }
+    queue->bytes += bytes;
     return true;
 }

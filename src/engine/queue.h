@@ -1,5 +1,5 @@
 /*
- * Small device copies that wait a moment for others, to share a launch. A launch takes about 10 us,
+ * Device copies that wait a moment for others, to share a launch. A launch takes about 10 us,
  * and one more copy in it almost nothing. Private to the engine.
  */
 #ifndef CULVERT_ENGINE_QUEUE_H
@@ -19,6 +19,7 @@ typedef struct {
 /* All zeros is empty. */
 typedef struct {
     unsigned count;
+    uint64_t bytes;
     bool strided; /* at least one of the copies is */
     culvert_queued_t copies[CULVERT_BATCH_MAX_COPIES];
 } culvert_queue_t;

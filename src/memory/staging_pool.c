@@ -1,103 +1,141 @@
 #include "memory/staging_pool.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define RETRY_INTERVAL CULVERT_SECOND
+#define BUFFER_ALIGNMENT 256
+
+typedef struct culvert_staging_block {
+    culvert_link_t link;
+    const culvert_gpu_t *gpu; /* in whose context it is pinned, or NULL */
+    void *data;
+    uint64_t offset;
+    uint64_t used;
+    unsigned buffers;
+} block_t;
 
 void culvert_staging_pool_init(culvert_staging_pool_t *pool, const culvert_parameters_t *parameters,
                                culvert_topology_t *topology)
 {
     *pool = (culvert_staging_pool_t){.parameters = parameters, .topology = topology};
     culvert_list_init(&pool->spare);
+    /* Without it, all buffers are private. */
+    culvert_shared_file_create(&pool->file, "culvert-staging",
+                               culvert_min(parameters->pinned_limit, culvert_shared_file_limit()));
 }
 
-static void unpin(culvert_staging_pool_t *pool, culvert_link_t *link)
+static block_t *block_of(culvert_link_t *link)
 {
-    culvert_staging_buffer_t *buffer = CULVERT_CONTAINER(link, culvert_staging_buffer_t, link);
-    culvert_pinned_free(buffer->gpu, buffer->data, pool->parameters->pipeline_size);
-    pool->pinned_bytes -= pool->parameters->pipeline_size;
-    free(buffer);
+    return CULVERT_CONTAINER(link, block_t, link);
+}
+
+static void destroy(culvert_staging_pool_t *pool, block_t *block)
+{
+    const uint64_t bytes = pool->parameters->pipeline_size;
+    if (block->gpu != NULL) {
+        culvert_pinned_free(block->gpu, block->data, bytes);
+    } else {
+        munmap(block->data, bytes);
+    }
+    pool->bytes -= bytes;
+    culvert_list_remove(&block->link);
+    free(block);
 }
 
 void culvert_staging_pool_trim(culvert_staging_pool_t *pool)
 {
-    for (culvert_link_t *link; (link = culvert_list_pop(&pool->spare)) != NULL;) {
-        unpin(pool, link);
+    CULVERT_LIST_EACH(link, &pool->spare) {
+        destroy(pool, block_of(link));
     }
-    pool->next.offset = pool->pinned_bytes == 0 ? 0 : pool->next.offset;
+    pool->next_offset = pool->bytes == 0 ? 0 : pool->next_offset;
 }
 
 void culvert_staging_pool_close(culvert_staging_pool_t *pool)
 {
     culvert_staging_pool_trim(pool);
-    culvert_shared_file_close(&pool->next.file);
+    culvert_shared_file_close(&pool->file);
 }
 
-static culvert_status_t allocate(culvert_staging_pool_t *pool, culvert_staging_buffer_t *buffer)
+/* A block that is neither shared nor pinned would be no better than the heap. */
+static bool allocate(culvert_staging_pool_t *pool, block_t *block)
 {
     const uint64_t bytes = pool->parameters->pipeline_size;
-    culvert_staging_address_t *next = &pool->next;
-    if (next->file.bytes == 0) {
-        culvert_shared_file_create(
-            &next->file, "culvert-staging",
-            culvert_min(pool->parameters->pinned_limit, culvert_shared_file_limit()));
+    if ((block->data = culvert_shared_file_map(&pool->file, pool->next_offset, bytes)) == NULL) {
+        return block->gpu != NULL && culvert_pinned_allocate(block->gpu, pool->topology, bytes,
+                                                             &block->data) == CULVERT_OK;
     }
-    if ((buffer->data = culvert_shared_file_map(&next->file, next->offset, bytes)) == NULL) {
-        return culvert_pinned_allocate(buffer->gpu, pool->topology, bytes, &buffer->data);
+    if (block->gpu != NULL &&
+        culvert_pinned_adopt(block->gpu, pool->topology, block->data, bytes) != CULVERT_OK) {
+        return false;
     }
-    const culvert_status_t status =
-        culvert_pinned_adopt(buffer->gpu, pool->topology, buffer->data, bytes);
-    if (status == CULVERT_OK) {
-        buffer->address = *next;
-        next->offset += culvert_round_up(bytes, (uint64_t)getpagesize());
-    }
-    return status;
+    block->offset = pool->next_offset;
+    pool->next_offset += culvert_round_up(bytes, (uint64_t)getpagesize());
+    return true;
 }
 
-/* Every context can use a pinned buffer. It stays pinned in its first context, since unpinning
- * waits for that context's work. */
-static culvert_staging_buffer_t *borrow_from_other_gpu(culvert_staging_pool_t *pool)
+static block_t *create(culvert_staging_pool_t *pool, const culvert_gpu_t *gpu)
 {
-    for (culvert_link_t *link; (link = culvert_list_pop(&pool->spare)) != NULL;) {
-        culvert_staging_buffer_t *buffer = CULVERT_CONTAINER(link, culvert_staging_buffer_t, link);
-        if (culvert_gpu_is_alive(buffer->gpu)) {
-            return buffer;
-        }
-        unpin(pool, link);
-    }
-    return NULL;
-}
-
-static culvert_staging_buffer_t *acquire_pinned(culvert_staging_pool_t *pool,
-                                                const culvert_gpu_t *gpu)
-{
-    CULVERT_LIST_EACH(link, &pool->spare) {
-        culvert_staging_buffer_t *buffer = CULVERT_CONTAINER(link, culvert_staging_buffer_t, link);
-        if (buffer->gpu == gpu) {
-            culvert_list_remove(link);
-            return buffer;
-        }
-    }
-    const uint64_t bytes = pool->parameters->pipeline_size;
-    const uint64_t limit = pool->parameters->pinned_limit;
-    culvert_staging_buffer_t *buffer =
-        pool->pinned_bytes + bytes > limit ? borrow_from_other_gpu(pool) : NULL;
-    if (buffer != NULL) {
-        return buffer;
-    }
-    if (pool->pinned_bytes + bytes > limit || culvert_now() < pool->retry_time) {
+    block_t *block = culvert_now() >= pool->retry_time ? malloc(sizeof *block) : NULL;
+    if (block == NULL) {
         return NULL;
     }
-    if ((buffer = malloc(sizeof *buffer)) != NULL) {
-        *buffer = (culvert_staging_buffer_t){.gpu = gpu};
+    *block = (block_t){.gpu = gpu, .offset = CULVERT_STAGING_PRIVATE};
+    if (!allocate(pool, block)) {
+        pool->retry_time = gpu != NULL ? culvert_now() + RETRY_INTERVAL : pool->retry_time;
+        free(block);
+        return NULL;
     }
-    if (buffer == NULL || allocate(pool, buffer) != CULVERT_OK) {
-        pool->retry_time = culvert_now() + RETRY_INTERVAL;
+    culvert_list_init(&block->link);
+    pool->bytes += pool->parameters->pipeline_size;
+    return block;
+}
+
+/* Every context can use a pinned block. It stays pinned in its first context, since unpinning waits
+ * for that context's work. */
+static block_t *find_unused(culvert_staging_pool_t *pool, const culvert_gpu_t *gpu)
+{
+    const culvert_parameters_t *parameters = pool->parameters;
+    CULVERT_LIST_EACH(link, &pool->spare) {
+        if (block_of(link)->gpu == gpu) {
+            return block_of(link);
+        }
+    }
+    CULVERT_LIST_EACH(link, &pool->spare) {
+        block_t *block = block_of(link);
+        if (pool->bytes + parameters->pipeline_size <= parameters->pinned_limit) {
+            break;
+        }
+        if (gpu == NULL || (block->gpu != NULL && culvert_gpu_is_alive(block->gpu))) {
+            return block;
+        }
+        destroy(pool, block);
+    }
+    return pool->bytes + parameters->pipeline_size <= parameters->pinned_limit ? create(pool, gpu)
+                                                                               : NULL;
+}
+
+culvert_staging_buffer_t *culvert_staging_pool_take(culvert_staging_pool_t *pool,
+                                                    const culvert_gpu_t *gpu, uint64_t bytes)
+{
+    const uint64_t room = pool->parameters->pipeline_size;
+    block_t *block = pool->open;
+    culvert_staging_buffer_t *buffer = bytes <= room ? malloc(sizeof *buffer) : NULL;
+    if (buffer != NULL && (block == NULL || block->gpu != gpu || block->used + bytes > room)) {
+        block = find_unused(pool, gpu);
+    }
+    if (buffer == NULL || block == NULL) {
         free(buffer);
         return NULL;
     }
-    pool->pinned_bytes += bytes;
+    *buffer = (culvert_staging_buffer_t){
+        block, gpu != NULL, (char *)block->data + block->used,
+        block->offset + (block->offset != CULVERT_STAGING_PRIVATE ? block->used : 0)};
+    culvert_list_remove(&block->link);
+    block->used += culvert_round_up(bytes, BUFFER_ALIGNMENT);
+    block->buffers++;
+    pool->open = block;
     return buffer;
 }
 
@@ -106,7 +144,7 @@ culvert_status_t culvert_staging_pool_acquire(culvert_staging_pool_t *pool,
                                               culvert_staging_buffer_t **buffer)
 {
     if (gpu != NULL) {
-        *buffer = bytes <= pool->parameters->pipeline_size ? acquire_pinned(pool, gpu) : NULL;
+        *buffer = culvert_staging_pool_take(pool, gpu, bytes);
         if (*buffer != NULL || !vital) {
             return *buffer != NULL ? CULVERT_OK : CULVERT_BUSY;
         }
@@ -115,16 +153,18 @@ culvert_status_t culvert_staging_pool_acquire(culvert_staging_pool_t *pool,
     if (*buffer == NULL) {
         return vital ? CULVERT_OUT_OF_MEMORY("a staging buffer of a message") : CULVERT_BUSY;
     }
-    **buffer = (culvert_staging_buffer_t){.data = *buffer + 1};
+    **buffer = (culvert_staging_buffer_t){.data = *buffer + 1, .offset = CULVERT_STAGING_PRIVATE};
     return CULVERT_OK;
 }
 
 void culvert_staging_pool_release(culvert_staging_pool_t *pool, culvert_staging_buffer_t *buffer)
 {
-    if (buffer->gpu == NULL) {
-        free(buffer);
-    } else {
+    block_t *block = buffer->block;
+    free(buffer);
+    if (block != NULL && --block->buffers == 0) {
+        block->used = 0;
+        pool->open = pool->open != block ? pool->open : NULL;
         /* At the front, where it is found first, while it is still in the processor's cache. */
-        culvert_list_append(pool->spare.next, &buffer->link);
+        culvert_list_append(pool->spare.next, &block->link);
     }
 }

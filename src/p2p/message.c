@@ -1,5 +1,6 @@
 #include "p2p/message.h"
 
+#include "p2p/eager_device.h"
 #include "p2p/local.h"
 #include "p2p/match_queue.h"
 #include "transfer/eager_ipc.h"
@@ -41,13 +42,17 @@ static CULVERT_APART void refuse(const culvert_arrival_t *arrival)
     }
 }
 
-static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *request)
+/* False if the copy goes on, and will complete the request. That needs `may_defer`. */
+static bool copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *request,
+                    bool may_defer)
 {
     const culvert_buffer_t *buffer = &request->buffer;
+    const bool defers =
+        buffer->gpu != NULL && may_defer && culvert_eager_upload_later(request, data);
     if (!culvert_buffer_is_plain_host(buffer)) {
         const culvert_buffer_t source = culvert_host_buffer(data, buffer->bytes);
-        const culvert_status_t status =
-            culvert_engine_copy_now(&request->p2p->core->engine, buffer, &source, buffer->bytes);
+        const culvert_status_t status = culvert_engine_copy_now(
+            &request->p2p->core->engine, buffer, &source, defers ? 0 : buffer->bytes);
         if (status != CULVERT_OK) {
             culvert_request_fail(request, status);
         }
@@ -58,15 +63,17 @@ static void copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *r
         memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
     }
     culvert_stats_eager(request->p2p->stats, peer, culvert_request_traffic(request), buffer);
+    return !defers;
 }
 
 static void deliver_eager(const culvert_arrival_t *arrival, culvert_request_t *request)
 {
-    copy_in(arrival->peer, arrival->payload.data, request);
+    const bool needs_fin = arrival->header.kind != CULVERT_KIND_EAGER;
+    const bool has_copied = copy_in(arrival->peer, arrival->payload.data, request, !needs_fin);
     culvert_peer_consume(arrival->peer, arrival->payload.bytes);
-    if (arrival->header.kind == CULVERT_KIND_EAGER) {
+    if (has_copied && !needs_fin) {
         culvert_request_complete(request, CULVERT_OK);
-    } else {
+    } else if (needs_fin) {
         const culvert_header_t fin = culvert_rndv_fin_for(arrival);
         culvert_request_complete_telling(request, arrival->peer, &fin);
     }
@@ -86,9 +93,11 @@ static CULVERT_APART culvert_status_t deliver_rndv(const culvert_arrival_t *arri
                                           request->flags & CULVERT_REQUEST_SELF_CONTAINED,
                                           culvert_request_outcome(request));
     }
-    copy_in(arrival->peer, data, request);
+    const bool has_copied = copy_in(arrival->peer, data, request, true);
     culvert_eager_ipc_empty(arrival);
-    culvert_request_complete(request, CULVERT_OK);
+    if (has_copied) {
+        culvert_request_complete(request, CULVERT_OK);
+    }
     return CULVERT_OK;
 }
 

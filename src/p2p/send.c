@@ -1,4 +1,5 @@
 /* Starts a send: to this process itself, eagerly, or by a rendezvous. */
+#include "p2p/eager_device.h"
 #include "p2p/local.h"
 #include "transfer/rndv.h"
 
@@ -31,15 +32,8 @@ static culvert_status_t send_eager(culvert_peer_t *peer, const culvert_envelope_
             return status;
         }
     }
-    /* Only the fields of an eager header are read. */
     culvert_header_t header;
-    header.kind = CULVERT_KIND_EAGER;
-    header.comm_id = envelope->comm_id;
-    header.message.source = envelope->source;
-    header.message.tag = envelope->tag;
-    header.message.sequence = (uint32_t)peer->next_sequence++;
-    header.attachment_bytes = 0;
-    peer->spent += culvert_eager_cost(buffer->bytes);
+    culvert_eager_claim(peer, envelope, buffer->bytes, &header);
     const culvert_status_t status =
         culvert_peer_send(peer, &header, *copy != NULL ? *copy : culvert_view_pointer(buffer->view),
                           buffer->bytes, false, completion);
@@ -83,6 +77,10 @@ static culvert_status_t start(culvert_p2p_t *p2p, culvert_request_t *request)
         culvert_request_hand_to_thread(request);
         return culvert_rndv_send(p2p->transfers, peer, &send, refusal,
                                  culvert_request_outcome(request));
+    }
+    if (request->buffer.gpu != NULL && culvert_eager_download_later(request, peer)) {
+        culvert_request_hand_to_thread(request);
+        return CULVERT_PENDING;
     }
     request->outcome.completion.done = on_eager_sent;
     const culvert_status_t status = send_eager(peer, &request->envelope, &request->buffer,

@@ -109,7 +109,9 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
     const bool attached =
         header->kind == CULVERT_KIND_RTR_PUT || header->kind == CULVERT_KIND_BOUNCE;
     if (body->reason >= CULVERT_REASON_COUNT || body->path >= CULVERT_PATH_COUNT ||
-        header->attachment_bytes != (attached ? sizeof(culvert_remote_t) : 0)) {
+        header->attachment_bytes != (attached ? sizeof(culvert_remote_t)
+                                     : header->kind == CULVERT_KIND_SHARED ? sizeof(uint64_t)
+                                                                           : 0)) {
         return false;
     }
     if (header->kind == CULVERT_KIND_BOUNCE && body->path == CULVERT_PATH_RDMA_BOUNCE) {

@@ -24,12 +24,13 @@ typedef enum {
     CULVERT_KIND_RTS, /* ready to send; the attachment is the send buffer's culvert_remote_t */
     /* From a transfer's receiver. RTR is "ready to receive". */
     CULVERT_KIND_RTR_PUT,      /* copy the message into the attached culvert_remote_t */
-    CULVERT_KIND_RTR_PIPELINE, /* send the message in fragments, by `path` */
-    CULVERT_KIND_RELEASE,      /* a bounced fragment was copied, or with a `reason`, was not */
+    CULVERT_KIND_RTR_PIPELINE, /* send fragments by `path`; with no `reason`, they may be SHARED */
+    CULVERT_KIND_RELEASE,      /* a fragment was copied, or with a `reason`, was not */
     CULVERT_KIND_FIN,          /* the message came by `path`; `reason` is why not by ipc */
     /* From a transfer's sender. */
     CULVERT_KIND_PUT_DONE, /* the message was copied, or with a `reason`, was not */
     CULVERT_KIND_DATA,     /* the payload is a fragment */
+    CULVERT_KIND_SHARED,   /* a fragment waits in its staging file, at the attached offset */
     CULVERT_KIND_BOUNCE,   /* a fragment waits in the attached buffer; for RDMA, with its rkey */
     CULVERT_KIND_ABORT,    /* the sender has failed, and has logged why */
     /* Outside any transfer. */

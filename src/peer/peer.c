@@ -168,6 +168,7 @@ static CULVERT_APART culvert_status_t connect_to(culvert_peer_t *peer)
     peer->supports_rndv = status == CULVERT_OK && wire->ops->supports_rndv(wire, peer->endpoint);
     if (status == CULVERT_OK && wire->ops->mailboxes_to != NULL &&
         (peer->mailboxes_to = wire->ops->mailboxes_to(wire, peer->endpoint)) != NULL) {
+        peer->mailboxes_to->staging = peer->core->staging_pool.file;
         __atomic_store_n(&peer->mailboxes_to->sender, launcher->name + 1, __ATOMIC_RELAXED);
     }
     return status;
@@ -237,17 +238,16 @@ CULVERT_APART culvert_status_t culvert_peer_failure(const culvert_peer_t *peer)
                         culvert_name_rank(peer->name), peer->cause != NULL ? peer->cause : "");
 }
 
-void *culvert_peer_staging(culvert_peer_t *peer, const culvert_staging_address_t *address,
+void *culvert_peer_staging(culvert_peer_t *peer, const culvert_shared_file_t *file, uint64_t offset,
                            uint64_t bytes)
 {
-    if (peer->staging_bytes == 0 && address->file.bytes <= culvert_shared_file_limit()) {
-        peer->staging_bytes = address->file.bytes;
-        peer->staging = culvert_shared_file_map(&address->file, 0, peer->staging_bytes);
+    if (peer->staging_bytes == 0 && file->bytes <= culvert_shared_file_limit()) {
+        peer->staging_bytes = file->bytes;
+        peer->staging = culvert_shared_file_map(file, 0, peer->staging_bytes);
     }
-    return peer->staging != NULL && address->file.bytes > 0 &&
-                   address->offset <= peer->staging_bytes &&
-                   bytes <= peer->staging_bytes - address->offset
-               ? peer->staging + address->offset
+    return peer->staging != NULL && offset <= peer->staging_bytes &&
+                   bytes <= peer->staging_bytes - offset
+               ? peer->staging + offset
                : NULL;
 }
 

@@ -86,6 +86,7 @@ struct culvert_peer {
         culvert_link_t all;
         unsigned eager_ipc_pause; /* so many more small messages from the peer are to be eager */
         unsigned exchange_sends;  /* so many more sends to the peer count as part of an exchange */
+        uint64_t shared_bytes;    /* of the fragments that wait for it in staging buffers */
         culvert_uuid_t last_gpu;  /* of the last buffer that the peer exposed */
         uint64_t unread_request;  /* the last delegated copy that timed out at the peer, or 0 */
         const culvert_gpu_t
@@ -150,7 +151,7 @@ void culvert_peer_fail(culvert_peer_t *peer);
 culvert_status_t culvert_peer_failure(const culvert_peer_t *peer);
 
 /* Where so many bytes of one of its staging buffers are in this process, or NULL. */
-void *culvert_peer_staging(culvert_peer_t *peer, const culvert_staging_address_t *address,
+void *culvert_peer_staging(culvert_peer_t *peer, const culvert_shared_file_t *file, uint64_t offset,
                            uint64_t bytes);
 
 /* Whether a send of this many bytes, header included, would leave at once. */

@@ -1,7 +1,7 @@
 #include "transfer/pipeline.h"
 
 #include "peer/expose.h"
-#include "transfer/ipc.h"
+#include "transfer/pipeline_receive.h"
 #include "transfer/rdma_get.h"
 
 /* A fragment this small goes with its header. A larger one is a rendezvous payload. */
@@ -9,36 +9,12 @@
 /* Between two host buffers, fragments of this size go through the ring. The receiver then unpacks
  * one while the sender packs the next, and all of them stay in the processors' caches. */
 #define RING_FRAGMENT_BYTES 16384
+#define SHARED_FRAGMENTS_PER_BLOCK 4
 #define FRAGMENTS_PER_TURN 16
 /* A full bounce buffer may be waiting for a receiver that has left MPI. */
 #define BOUNCE_TIMEOUT CULVERT_SECOND
 
 static void advance(culvert_transfer_t *send);
-static void take_waiting(culvert_transfer_t *receive);
-
-/* Where the wire finds or puts a staged fragment. */
-static void *host_data_of(const culvert_fragment_t *fragment)
-{
-    return fragment->staging != NULL
-               ? fragment->staging->data
-               : culvert_view_pointer(
-                     culvert_view_at(fragment->transfer->buffer.view, fragment->range.offset));
-}
-
-static culvert_status_t copy_staging(culvert_fragment_t *fragment, culvert_fragment_done_t *done)
-{
-    const culvert_place_t staging = {culvert_view_of(fragment->staging->data),
-                                     fragment->staging->gpu != NULL ? CULVERT_SPACE_PINNED
-                                                                    : CULVERT_SPACE_PAGEABLE};
-    return culvert_fragment_copy(fragment, staging, done);
-}
-
-static bool has_rdma_domain(const culvert_transfer_t *transfer)
-{
-    return transfer->gpudirect != NULL && transfer->gpudirect->rdma_domain != NULL;
-}
-
-/* The sender. */
 
 /* The receiver may still be reading a bounced fragment, but it discards the message. */
 static void abort_send(culvert_transfer_t *send, culvert_status_t status)
@@ -193,15 +169,31 @@ static void on_data_sent(culvert_fragment_t *fragment, culvert_status_t status)
     }
 }
 
+static culvert_status_t announce_shared(culvert_fragment_t *fragment)
+{
+    culvert_header_t header =
+        culvert_transfer_header(fragment->transfer, CULVERT_KIND_SHARED, fragment->range);
+    header.attachment = &fragment->staging->offset;
+    header.attachment_bytes = sizeof fragment->staging->offset;
+    fragment->bounce.state = CULVERT_BOUNCE_ANNOUNCED;
+    fragment->waiting = true;
+    culvert_peer_tell(fragment->transfer->peer, &header);
+    return CULVERT_PENDING;
+}
+
 static culvert_status_t send_data(culvert_fragment_t *fragment)
 {
     const culvert_transfer_t *send = fragment->transfer;
+    if (fragment->shared_bytes > 0 && fragment->staging->offset != CULVERT_STAGING_PRIVATE) {
+        return announce_shared(fragment);
+    }
     culvert_header_t header = culvert_transfer_header(send, CULVERT_KIND_DATA, fragment->range);
     header.transfer.reason = send->send.bounce_refusal;
     const bool by_rndv =
         fragment->range.bytes > INLINE_BYTES && !send->send.by_ring && send->peer->supports_rndv;
-    return culvert_peer_send(send->peer, &header, host_data_of(fragment), fragment->range.bytes,
-                             by_rndv, culvert_fragment_then(fragment, on_data_sent));
+    return culvert_peer_send(send->peer, &header, culvert_fragment_host_data(fragment),
+                             fragment->range.bytes, by_rndv,
+                             culvert_fragment_then(fragment, on_data_sent));
 }
 
 static void on_staging_filled(culvert_fragment_t *fragment, culvert_status_t status)
@@ -216,13 +208,20 @@ static culvert_status_t stage_fragment(culvert_fragment_t *fragment)
     culvert_transfer_t *send = fragment->transfer;
     const uint64_t bytes = culvert_min(next_range(send)->bytes, send->send.staged_bytes);
     culvert_status_t status = CULVERT_OK;
-    if (!culvert_buffer_is_plain_host(&send->buffer)) {
+    if (send->send.may_share &&
+        (fragment->staging = culvert_staging_pool_take(&send->peer->core->staging_pool,
+                                                       send->buffer.gpu, bytes)) != NULL) {
+        fragment->shared_bytes = bytes;
+        send->peer->transfers.shared_bytes += bytes;
+    } else if (!culvert_buffer_is_plain_host(&send->buffer)) {
         status = culvert_staging_pool_acquire(&send->peer->core->staging_pool, send->buffer.gpu,
                                               bytes, send->fragment_count == 1, &fragment->staging);
     }
     if (status == CULVERT_OK) {
         claim(fragment, bytes);
-        status = fragment->staging != NULL ? copy_staging(fragment, on_staging_filled) : CULVERT_OK;
+        status = fragment->staging != NULL
+                     ? culvert_fragment_copy_staging(fragment, on_staging_filled)
+                     : CULVERT_OK;
     }
     if (status == CULVERT_OK) {
         status = send_data(fragment);
@@ -235,14 +234,23 @@ static culvert_status_t stage_fragment(culvert_fragment_t *fragment)
 }
 
 /* Starts as many fragments as may be in flight. Those that a ring takes end at once, so after some
- * of them it lets go of the lock, and progress goes on with the rest. */
+ * of them it lets go of the lock, and progress goes on with the rest. All messages to one peer
+ * share a block's worth of staging buffers, which so stay in the processors' caches. */
 static void advance(culvert_transfer_t *send)
 {
-    const uint64_t depth = send->peer->core->parameters.pipeline_depth;
+    const culvert_parameters_t *parameters = &send->peer->core->parameters;
     culvert_status_t status = CULVERT_OK;
     for (unsigned started = 0; status == CULVERT_OK && send->send.unsent_count > 0; started++) {
         const bool stages = send->send.pipeline_path == CULVERT_PATH_STAGED;
-        if (send->fragment_count >= (stages ? depth : CULVERT_BOUNCES_IN_FLIGHT)) {
+        if (send->fragment_count >=
+            (stages ? parameters->pipeline_depth : CULVERT_BOUNCES_IN_FLIGHT)) {
+            return;
+        }
+        if (send->send.may_share &&
+            send->peer->transfers.shared_bytes >= parameters->pipeline_size) {
+            if (send->fragment_count == 0) {
+                leave_to_progress(send);
+            }
             return;
         }
         if (started >= FRAGMENTS_PER_TURN && send->fragment_count == 0) {
@@ -271,8 +279,10 @@ CULVERT_APART unsigned culvert_pipeline_progress(culvert_transfers_t *transfers)
     CULVERT_LIST_EACH(link, &transfers->pipeline.starved) {
         culvert_transfer_t *send = CULVERT_CONTAINER(link, culvert_transfer_t, send.waiting);
         const bool is_last = link == last;
-        events += send->send.pipeline_path == CULVERT_PATH_STAGED;
+        const uint64_t offset = next_range(send)->offset;
+        const bool stages = send->send.pipeline_path == CULVERT_PATH_STAGED;
         advance(send);
+        events += stages && (send->send.unsent_count == 0 || next_range(send)->offset != offset);
         culvert_transfer_settle(send);
         if (is_last) {
             break;
@@ -286,11 +296,17 @@ static culvert_status_t rtr_arrived(culvert_transfer_t *send, const culvert_tran
     const bool by_rdma = body->path == CULVERT_PATH_RDMA_BOUNCE;
     const bool bounces = by_rdma || body->path == CULVERT_PATH_IPC_BOUNCE;
     if (body->offset == 0 || (bounces && send->buffer.gpu == NULL) ||
-        (by_rdma && (!has_rdma_domain(send) || body->bytes < CULVERT_SHORTEST_READ))) {
+        (by_rdma &&
+         (!culvert_transfer_has_rdma_domain(send) || body->bytes < CULVERT_SHORTEST_READ))) {
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a path that was not offered");
     }
     send->send.pipeline_path = bounces ? body->path : CULVERT_PATH_STAGED;
     send->send.staged_bytes = culvert_min(body->offset, send->peer->core->parameters.pipeline_size);
+    send->send.may_share = body->reason == CULVERT_REASON_NONE && !bounces;
+    if (send->send.may_share) {
+        send->send.staged_bytes =
+            culvert_divide_up(send->send.staged_bytes, SHARED_FRAGMENTS_PER_BLOCK);
+    }
     send->send.by_ring = body->path == CULVERT_PATH_HOST && send->buffer.gpu == NULL &&
                          send->peer->mailboxes_to != NULL;
     if (send->send.by_ring) {
@@ -309,206 +325,13 @@ static culvert_status_t release_arrived(culvert_transfer_t *send,
         if (fragment->bounce.state == CULVERT_BOUNCE_ANNOUNCED &&
             fragment->range.offset == body->offset) {
             fragment->bounce.state = CULVERT_BOUNCE_RELEASED;
-            fragment->bounce.refusal = body->reason;
+            fragment->bounce.refusal =
+                fragment->shared_bytes == 0 ? body->reason : CULVERT_REASON_NONE;
             end_bounce_if_released(fragment);
             return CULVERT_OK;
         }
     }
     return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it released a fragment that it never had");
-}
-
-/* The receiver. */
-
-static void send_rtr(culvert_transfer_t *receive)
-{
-    culvert_header_t header = culvert_transfer_header(
-        receive, CULVERT_KIND_RTR_PIPELINE,
-        (culvert_range_t){receive->peer->core->parameters.pipeline_size, receive->buffer.bytes});
-    header.transfer.path = receive->route.path;
-    culvert_peer_tell(receive->peer, &header);
-}
-
-static void land_or_fail(culvert_transfer_t *receive, uint64_t bytes, culvert_status_t status)
-{
-    if (status == CULVERT_OK) {
-        culvert_transfer_land(receive, bytes);
-    } else {
-        culvert_transfer_finish(receive, status);
-    }
-}
-
-static void end_staged(culvert_fragment_t *fragment, culvert_status_t status)
-{
-    culvert_transfer_t *receive = fragment->transfer;
-    const uint64_t bytes = fragment->range.bytes;
-    receive->receive.fragments_working--;
-    culvert_fragment_free(fragment);
-    land_or_fail(receive, bytes, status);
-}
-
-static void on_staging_emptied(culvert_fragment_t *fragment, culvert_status_t status)
-{
-    culvert_transfer_t *receive = fragment->transfer;
-    end_staged(fragment, status);
-    take_waiting(receive);
-}
-
-static culvert_status_t empty_staging(culvert_fragment_t *fragment, culvert_status_t taken)
-{
-    return taken == CULVERT_OK && fragment->staging != NULL
-               ? copy_staging(fragment, on_staging_emptied)
-               : taken;
-}
-
-static void on_taken(culvert_fragment_t *fragment, culvert_status_t status)
-{
-    if ((status = empty_staging(fragment, status)) != CULVERT_PENDING) {
-        on_staging_emptied(fragment, status);
-    }
-}
-
-/* Fetches a rendezvous payload. False if there is no memory for it until another fragment ends. */
-static bool take(culvert_fragment_t *fragment)
-{
-    culvert_transfer_t *receive = fragment->transfer;
-    culvert_core_t *core = receive->peer->core;
-    culvert_wire_t *wire = receive->peer->peers->wire;
-    const unsigned working = receive->receive.fragments_working;
-    culvert_status_t status = CULVERT_OK;
-    if (!culvert_buffer_is_plain_host(&receive->buffer)) {
-        status = working >= core->parameters.pipeline_depth
-                     ? CULVERT_BUSY
-                     : culvert_staging_pool_acquire(&core->staging_pool, receive->buffer.gpu,
-                                                    fragment->range.bytes, working == 0,
-                                                    &fragment->staging);
-    }
-    if (status == CULVERT_BUSY) {
-        return false;
-    }
-    fragment->waiting = false;
-    receive->receive.fragments_working++;
-    if (status == CULVERT_OK) {
-        culvert_rndv_payload_t *payload = fragment->rndv;
-        fragment->rndv = NULL;
-        status = empty_staging(
-            fragment, wire->ops->take(wire, payload, host_data_of(fragment), fragment->range.bytes,
-                                      culvert_fragment_then(fragment, on_taken)));
-    }
-    if (status != CULVERT_PENDING) {
-        end_staged(fragment, status);
-    }
-    return true;
-}
-
-static void take_waiting(culvert_transfer_t *receive)
-{
-    CULVERT_LIST_EACH(link, &receive->fragments) {
-        culvert_fragment_t *fragment = CULVERT_CONTAINER(link, culvert_fragment_t, link);
-        if (culvert_transfer_is_finished(receive) || (fragment->rndv != NULL && !take(fragment))) {
-            return;
-        }
-    }
-}
-
-static void accept_data(culvert_transfer_t *receive, uint64_t offset,
-                        const culvert_payload_t *payload)
-{
-    if (payload->rndv == NULL) {
-        culvert_buffer_t target = receive->buffer;
-        target.view = culvert_view_at(target.view, offset);
-        const culvert_buffer_t source = culvert_host_buffer(payload->data, payload->bytes);
-        land_or_fail(receive, payload->bytes,
-                     culvert_engine_copy_now(&receive->peer->core->engine, &target, &source,
-                                             payload->bytes));
-        return;
-    }
-    culvert_fragment_t *fragment =
-        culvert_fragment_create(receive, (culvert_range_t){offset, payload->bytes});
-    if (fragment == NULL) {
-        culvert_payload_drop(receive->peer->peers, payload);
-        culvert_transfer_finish(receive, CULVERT_ERROR_NO_MEMORY);
-        return;
-    }
-    fragment->rndv = payload->rndv;
-    fragment->waiting = true;
-    take_waiting(receive);
-}
-
-void culvert_pipeline_take_whole(culvert_transfer_t *receive, const culvert_payload_t *payload)
-{
-    culvert_transfer_run(receive, &culvert_pipeline);
-    receive->receive.announced = payload->bytes;
-    accept_data(receive, 0, payload);
-}
-
-static void on_bounce_read(culvert_fragment_t *fragment, culvert_status_t status)
-{
-    culvert_transfer_t *receive = fragment->transfer;
-    const culvert_range_t range = fragment->range;
-    culvert_header_t release = culvert_transfer_header(receive, CULVERT_KIND_RELEASE, range);
-    culvert_fragment_free(fragment);
-    if (status == CULVERT_OK) {
-        culvert_transfer_land(receive, range.bytes);
-    } else {
-        receive->receive.announced -= range.bytes;
-        release.transfer.reason =
-            receive->gpudirect != NULL ? CULVERT_REASON_RDMA_FAILED : CULVERT_REASON_MAPPING_FAILED;
-    }
-    /* FIN releases the last fragment. */
-    if (!culvert_transfer_is_finished(receive)) {
-        culvert_peer_tell(receive->peer, &release);
-    }
-}
-
-static void accept_bounce(culvert_transfer_t *receive, const culvert_arrival_t *arrival)
-{
-    const culvert_header_t *header = &arrival->header;
-    culvert_fragment_t *fragment = culvert_fragment_create(
-        receive, (culvert_range_t){header->transfer.offset, header->transfer.bytes});
-    culvert_status_t status = CULVERT_PENDING;
-    if (fragment == NULL) {
-        culvert_transfer_finish(receive, CULVERT_ERROR_NO_MEMORY);
-    } else if (header->transfer.path == CULVERT_PATH_RDMA_BOUNCE) {
-        culvert_rdma_read(fragment, &arrival->payload, header->attachment, on_bounce_read);
-    } else if ((status = culvert_ipc_copy(fragment, header->attachment, on_bounce_read)) !=
-               CULVERT_PENDING) {
-        on_bounce_read(fragment, status);
-    }
-}
-
-/* The sender has stopped bouncing, so the message counts as staged, for the sender's reason. */
-static void note_staging(culvert_transfer_t *receive, culvert_reason_t reason)
-{
-    culvert_route_facts_t *facts = &receive->receive.facts;
-    if (receive->route.path == CULVERT_PATH_IPC_BOUNCE) {
-        facts->bounce_refusal = reason;
-        receive->route = culvert_route(facts);
-    } else if (receive->route.path == CULVERT_PATH_RDMA_BOUNCE) {
-        facts->rdma_sender.link_refusal = reason;
-        receive->route = culvert_route(facts);
-    }
-}
-
-static culvert_status_t fragment_arrived(culvert_transfer_t *receive,
-                                         const culvert_arrival_t *arrival)
-{
-    const culvert_transfer_body_t *body = &arrival->header.transfer;
-    const bool bounced = arrival->header.kind == CULVERT_KIND_BOUNCE;
-    const uint64_t total = receive->buffer.bytes;
-    if (body->bytes == 0 || body->bytes > total - receive->receive.announced ||
-        body->offset > total - body->bytes || (bounced && receive->buffer.gpu == NULL) ||
-        (bounced && body->path == CULVERT_PATH_RDMA_BOUNCE && !has_rdma_domain(receive))) {
-        culvert_payload_drop(receive->peer->peers, &arrival->payload);
-        return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it sent data that was not asked for");
-    }
-    receive->receive.announced += body->bytes;
-    if (bounced) {
-        accept_bounce(receive, arrival);
-    } else {
-        note_staging(receive, body->reason);
-        accept_data(receive, body->offset, &arrival->payload);
-    }
-    return CULVERT_OK;
 }
 
 static culvert_status_t arrived(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
@@ -519,7 +342,7 @@ static culvert_status_t arrived(culvert_transfer_t *transfer, const culvert_arri
     case CULVERT_KIND_RELEASE:
         return release_arrived(transfer, &arrival->header.transfer);
     default:
-        return fragment_arrived(transfer, arrival);
+        return culvert_pipeline_fragment_arrived(transfer, arrival);
     }
 }
 
@@ -531,4 +354,4 @@ static void release(culvert_transfer_t *transfer)
 }
 
 const culvert_protocol_t culvert_pipeline = {
-    .start = send_rtr, .arrived = arrived, .release = release};
+    .start = culvert_pipeline_send_rtr, .arrived = arrived, .release = release};

@@ -153,6 +153,19 @@ static void gather_facts(culvert_transfer_t *receive, const culvert_arrival_t *r
     }
 }
 
+/* Two processors copy host data for a GPU about twice as fast as the receiver fetches it alone. A
+ * lone message is fetched all the same, unless its sender is sure to be in MPI. */
+static bool sender_should_stage(const culvert_transfer_t *receive,
+                                const culvert_message_body_t *rts)
+{
+    culvert_peer_t *peer = receive->peer;
+    const bool is_alone = peer->transfers.all.next == peer->transfers.all.previous;
+    return receive->buffer.gpu != NULL &&
+           ((rts->flags & CULVERT_RTS_BLOCKING) ||
+            (!is_alone && peer->core->parameters.progress_thread)) &&
+           culvert_pipeline_can_share(peer);
+}
+
 void culvert_select_read_rts(culvert_transfer_t *receive, const culvert_arrival_t *rts)
 {
     const culvert_buffer_t *buffer = &receive->buffer;
@@ -162,7 +175,8 @@ void culvert_select_read_rts(culvert_transfer_t *receive, const culvert_arrival_
     const bool takes_payload = payload->rndv != NULL && buffer->bytes > 0 &&
                                payload->bytes == buffer->bytes &&
                                (culvert_buffer_is_plain_host(buffer) ||
-                                buffer->bytes <= receive->peer->core->parameters.pipeline_size);
+                                buffer->bytes <= receive->peer->core->parameters.pipeline_size) &&
+                               !sender_should_stage(receive, &rts->header.message);
     if (takes_payload || buffer->bytes == 0) {
         receive->route = culvert_route(&receive->receive.facts);
     }

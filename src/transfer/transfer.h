@@ -121,6 +121,7 @@ struct culvert_transfer {
             culvert_path_t pipeline_path; /* of its next fragments */
             culvert_reason_t bounce_refusal;
             uint64_t staged_bytes; /* the most in one fragment */
+            bool may_share;        /* the receiver can read this rank's staging buffers */
             bool by_ring;          /* its fragments go with their headers */
             /* What is not yet sent: the rest, and each bounced fragment that was refused. */
             culvert_range_t unsent[CULVERT_BOUNCES_IN_FLIGHT + 1];
@@ -153,6 +154,7 @@ struct culvert_fragment {
     /* What it holds. Freeing the fragment gives these back. */
     culvert_rndv_payload_t *rndv;
     culvert_staging_buffer_t *staging;
+    uint64_t shared_bytes; /* that it counts towards its peer's */
     culvert_mapping_t *mapping;
     culvert_region_t region;
     culvert_registration_t *registration; /* of the region */

@@ -13,8 +13,7 @@
 #ifndef CULVERT_WIRE_MAILBOXES_H
 #define CULVERT_WIRE_MAILBOXES_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/shared_file.h"
 
 #define CULVERT_MAILBOX_COUNT 256
 #define CULVERT_MAILBOX_BYTES 8192
@@ -37,9 +36,10 @@ typedef struct {
 /* All zeros is unused. The pages of `data` take memory only once they are written. */
 typedef struct {
     char data[CULVERT_MAILBOX_COUNT][CULVERT_MAILBOX_BYTES];
-    uint64_t sender;     /* its name plus 1 */
-    uint64_t sender_gpu; /* a digest of the UUID of its last small send's GPU, or 0 */
-    uint64_t preference; /* the receiver's, about eager IPC; 0: it wants none */
+    uint64_t sender;               /* its name plus 1 */
+    uint64_t sender_gpu;           /* a digest of the UUID of its last small send's GPU, or 0 */
+    uint64_t preference;           /* the receiver's, about eager IPC; 0: it wants none */
+    culvert_shared_file_t staging; /* the sender's; set before its first header */
     /* For delegated copies. Each is the id of a request. */
     _Alignas(64) uint64_t copies_read; /* the last that the executor has read */
     _Alignas(64) uint64_t
