@@ -168,6 +168,8 @@ libculvert_la_SOURCES = \
 	src/memory/pinned.h \
 	src/memory/pool_import.c \
 	src/memory/pool_import.h \
+	src/memory/residency.c \
+	src/memory/residency.h \
 	src/memory/staging_pool.c \
 	src/memory/staging_pool.h \
 	src/memory/trial.c \

@@ -1,5 +1,7 @@
 #include "coll/staging.h"
 
+#include "memory/residency.h"
+
 #include <sys/mman.h>
 
 #define SHADOW_ALIGNMENT 64
@@ -25,6 +27,16 @@ static bool is_plainly_host(const coll_operand_t *operand)
             culvert_is_heap_or_stack((uintptr_t)operand->address));
 }
 
+static bool is_managed_on_host(culvert_buffer_t *buffer)
+{
+    if (buffer->kind == CULVERT_MEMORY_MANAGED) {
+        culvert_ompi_lock();
+        culvert_buffer_follow_pages(buffer);
+        culvert_ompi_unlock();
+    }
+    return buffer->gpu == NULL;
+}
+
 static bool is_on_device(const coll_operand_t *operand)
 {
     for (int i = 0; operand->address != MPI_IN_PLACE && i < operand->blocks; i++) {
@@ -36,7 +48,7 @@ static bool is_on_device(const coll_operand_t *operand)
         }
         if (block.bytes > 0) {
             return culvert_ompi_classify(block.view, block.bytes, &buffer) != CULVERT_OK ||
-                   buffer.gpu != NULL;
+                   (buffer.gpu != NULL && !is_managed_on_host(&buffer));
         }
     }
     return false;

@@ -1,5 +1,7 @@
 #include "coll/task.h"
 
+#include "memory/residency.h"
+
 static void report(const culvert_task_t *task)
 {
     culvert_log(&task->core->log, CULVERT_LOG_ALWAYS, "%s failed: %s.", task->call->name,
@@ -104,7 +106,9 @@ culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_
             return CULVERT_OK;
         }
     }
-    return culvert_core_classify(task->core, view, bytes, buffer);
+    const culvert_status_t status = culvert_core_classify(task->core, view, bytes, buffer);
+    culvert_buffer_follow_pages(buffer);
+    return status;
 }
 
 culvert_status_t culvert_task_classify_site(const culvert_task_t *task, culvert_site_t site,

@@ -55,6 +55,11 @@ static culvert_status_t identify(culvert_gpu_t *gpu)
         gpu->sliced = culvert_driver.cuDeviceGetAttribute(&shared, CU_DEVICE_ATTRIBUTE_MPS_ENABLED,
                                                           gpu->device) != CUDA_SUCCESS ||
                       !shared;
+        int concurrent = 0;
+        gpu->shares_managed = culvert_driver.cuDeviceGetAttribute(
+                                  &concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+                                  gpu->device) == CUDA_SUCCESS &&
+                              concurrent;
     }
     culvert_gpu_leave();
     return status;

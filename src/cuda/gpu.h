@@ -53,10 +53,11 @@ typedef struct {
     unsigned long long context_id;
     CUdevice device;
     culvert_uuid_t uuid;
-    char bus_id[24]; /* empty if the driver does not tell */
-    bool retained;   /* Culvert holds a reference to this primary context */
-    bool sliced;     /* without MPS, processes take turns on it */
-    bool is_shared;  /* another rank is known to use it */
+    char bus_id[24];     /* empty if the driver does not tell */
+    bool retained;       /* Culvert holds a reference to this primary context */
+    bool sliced;         /* without MPS, processes take turns on it */
+    bool is_shared;      /* another rank is known to use it */
+    bool shares_managed; /* the processor may touch managed memory while kernels run */
     culvert_fabric_t fabric;
     culvert_sighting_t sightings[4];
     unsigned sighting_count; /* ever made; the oldest is replaced */

@@ -23,7 +23,9 @@ typedef enum {
     CULVERT_MEMORY_VIRTUAL,
     CULVERT_MEMORY_MANAGED,
     CULVERT_MEMORY_SCATTERED, /* a datatype over several allocations that one GPU reaches */
-    CULVERT_MEMORY_MIXED      /* a datatype with blocks on the host too, or on several GPUs */
+    CULVERT_MEMORY_MIXED,     /* a datatype with blocks on the host too, or on several GPUs */
+    /* The processor copies it. It is never given to UCX, since a NIC would keep pages that move. */
+    CULVERT_MEMORY_MANAGED_ON_HOST
 } culvert_memory_kind_t;
 
 typedef struct {
@@ -78,7 +80,8 @@ static inline culvert_buffer_t culvert_host_buffer(const void *address, uint64_t
 
 static inline bool culvert_buffer_is_plain_host(const culvert_buffer_t *buffer)
 {
-    return buffer->gpu == NULL && buffer->view.layout == NULL;
+    return buffer->gpu == NULL && buffer->kind == CULVERT_MEMORY_HOST &&
+           buffer->view.layout == NULL;
 }
 
 /* Shortens the buffer to the bytes that will move. It fails if they overrun their allocation: a

@@ -2,6 +2,7 @@
 #ifndef CULVERT_P2P_REQUEST_H
 #define CULVERT_P2P_REQUEST_H
 
+#include "memory/residency.h"
 #include "p2p/p2p.h"
 
 void culvert_request_end_later(culvert_request_t *request);
@@ -23,6 +24,7 @@ static inline culvert_status_t culvert_request_begin(culvert_p2p_t *p2p, culvert
     p2p->requests++;
     const culvert_status_t status =
         culvert_buffer_classify(&p2p->core->gpus, request->view, request->bytes, &request->buffer);
+    culvert_buffer_follow_pages(&request->buffer);
     if (request->buffer.gpu != NULL) {
         culvert_request_begin_on_device(request);
     }

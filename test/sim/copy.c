@@ -28,6 +28,7 @@ static char *reach(uintptr_t address, size_t *bytes, int *end)
     if (region == NULL) {
         return (char *)address;
     }
+    sim_region_touch(region);
     const size_t offset = address - region->address;
     *bytes = *bytes < region->bytes - offset ? *bytes : region->bytes - offset;
     return region->alias + offset;

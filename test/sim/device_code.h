@@ -70,6 +70,7 @@ static sim_touched &sim_reach(uint64_t address, size_t bytes)
         !((region->access >> running->context->device) & 1)) {
         throw CUDA_ERROR_ILLEGAL_ADDRESS;
     }
+    sim_region_touch(region);
     return running->touched.emplace_back(sim_touched{*region, sim_traffic_end(region), 0, 0, 0});
 }
 

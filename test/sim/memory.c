@@ -2,6 +2,7 @@
 #include "sim.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total)
 {
@@ -41,6 +42,16 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags)
     SIM_CALL_IN(context);
     uintptr_t allocated = 0;
     SIM_TRY(allocate_visible(context, SIM_MANAGED, bytes, &allocated));
+    /* The GPU has a mapping of its own, so that the processor's can lose its pages. */
+    const int file = memfd_create("simulated-managed", MFD_CLOEXEC);
+    void *alias = file >= 0 && ftruncate(file, (off_t)bytes) == 0 &&
+                          mmap((void *)allocated, bytes, PROT_READ | PROT_WRITE,
+                               MAP_SHARED | MAP_FIXED, file, 0) != MAP_FAILED
+                      ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                      : MAP_FAILED;
+    close(file);
+    SIM_REQUIRE(alias != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    sim_region_find(allocated)->alias = alias;
     *address = allocated;
     return CUDA_SUCCESS;
 }

@@ -122,6 +122,13 @@ void sim_region_grant(sim_region_t *region, CUdevice device)
     }
 }
 
+void sim_region_touch(const sim_region_t *region)
+{
+    if (region->kind == SIM_MANAGED) {
+        madvise((void *)region->address, region->bytes, MADV_DONTNEED);
+    }
+}
+
 CUresult sim_region_map(sim_region_t region, CUdeviceptr *address)
 {
     region.bytes = region.memory->bytes;
@@ -140,6 +147,8 @@ void sim_region_remove(sim_region_t *region)
 {
     if (region->memory != NULL) {
         sim_memory_release(region->memory);
+    } else if (region->kind == SIM_MANAGED && (uintptr_t)region->alias != region->address) {
+        munmap(region->alias, region->bytes);
     }
     const bool pool_import = region->kind == SIM_POOL && region->owner != 0;
     if (region->kind != SIM_VIRTUAL && region->kind != SIM_REGISTERED && !pool_import) {

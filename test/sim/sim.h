@@ -168,6 +168,8 @@ sim_region_t *sim_region_find(uintptr_t address);
 /* An import that overlaps the ticket's addresses in its owner. */
 sim_region_t *sim_region_of_import(const sim_ticket_t *ticket, CUcontext context);
 sim_region_t *sim_region_in_pool(uint64_t inode);
+/* For each access by the GPU. Managed memory then moves there, all of it at once. */
+void sim_region_touch(const sim_region_t *region);
 void sim_region_remove(sim_region_t *region);
 void sim_regions_remove_all(CUcontext context);
 /* Gives `memory` addresses of its own, and takes over the reference. */

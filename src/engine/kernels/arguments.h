@@ -214,7 +214,8 @@ typedef struct {
     uint8_t rank;
     uint8_t ranks;
     uint8_t parts; /* of the input */
-    uint8_t part;  /* that this rank takes, from the ranks `first` to before `end` */
+    uint8_t
+        part; /* that this rank takes; unless it reduces, from the ranks `first` to before `end` */
     uint8_t first;
     uint8_t end;
     uint8_t one_gpu;

@@ -46,6 +46,7 @@ CULVERT_INLINE uint4 load_any(uint64_t address, uint32_t bytes)
 {
     const uint64_t bits = address | bytes;
     return bits % 16 == 0  ? load_words<uint4>(address, bytes)
+           : bits % 8 == 0 ? load_words<uint64_t>(address, bytes)
            : bits % 4 == 0 ? load_words<uint32_t>(address, bytes)
                            : load_words<uint8_t>(address, bytes);
 }
@@ -55,6 +56,8 @@ CULVERT_INLINE void store_any(uint64_t address, uint32_t bytes, uint4 vector)
     const uint64_t bits = address | bytes;
     if (bits % 16 == 0) {
         store_words<uint4>(address, bytes, vector);
+    } else if (bits % 8 == 0) {
+        store_words<uint64_t>(address, bytes, vector);
     } else if (bits % 4 == 0) {
         store_words<uint32_t>(address, bytes, vector);
     } else {
@@ -154,31 +157,61 @@ CULVERT_INLINE void await_rank(const culvert_exchange_arguments_t &job, uint32_t
     }
 }
 
-template <typename T> CULVERT_INLINE void read_share(const exchange_share &share, uint32_t thread)
+CULVERT_INLINE uint4 loaded_by(const exchange_share &share, uint32_t rank, uint64_t offset)
+{
+    return __ldcg(&CULVERT_AT(const uint4, share.in_buffer(rank, share.job.part) + offset));
+}
+
+CULVERT_INLINE void gather_share(const exchange_share &share, uint32_t thread)
 {
     const culvert_exchange_arguments_t &job = share.job;
-    const bool gathers = job.op == CULVERT_OP_COUNT;
-    EACH_BATCH(first, share, thread)
-    {
-        total_of<T, uint4> totals[VECTORS_IN_FLIGHT] = {};
-        for (uint32_t rank = job.first; rank < job.end; rank++) {
+    for (uint32_t rank = job.first; rank < job.end; rank++) {
+        const uint64_t output = job.output + (rank - job.first) * job.bytes + share.start;
+        EACH_BATCH(first, share, thread)
+        {
             uint4 values[VECTORS_IN_FLIGHT] = {};
             share.each_vector(first, [&](uint32_t i, uint64_t offset) {
-                values[i] =
-                    __ldcg(&CULVERT_AT(const uint4, share.in_buffer(rank, job.part) + offset));
+                values[i] = loaded_by(share, rank, offset);
             });
-            share.each_vector(first, [&](uint32_t i, uint64_t) {
-                totals[i] = gathers || rank == job.first
-                                ? widened<T>(values[i])
-                                : combine<lane_of<T>>(job.op, totals[i], widened<T>(values[i]));
+            share.each_vector(first, [&](uint32_t i, uint64_t offset) {
+                store_any(output + offset, share.bytes_at(offset), values[i]);
             });
-            if (gathers || rank + 1 == job.end) {
-                const uint64_t output = job.output + (gathers ? rank - job.first : 0) * job.bytes;
-                share.each_vector(first, [&](uint32_t i, uint64_t offset) {
-                    store_any(output + share.start + offset, share.bytes_at(offset),
-                              rounded<T, uint4>(totals[i]));
-                });
+        }
+    }
+}
+
+template <typename T> CULVERT_INLINE void reduce_share(const exchange_share &share, uint32_t thread)
+{
+    const culvert_exchange_arguments_t &job = share.job;
+    constexpr uint32_t RANKS_IN_FLIGHT = 4;
+#pragma unroll 1
+    for (uint64_t offset = thread * CULVERT_VECTOR_BYTES; offset < share.bytes;
+         offset += 2 * CULVERT_TILE_BYTES) {
+        /* Two vectors at a time; without a second, the first is done twice. */
+        const uint64_t offsets[] = {
+            offset, offset + (offset + CULVERT_TILE_BYTES < share.bytes ? CULVERT_TILE_BYTES : 0)};
+        total_of<T, uint4> totals[2] = {};
+        for (uint32_t first = 0; first < job.ranks; first += RANKS_IN_FLIGHT) {
+            uint4 values[2 * RANKS_IN_FLIGHT] = {};
+#pragma unroll
+            for (uint32_t i = 0; i < 2 * RANKS_IN_FLIGHT; i++) {
+                if (first + i / 2 < job.ranks) {
+                    values[i] = loaded_by(share, first + i / 2, offsets[i % 2]);
+                }
             }
+#pragma unroll
+            for (uint32_t i = 0; i < 2 * RANKS_IN_FLIGHT; i++) {
+                if (first + i / 2 < job.ranks) {
+                    totals[i % 2] = first + i / 2 == 0 ? widened<T>(values[i])
+                                                       : combine<lane_of<T>>(job.op, totals[i % 2],
+                                                                             widened<T>(values[i]));
+                }
+            }
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < 2; i++) {
+            store_any(job.output + share.start + offsets[i], share.bytes_at(offsets[i]),
+                      rounded<T, uint4>(totals[i]));
         }
     }
 }
@@ -208,8 +241,10 @@ template <typename T> CULVERT_INLINE void exchange(const culvert_exchange_argume
     }
     __syncthreads();
     CULVERT_EACH_THREAD(thread) {
-        if (job.output != 0) {
-            read_share<T>(share, thread);
+        if (job.output != 0 && job.op == CULVERT_OP_COUNT) {
+            gather_share(share, thread);
+        } else if (job.output != 0) {
+            reduce_share<T>(share, thread);
         }
     }
     __syncthreads();

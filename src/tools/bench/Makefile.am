@@ -17,6 +17,7 @@ culvert_bench_SOURCES = \
 	src/tools/bench/overlap.c \
 	src/tools/bench/passes.c \
 	src/tools/bench/passes.h \
+	src/tools/bench/scratch_floors.c \
 	src/tools/bench/series.c \
 	src/tools/bench/streams.c
 EXTRA_DIST += src/tools/bench/kernels.cu

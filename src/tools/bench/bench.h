@@ -122,4 +122,8 @@ void bare_start_move(const trial_t *trial, size_t bytes, unsigned inputs, unsign
 void bare_wait(void);
 CUstream bare_stream(void);
 
+bool is_unmappable(memory_kind_t kind);
+void unmappable_allreduce_floor(const trial_t *trial);
+void unmappable_alltoall_floor(const trial_t *trial);
+
 #endif

@@ -81,6 +81,11 @@ static void all_to_all(const trial_t *trial)
     alone(trial, trial->row.bytes, trial->ranks, trial->ranks);
 }
 
+static void allreduce_floor(const trial_t *trial)
+{
+    (is_unmappable(trial->row.memory) ? unmappable_allreduce_floor : all_to_all)(trial);
+}
+
 static void all_to_one(const trial_t *trial)
 {
     alone(trial, trial->row.bytes, trial->ranks, 1);
@@ -176,7 +181,11 @@ static void alltoallv(const trial_t *trial)
 
 static void alltoall_floor(const trial_t *trial)
 {
-    alone(trial, trial->row.bytes * trial->ranks, 1, 1);
+    if (is_unmappable(trial->row.memory)) {
+        unmappable_alltoall_floor(trial);
+    } else {
+        alone(trial, trial->row.bytes * trial->ranks, 1, 1);
+    }
 }
 
 /* A receive buffer with this share of each rank's data. */
@@ -274,7 +283,8 @@ static double all_of_it(int ranks)
     }
 
 const work_t collective_works[] = {
-    WORK("allreduce", "the sum of floats", allreduce, all_to_all, sum_of_all, twice_the_others),
+    WORK("allreduce", "the sum of floats", allreduce, allreduce_floor, sum_of_all,
+         twice_the_others),
     {"step", "every rank runs a kernel, then allreduce", false, 1, 0, step, step_floor, sum_of_all,
      .computes = true},
     WORK("reduce", "to rank 0", reduce, all_to_one, reduce_expected, all_of_it),

@@ -111,8 +111,9 @@ static result_t run_trial(trial_t *trial, const method_t *method)
         shared_allocation_create(row->memory, method->offset + bytes, trial->comm);
     shared_allocation_t receive =
         shared_allocation_create(row->memory, method->offset + bytes, trial->comm);
-    const size_t copies = floor && (trial->rank == 0 || work->pair) ? 2 * (size_t)trial->ranks
-                                                                    : on_gpu && work->computes;
+    const size_t copies = floor && (trial->rank == 0 || work->pair || is_unmappable(row->memory))
+                              ? 2 * (size_t)trial->ranks
+                              : on_gpu && work->computes;
     allocation_t bare = {0};
     if (copies > 0) {
         bare = allocation_create(MEMORY_DEVICE, copies * culvert_round_up(bytes, 16));

@@ -19,6 +19,7 @@ culvert_tune_SOURCES = \
 	src/tools/bench/image.S \
 	src/tools/bench/measure.c \
 	src/tools/bench/messages.c \
+	src/tools/bench/scratch_floors.c \
 	src/tools/tune/job.c \
 	src/tools/tune/job.h \
 	src/tools/tune/main.c \
