@@ -19,6 +19,8 @@ libmca_common_culvert_la_SOURCES = \
 	ompi_component/coll/assertion.c \
 	ompi_component/coll/assertion.h \
 	ompi_component/coll/blocking.c \
+	ompi_component/coll/by_nccl.c \
+	ompi_component/coll/by_nccl.h \
 	ompi_component/coll/call.c \
 	ompi_component/coll/call.h \
 	ompi_component/coll/coll.h \

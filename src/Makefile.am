@@ -67,6 +67,8 @@ libculvert_la_SOURCES = \
 	src/coll/group.h \
 	src/coll/local_reduce.c \
 	src/coll/local_reduce.h \
+	src/coll/nccl.c \
+	src/coll/nccl.h \
 	src/coll/operation.c \
 	src/coll/operation.h \
 	src/coll/placement.c \
@@ -104,6 +106,8 @@ libculvert_la_SOURCES = \
 	src/cuda/idle.c \
 	src/cuda/idle.h \
 	src/cuda/image.S \
+	src/cuda/nccl_library.c \
+	src/cuda/nccl_library.h \
 	src/cuda/sync_memops.c \
 	src/cuda/sync_memops.h \
 	src/engine/copy.c \
@@ -130,6 +134,8 @@ libculvert_la_SOURCES = \
 	src/engine/stream.h \
 	src/enqueue/by_host.c \
 	src/enqueue/by_host.h \
+	src/enqueue/by_nccl.c \
+	src/enqueue/by_nccl.h \
 	src/enqueue/by_scratch.c \
 	src/enqueue/by_scratch.h \
 	src/enqueue/call.h \

@@ -3,6 +3,7 @@
 #include "coll/coll.h"
 
 #include "coll/assertion.h"
+#include "coll/by_nccl.h"
 
 static CULVERT_APART culvert_status_t run(culvert_operation_t *operation, culvert_group_t *group,
                                           const coll_call_t *call, culvert_approach_t approach)
@@ -55,7 +56,10 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
                                     coll_blocking_t *blocking)
 {
     culvert_group_t *group = &module->group;
-
+    if (culvert_ompi_runtime.core.parameters.nccl && !culvert_coll_is_excluded &&
+        !group->host_only && culvert_coll_try_nccl(module, call, &blocking->result)) {
+        return false;
+    }
     culvert_approach_t approach = culvert_coll_is_excluded && !call->facts.reduces_halves
                                       ? CULVERT_APPROACH_HOST
                                       : culvert_group_approach(group, &call->facts);

@@ -20,6 +20,9 @@ typedef struct {
     /* A blocking call is in the previous module, which may build it from other collectives. Those
      * have host buffers, and go straight to that module too. */
     bool in_previous;
+    culvert_nccl_comm_t *nccl;
+    bool is_asking_about_nccl; /* by collectives, which are not for NCCL themselves */
+    bool nccl_did_not_start;
 } coll_module_t;
 
 static inline coll_module_t *culvert_coll_module(mca_coll_base_module_t *base)

@@ -189,6 +189,8 @@ void culvert_ompi_report(void)
                     MPI_MAX, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
         PMPI_Reduce(&runtime->core.engine.launches, &report.launches, 1, MPI_UNSIGNED_LONG_LONG,
                     MPI_SUM, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
+        PMPI_Reduce(&runtime->coll.nccl.calls, &report.nccl_calls, 1, MPI_UNSIGNED_LONG_LONG,
+                    MPI_SUM, 0, MPI_COMM_WORLD) == MPI_SUCCESS &&
         PMPI_Reduce(&owners_found, &report.owners_found, 1, MPI_UNSIGNED_LONG_LONG, MPI_SUM, 0,
                     MPI_COMM_WORLD) == MPI_SUCCESS &&
         culvert_name_rank(runtime->core.launcher.name) == 0) {
@@ -210,6 +212,7 @@ void culvert_ompi_report_abort(void)
                                          .rank = culvert_name_rank(runtime->core.launcher.name),
                                          .launches = runtime->core.engine.launches,
                                          .owners_found = runtime->core.owners.found,
+                                         .nccl_calls = runtime->coll.nccl.calls,
                                          .tally = &runtime->stats.tally,
                                          .notes = ""};
         print(runtime, &report, parameters->report & CULVERT_REPORT_JSON);

@@ -9,7 +9,7 @@
 static const char *const changeable[] = {
     "eager_limit",  "first_use_limit",     "pipeline_size", "pipeline_depth",
     "one_executor", "copy_engine_uploads", "staging_limit", "tree_limit",
-    "segment_size", "peer_kernel_limit"};
+    "segment_size", "peer_kernel_limit",   "nccl"};
 
 static culvert_status_t find(const char *name, const culvert_parameter_t **parameter)
 {

@@ -73,6 +73,8 @@ static void register_coll_counters(const mca_base_component_t *component)
                          "Device collectives done by this algorithm", MCA_BASE_PVAR_CLASS_COUNTER,
                          &culvert_ompi_runtime.stats.collectives[algorithm]);
     }
+    register_counter(component, "nccl_calls", "Collectives given to NCCL",
+                     MCA_BASE_PVAR_CLASS_COUNTER, &culvert_ompi_runtime.coll.nccl.calls);
 }
 
 static void register_pml_counters(const mca_base_component_t *component)

@@ -1,7 +1,7 @@
 /* Makes and frees streams and their communicators. */
 #include "streams/streams.h"
 
-#include "coll/coll.h"
+#include "coll/by_nccl.h"
 
 /* For a busy GPU to go idle, so that the kernels can be loaded. */
 #define KERNELS_TIMEOUT (2 * CULVERT_SECOND)
@@ -236,6 +236,9 @@ static int set_up(stream_comm_t *made)
         code = agree(made, culvert_ompi_error(status));
     }
     free(offers);
+    if (code == MPI_SUCCESS && core->group.size > 1 && culvert_ompi_runtime.core.parameters.nccl) {
+        code = culvert_ompi_start_nccl(made->comm, core->stream.gpu, false, &core->nccl);
+    }
     return code;
 }
 

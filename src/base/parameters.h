@@ -112,6 +112,11 @@
     X(coll, small_page_limit, BYTES, "12g", "0", "1024t",                                          \
       "If an alltoall's buffers add up to more than this, and their cudaMalloc sizes are not "     \
       "multiples of 64k, each rank copies what it receives")                                       \
+    X(coll, nccl, SWITCH, "0", "", "",                                                             \
+      "Give large blocking and enqueued collectives to NCCL, where each rank has a GPU of its "    \
+      "own")                                                                                       \
+    X(coll, nccl_limit, BYTES, "1m", "1k", "1t",                                                   \
+      "The least that a rank's larger buffer must hold for that")                                  \
     X(coll, team_size, NUMBER, "64", "1", "64",                                                    \
       "The most ranks of a node that form a team. Further ranks form others, as on another node")
 

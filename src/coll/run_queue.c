@@ -9,6 +9,7 @@ void culvert_coll_open(culvert_coll_t *coll, culvert_p2p_t *p2p,
     culvert_list_init(&coll->ready);
     culvert_list_init(&coll->postponed);
     culvert_list_init(&coll->starved);
+    culvert_nccl_open(&coll->nccl, coll->core);
 }
 
 void culvert_runnable_init(culvert_runnable_t *runnable, bool (*run)(culvert_runnable_t *))

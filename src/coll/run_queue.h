@@ -5,6 +5,7 @@
 #ifndef CULVERT_COLL_RUN_QUEUE_H
 #define CULVERT_COLL_RUN_QUEUE_H
 
+#include "coll/nccl.h"
 #include "p2p/p2p.h"
 #include "peer/team_message.h"
 
@@ -18,6 +19,7 @@ typedef struct {
     culvert_link_t ready;
     culvert_link_t postponed; /* ready, but not for the thread that last looked */
     culvert_link_t starved;   /* collectives that wait for scratch memory, oldest first */
+    culvert_nccl_t nccl;
 } culvert_coll_t;
 
 /* A collective, as progress sees it. */

@@ -44,8 +44,8 @@ static void flush_words(culvert_emitter_t *emitter)
     emitter->word_count = 0;
 }
 
-/* At most one of the two has anything. Returns whether emitting may go on. */
-static bool flush(culvert_emitter_t *emitter)
+/* At most one of the two has anything. */
+bool culvert_emitter_flush(culvert_emitter_t *emitter)
 {
     flush_copies(emitter);
     flush_words(emitter);
@@ -63,7 +63,7 @@ void culvert_emitter_begin(culvert_emitter_t *emitter, const culvert_user_stream
 
 culvert_status_t culvert_emitter_end(culvert_emitter_t *emitter)
 {
-    flush(emitter);
+    culvert_emitter_flush(emitter);
     if (emitter->entered) {
         culvert_gpu_leave();
     }
@@ -86,7 +86,7 @@ void culvert_emit_copy(culvert_emitter_t *emitter, culvert_emitted_view_t target
         if (emitter->copy_count == CULVERT_COUNT_OF(emitter->copies)) {
             flush_copies(emitter);
         }
-    } else if (bytes > 0 && flush(emitter)) {
+    } else if (bytes > 0 && culvert_emitter_flush(emitter)) {
         const culvert_stream_t stream = stream_of(emitter);
         emitter->status =
             kernels != NULL && !contiguous
@@ -104,7 +104,7 @@ void culvert_emit_fence(culvert_emitter_t *emitter)
 void culvert_emit_reduction(culvert_emitter_t *emitter, culvert_element_t element,
                             culvert_reduce_arguments_t *arguments)
 {
-    if (arguments->bytes > 0 && flush(emitter)) {
+    if (arguments->bytes > 0 && culvert_emitter_flush(emitter)) {
         culvert_stream_t stream = stream_of(emitter);
         emitter->status =
             culvert_kernels_reduce(emitter->stream->kernels, &stream, element, arguments);
@@ -114,7 +114,7 @@ void culvert_emit_reduction(culvert_emitter_t *emitter, culvert_element_t elemen
 void culvert_emit_exchange(culvert_emitter_t *emitter, culvert_element_t element,
                            culvert_exchange_arguments_t *arguments)
 {
-    if (flush(emitter)) {
+    if (culvert_emitter_flush(emitter)) {
         const culvert_stream_t stream = stream_of(emitter);
         emitter->status =
             culvert_kernels_exchange(emitter->stream->kernels, &stream, element, arguments);
@@ -150,7 +150,7 @@ void culvert_emit_take(culvert_emitter_t *emitter, uintptr_t word)
 
 void culvert_emit_host_function(culvert_emitter_t *emitter, CUhostFn function, void *argument)
 {
-    if (flush(emitter)) {
+    if (culvert_emitter_flush(emitter)) {
         emitter->status =
             CULVERT_CUDA(cuLaunchHostFunc, emitter->stream->handle, function, argument);
     }

@@ -39,6 +39,8 @@ culvert_status_t culvert_user_stream_load_kernels(culvert_engine_t *engine,
                                                   culvert_user_stream_t *stream);
 
 void culvert_emitter_begin(culvert_emitter_t *emitter, const culvert_user_stream_t *stream);
+/* Puts all that has been emitted on the stream. Returns whether emitting may go on. */
+bool culvert_emitter_flush(culvert_emitter_t *emitter);
 culvert_status_t culvert_emitter_end(culvert_emitter_t *emitter);
 
 /* A copy may run at the same time as the copies next to it. */

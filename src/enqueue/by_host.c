@@ -154,19 +154,12 @@ static void describe_reduction(culvert_host_side_t *side, const culvert_enqueued
 
 static culvert_call_facts_t describe(culvert_host_side_t *side, const culvert_enqueued_t *call)
 {
-    static const culvert_collective_kind_t kinds[] = {
-        [CULVERT_ENQUEUED_BCAST] = CULVERT_COLLECTIVE_BCAST,
-        [CULVERT_ENQUEUED_ALLGATHER] = CULVERT_COLLECTIVE_ALLGATHER,
-        [CULVERT_ENQUEUED_ALLTOALL] = CULVERT_COLLECTIVE_EXCHANGE,
-        [CULVERT_ENQUEUED_ALLREDUCE] = CULVERT_COLLECTIVE_ALLREDUCE,
-        [CULVERT_ENQUEUED_REDUCE] = CULVERT_COLLECTIVE_REDUCE,
-        [CULVERT_ENQUEUED_REDUCE_SCATTER] = CULVERT_COLLECTIVE_REDUCE_SCATTER};
     const int size = side->group->size;
     const bool reduces = culvert_enqueued_reduces(call);
     const uint64_t bytes =
         reduces ? call->count * call->reduction.size : culvert_enqueued_block_bytes(call, size);
     side->collective = (culvert_collective_t){.name = call->name,
-                                              .kind = kinds[call->kind],
+                                              .kind = culvert_enqueued_collective(call),
                                               .root = call->root,
                                               .sends = side->blocks,
                                               .receives = side->blocks + size,

@@ -5,8 +5,8 @@
 #ifndef CULVERT_ENQUEUE_CALL_H
 #define CULVERT_ENQUEUE_CALL_H
 
+#include "coll/collective.h"
 #include "engine/emitter.h"
-#include "engine/reduction.h"
 #include "enqueue/sequence.h"
 #include "p2p/p2p.h"
 
@@ -28,8 +28,9 @@ typedef struct {
 
     /* Private. */
     bool on_host;
-    void *shadow; /* a packed copy in pinned memory, or NULL */
-    void *runs;   /* a copy there of an irregular layout's runs, or NULL */
+    bool is_shadowed; /* the call uses the shadow in its place */
+    void *shadow;     /* a packed copy in pinned memory, or NULL */
+    void *runs;       /* a copy there of an irregular layout's runs, or NULL */
 } culvert_stream_operand_t;
 
 enum {
@@ -54,7 +55,8 @@ typedef struct culvert_enqueued {
     culvert_callback_t released;
 
     /* Private. */
-    struct culvert_host_side *host; /* NULL if the call goes by scratch */
+    struct culvert_host_side *host; /* NULL if the call goes by scratch or by NCCL */
+    bool by_nccl;
     culvert_sequence_t *sequence;
     culvert_pinned_block_t *block; /* or NULL */
     uint64_t ticket;
@@ -92,6 +94,18 @@ static inline culvert_emitted_view_t culvert_shadow_view(const culvert_stream_op
 {
     return (culvert_emitted_view_t){
         .place = {culvert_view_of(operand->shadow), CULVERT_SPACE_PINNED}};
+}
+
+static inline culvert_collective_kind_t culvert_enqueued_collective(const culvert_enqueued_t *call)
+{
+    static const culvert_collective_kind_t kinds[] = {
+        [CULVERT_ENQUEUED_BCAST] = CULVERT_COLLECTIVE_BCAST,
+        [CULVERT_ENQUEUED_ALLGATHER] = CULVERT_COLLECTIVE_ALLGATHER,
+        [CULVERT_ENQUEUED_ALLTOALL] = CULVERT_COLLECTIVE_EXCHANGE,
+        [CULVERT_ENQUEUED_ALLREDUCE] = CULVERT_COLLECTIVE_ALLREDUCE,
+        [CULVERT_ENQUEUED_REDUCE] = CULVERT_COLLECTIVE_REDUCE,
+        [CULVERT_ENQUEUED_REDUCE_SCATTER] = CULVERT_COLLECTIVE_REDUCE_SCATTER};
+    return kinds[call->kind];
 }
 
 /* Where the GPU finds the operand. */

@@ -1,5 +1,7 @@
 #include "enqueue/enqueue.h"
 
+#include "enqueue/by_nccl.h"
+
 #include <string.h>
 
 #define PART_ALIGNMENT 256
@@ -76,8 +78,9 @@ static uint64_t lay_out(culvert_enqueued_t *call, char *data)
     uint64_t used = 0;
     for (int side = 0; side < CULVERT_OPERANDS; side++) {
         culvert_stream_operand_t *operand = &call->operands[side];
-        operand->shadow =
-            take_part(data, &used, call->host != NULL || operand->on_host ? operand->bytes : 0);
+        operand->is_shadowed = call->host != NULL || operand->on_host ||
+                               (call->by_nccl && culvert_nccl_needs_shadow(call, side));
+        operand->shadow = take_part(data, &used, operand->is_shadowed ? operand->bytes : 0);
         operand->runs = take_part(data, &used, run_bytes(operand));
     }
     return used;
@@ -158,7 +161,8 @@ static void count(const culvert_stream_comm_t *comm, const culvert_enqueued_t *c
 static culvert_status_t plan(culvert_stream_comm_t *comm, culvert_enqueued_t *call)
 {
     const culvert_reason_t refusal = refuse_scratch(comm, call);
-    call->host = refusal != CULVERT_REASON_NONE ? &comm->host : NULL;
+    call->by_nccl = culvert_enqueued_suits_nccl(comm, call);
+    call->host = refusal != CULVERT_REASON_NONE && !call->by_nccl ? &comm->host : NULL;
     call->block = NULL;
     call->ticket = 0;
     culvert_status_t status = find_sequence(comm, &call->sequence);
@@ -179,7 +183,9 @@ static culvert_status_t plan(culvert_stream_comm_t *comm, culvert_enqueued_t *ca
         lay_out(call, (char *)call->block->word + CULVERT_BLOCK_HEAD_BYTES);
     }
     call->sequence->unwaited++;
-    count(comm, call, refusal);
+    if (!call->by_nccl) {
+        count(comm, call, refusal);
+    }
     return CULVERT_OK;
 }
 
@@ -208,7 +214,7 @@ static bool emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *
     if (needs_filling(call, CULVERT_INPUT) || needs_filling(call, CULVERT_OUTPUT)) {
         culvert_emit_host_function(emitter, fill_block, call);
     }
-    if (call->host == NULL) {
+    if (call->host == NULL && !call->by_nccl) {
         return culvert_emit_by_scratch(emitter, &comm->scratch, call,
                                        culvert_stream_comm_news(comm),
                                        needs_concluding(call) ? 0 : call->ticket);
@@ -220,7 +226,11 @@ static bool emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *
                               operand->bytes);
         }
     }
-    culvert_emit_host_function(emitter, culvert_hand_to_host, call);
+    if (call->by_nccl) {
+        culvert_emit_by_nccl(emitter, comm, call);
+    } else {
+        culvert_emit_host_function(emitter, culvert_hand_to_host, call);
+    }
     return false;
 }
 
@@ -238,8 +248,10 @@ static void emit_wait(culvert_emitter_t *emitter, const culvert_stream_comm_t *c
     const culvert_stream_operand_t *output = &call->operands[CULVERT_OUTPUT];
     if (call->host != NULL) {
         culvert_emit_take(emitter, (uintptr_t)call->block->word);
+    }
+    if (output->is_shadowed && !output->on_host) {
         culvert_emit_copy(emitter, culvert_operand_view(output), culvert_shadow_view(output),
-                          output->on_host ? 0 : output->bytes);
+                          output->bytes);
     }
     if (needs_concluding(call)) {
         culvert_emit_host_function(emitter, conclude, call);

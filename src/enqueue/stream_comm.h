@@ -34,6 +34,7 @@ typedef struct {
     culvert_reason_t scratch_refusal; /* the caller makes it the same on all ranks */
     culvert_team_scratch_t scratch;
     culvert_host_side_t host;
+    culvert_nccl_comm_t *nccl; /* set by the caller if the user wants NCCL */
 } culvert_stream_comm_t;
 
 /* The caller holds the lock for all of these. */

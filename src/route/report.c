@@ -86,6 +86,9 @@ void culvert_report_table(const culvert_report_t *report, FILE *stream)
             print_path(report->tally, traffic, path, stream);
         }
     }
+    if (report->nccl_calls > 0) {
+        fprintf(stream, "  %llu collectives by NCCL, counted by each rank\n", report->nccl_calls);
+    }
     if (report->launches > 0) {
         fprintf(stream, "  %llu kernel launches\n", report->launches);
     }
@@ -163,6 +166,7 @@ void culvert_report_json(const culvert_report_t *report, FILE *stream)
     }
     culvert_json_number(&json, "launches", report->launches);
     culvert_json_number(&json, "owners_found", report->owners_found);
+    culvert_json_number(&json, "nccl_calls", report->nccl_calls);
     for (culvert_traffic_t traffic = 0; traffic < CULVERT_TRAFFIC_COUNT; traffic++) {
         culvert_json_object(&json, traffics[traffic].key);
         for (culvert_path_t path = 0; path < CULVERT_PATH_COUNT; path++) {

@@ -22,6 +22,7 @@ typedef struct {
     unsigned rank;
     unsigned long long launches;
     unsigned long long owners_found;
+    unsigned long long nccl_calls;
     const culvert_tally_t *tally;
     const culvert_flow_t *flows; /* NULL unless they were asked for */
     size_t flow_count;

@@ -153,6 +153,7 @@ void culvert_runtime_close(culvert_runtime_t *runtime)
     runtime->core.closing = true;
     /* What follows waits for the GPU's work, so no stream may go on waiting for the host. */
     culvert_stream_comms_close(&runtime->stream_comms);
+    culvert_nccl_close(&runtime->coll.nccl);
     /* First stop all that could still touch a transfer's memory. */
     culvert_p2p_close(&runtime->p2p);
     culvert_core_stop_gpu_work(&runtime->core);

@@ -7,6 +7,7 @@ libtools_la_SOURCES = \
 	src/base/quantity.c \
 	src/base/status.c \
 	src/base/worker.c \
+	src/cuda/nccl_library.c \
 	src/memory/fd_server.c \
 	src/tools/common/allocation.c \
 	src/tools/common/allocation.h \

@@ -334,6 +334,13 @@ static culvert_status_t release_arrived(culvert_transfer_t *send,
     return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it released a fragment that it never had");
 }
 
+void culvert_pipeline_take_whole(culvert_transfer_t *receive, const culvert_payload_t *payload)
+{
+    culvert_transfer_run(receive, &culvert_pipeline);
+    receive->receive.announced = payload->bytes;
+    culvert_pipeline_accept_data(receive, 0, payload);
+}
+
 static culvert_status_t arrived(culvert_transfer_t *transfer, const culvert_arrival_t *arrival)
 {
     switch (arrival->header.kind) {

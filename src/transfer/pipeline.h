@@ -17,7 +17,6 @@
 
 extern const culvert_protocol_t culvert_pipeline;
 
-bool culvert_pipeline_can_share(culvert_peer_t *sender);
 /* Runs the protocol with one fragment, which is the rendezvous payload of the RTS itself. */
 void culvert_pipeline_take_whole(culvert_transfer_t *receive, const culvert_payload_t *payload);
 /* Resumes the sends that wait for room in a bounce buffer, or have had their turn. */

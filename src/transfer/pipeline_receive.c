@@ -2,7 +2,6 @@
 
 #include "peer/mailboxes.h"
 #include "transfer/ipc.h"
-#include "transfer/pipeline.h"
 #include "transfer/rdma_get.h"
 
 #include <string.h>
@@ -117,8 +116,8 @@ static void take_waiting(culvert_transfer_t *receive)
     }
 }
 
-static void accept_data(culvert_transfer_t *receive, uint64_t offset,
-                        const culvert_payload_t *payload)
+void culvert_pipeline_accept_data(culvert_transfer_t *receive, uint64_t offset,
+                                  const culvert_payload_t *payload)
 {
     if (payload->rndv == NULL) {
         culvert_buffer_t target = receive->buffer;
@@ -139,13 +138,6 @@ static void accept_data(culvert_transfer_t *receive, uint64_t offset,
     fragment->rndv = payload->rndv;
     fragment->waiting = true;
     take_waiting(receive);
-}
-
-void culvert_pipeline_take_whole(culvert_transfer_t *receive, const culvert_payload_t *payload)
-{
-    culvert_transfer_run(receive, &culvert_pipeline);
-    receive->receive.announced = payload->bytes;
-    accept_data(receive, 0, payload);
 }
 
 static void on_bounce_read(culvert_fragment_t *fragment, culvert_status_t status)
@@ -199,7 +191,8 @@ static void accept_shared(culvert_transfer_t *receive, culvert_range_t range, co
         if (fragment != NULL) {
             culvert_fragment_free(fragment);
         }
-        accept_data(receive, range.offset, &(culvert_payload_t){data, range.bytes, NULL});
+        culvert_pipeline_accept_data(receive, range.offset,
+                                     &(culvert_payload_t){data, range.bytes, NULL});
     }
     if (!culvert_transfer_is_finished(receive)) {
         culvert_peer_tell(receive->peer, &release);
@@ -244,7 +237,7 @@ culvert_status_t culvert_pipeline_fragment_arrived(culvert_transfer_t *receive,
         accept_shared(receive, (culvert_range_t){body->offset, body->bytes}, data);
     } else {
         note_staging(receive, body->reason);
-        accept_data(receive, body->offset, &arrival->payload);
+        culvert_pipeline_accept_data(receive, body->offset, &arrival->payload);
     }
     return CULVERT_OK;
 }

@@ -1,9 +1,12 @@
-/* The pipeline's receiving end, and what both ends use. Private to the pipeline. */
+/* The pipeline's receiving end, and what both ends use. */
 #ifndef CULVERT_TRANSFER_PIPELINE_RECEIVE_H
 #define CULVERT_TRANSFER_PIPELINE_RECEIVE_H
 
 #include "transfer/transfer.h"
 
+bool culvert_pipeline_can_share(culvert_peer_t *sender);
+void culvert_pipeline_accept_data(culvert_transfer_t *receive, uint64_t offset,
+                                  const culvert_payload_t *payload);
 void culvert_pipeline_send_rtr(culvert_transfer_t *receive);
 /* For DATA, SHARED and BOUNCE. */
 culvert_status_t culvert_pipeline_fragment_arrived(culvert_transfer_t *receive,

@@ -8,6 +8,7 @@
 #include "transfer/election.h"
 #include "transfer/ipc.h"
 #include "transfer/pipeline.h"
+#include "transfer/pipeline_receive.h"
 #include "transfer/rdma_get.h"
 
 #include <string.h>

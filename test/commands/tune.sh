@@ -2,7 +2,7 @@
 # culvert-tune. What it decides depends on timing, so test/unit/test_tune.c tests that.
 
 tuned_names=(one_executor copy_engine_uploads eager_limit staging_limit first_use_limit tree_limit
-    pipeline_size pipeline_depth segment_size peer_kernel_limit)
+    pipeline_size pipeline_depth segment_size peer_kernel_limit nccl)
 
 # load_tuned FILE: what a job then runs with goes to the file "out".
 load_tuned() {

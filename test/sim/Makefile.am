@@ -42,3 +42,10 @@ libcudart_la_SOURCES = test/sim/runtime.c test/sim/runtime_refusals.c
 nodist_libcudart_la_SOURCES = sim_unsupported_runtime.c
 libcudart_la_LDFLAGS = $(AM_LDFLAGS) -version-number $(CUDA_MAJOR) -Wl,--default-symver
 libcudart_la_LIBADD = libcuda.la
+
+# It is not installed. With -rpath, libtool makes a shared library of it all the same.
+check_LTLIBRARIES += test/sim/libnccl.la
+test_sim_libnccl_la_CPPFLAGS = $(AM_CPPFLAGS)
+test_sim_libnccl_la_SOURCES = src/base/shared_file.c test/sim/nccl.c
+test_sim_libnccl_la_LDFLAGS = $(AM_LDFLAGS) -version-number 2 -rpath $(libdir)
+test_sim_libnccl_la_LIBADD = -ldl

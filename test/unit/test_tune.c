@@ -187,6 +187,22 @@ TEST(the_jobs_shape_chooses_the_knobs)
     }
 }
 
+static double nccl_is_faster(const uint64_t *values, task_t task)
+{
+    return task.probe->party == PARTY_NCCL && values[KNOB_NCCL] ? 50 : 100;
+}
+
+TEST(nccl_is_turned_on_only_where_it_can_run_and_is_faster)
+{
+    const job_shape_t with = {.teams = 1, .nccl = true};
+    const job_shape_t without = {.teams = 1};
+    assert_int_equal(tune((machine_t){.model = nccl_is_faster}, &with, &usual), 1);
+    assert_int_equal(outcome.after.values[KNOB_NCCL], 1);
+    assert_int_equal(tune((machine_t){.model = nccl_is_faster}, &without, &usual), 0);
+    tune((machine_t){.model = opinionated}, &with, &usual);
+    assert_int_equal(outcome.verdicts[KNOB_NCCL], VERDICT_NO_GAIN);
+}
+
 TEST(a_limit_is_timed_at_both_ends_of_what_it_moves)
 {
     task_t tasks[MOST_ROWS];
@@ -203,4 +219,5 @@ UNIT_MAIN(RUN(it_finds_the_crossovers_from_either_side), RUN(noise_and_drift_cha
           RUN(a_slow_machine_keeps_only_what_it_had_time_to_check),
           RUN(time_that_other_knobs_leave_goes_to_one_that_needs_more_than_its_share),
           RUN(the_jobs_shape_chooses_the_knobs),
+          RUN(nccl_is_turned_on_only_where_it_can_run_and_is_faster),
           RUN(a_limit_is_timed_at_both_ends_of_what_it_moves))

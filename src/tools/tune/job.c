@@ -2,6 +2,7 @@
 
 #include "base/quantity.h"
 #include "base/util.h"
+#include "cuda/nccl_library.h"
 #include "culvert/culvert.h"
 #include "tools/tune/live.h"
 
@@ -53,8 +54,10 @@ static void find_shape(job_t *job)
     MPI_Allgather(&own, sizeof own, MPI_BYTE, seats, sizeof own, MPI_BYTE, MPI_COMM_WORLD);
     int *partners = job->shape.partners;
     uint64_t place_in_node = 0;
+    int suits_nccl = true;
     for (int rank = job->ranks - 1; rank >= 0; rank--) {
         place_in_node += rank < job->rank && strcmp(seats[rank].host, own.host) == 0;
+        suits_nccl &= rank == job->rank || memcmp(&seats[rank], &own, sizeof own) != 0;
         if (rank > 0) {
             const bool near = strcmp(seats[rank].host, seats[0].host) == 0;
             partners[near ? PARTY_SAME_NODE : PARTY_OTHER_NODE] = rank;
@@ -66,6 +69,9 @@ static void find_shape(job_t *job)
         }
     }
     free(seats);
+    suits_nccl = suits_nccl && culvert_nccl_load() == CULVERT_OK;
+    MPI_Allreduce(MPI_IN_PLACE, &suits_nccl, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
+    job->shape.nccl = suits_nccl;
     partners[PARTY_STAGED] = job->rank == 0 ? first_staged(partners) : 0;
     MPI_Bcast(&partners[PARTY_STAGED], 1, MPI_INT, 0, MPI_COMM_WORLD);
     int leads[] = {place_in_node == 0, place_in_node % live_get("team_size") == 0};

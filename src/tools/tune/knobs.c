@@ -82,20 +82,27 @@ const knob_t knobs[KNOB_COUNT] = {
                            .sizes = {4 * MIB, 16 * MIB},
                            .probes = {PROBE(allreduce, TEAMS, DEVICE),
                                       PROBE(bcast, TEAMS, DEVICE)}},
-    [KNOB_PEER_KERNEL_LIMIT] = {
-        .framework = "pml",
-        .name = "peer_kernel_limit",
-        .needs = "a rank on another GPU of rank 0's node",
-        .values = {16 * KIB, 16 * MIB},
-        .probes = {PROBE(pingpong, OTHER_GPU, DEVICE), PROBE(stream, OTHER_GPU, DEVICE)}}};
+    [KNOB_PEER_KERNEL_LIMIT] = {.framework = "pml",
+                                .name = "peer_kernel_limit",
+                                .needs = "a rank on another GPU of rank 0's node",
+                                .values = {16 * KIB, 16 * MIB},
+                                .probes = {PROBE(pingpong, OTHER_GPU, DEVICE),
+                                           PROBE(stream, OTHER_GPU, DEVICE)}},
+    [KNOB_NCCL] = {.framework = "coll",
+                   .name = "nccl",
+                   .needs = "NCCL, and a GPU for each rank",
+                   .values = {0, 1},
+                   .sizes = {MIB, 64 * MIB},
+                   .probes = {PROBE(allreduce, NCCL, DEVICE), PROBE(allgather, NCCL, DEVICE)}}};
 
 static bool can_run(const probe_t *probe, const job_shape_t *shape)
 {
     if (probe->work == NULL || (probe->memory == MEMORY_HOST && !shape->host)) {
         return false;
     }
-    return probe->party < PARTY_ALL ? shape->partners[probe->party] != 0
-                                    : probe->party == PARTY_ALL || shape->teams > 1;
+    return probe->party < PARTY_ALL     ? shape->partners[probe->party] != 0
+           : probe->party == PARTY_NCCL ? shape->nccl
+                                        : probe->party == PARTY_ALL || shape->teams > 1;
 }
 
 bool knob_matters(knob_id_t knob, const job_shape_t *shape)

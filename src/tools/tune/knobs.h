@@ -20,6 +20,7 @@ typedef enum {
     KNOB_PIPELINE_DEPTH,
     KNOB_SEGMENT_SIZE,
     KNOB_PEER_KERNEL_LIMIT,
+    KNOB_NCCL,
     KNOB_COUNT
 } knob_id_t;
 
@@ -32,12 +33,14 @@ typedef enum {
     PARTY_OTHER_GPU, /* a rank on another GPU of the node */
     PARTY_ALL,
     PARTY_TEAMS, /* all, if they are more than one team */
+    PARTY_NCCL,  /* all, if each has NCCL and a GPU of its own */
     PARTY_COUNT
 } party_t;
 
 typedef struct {
     int partners[PARTY_ALL]; /* 0: there is none */
     int teams;
+    bool nccl;
     bool host; /* whether host buffers count */
 } job_shape_t;
 
