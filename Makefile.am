@@ -22,8 +22,8 @@ dist_man7_MANS = docs/man/culvert.7
 BUILT_SOURCES =
 CLEANFILES =
 # By file, since a folder would also bring what is built in it.
-DOCUMENTS = $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.py' -o -name '*.cu' -o -name '*.svg' \
-	-o -name '*.png' -o -name '*.csv')
+DOCUMENTS = $(shell cd $(srcdir) && find docs -name '*.md' -o -name '*.py' -o -name '*.cu' -o -name '*.cuh' \
+	-o -name '*.svg' -o -name '*.png' -o -name '*.csv')
 EXTRA_DIST = .clang-format .clang-tidy LICENSE README.md autogen.sh config/toolkit quickstart $(DOCUMENTS)
 
 pkginclude_HEADERS = include/culvert/culvert.h include/culvert/mpix.h

@@ -9,15 +9,24 @@ SHARED_CUDART = -L$(CUDA_LIBDIR) -l:libcudart.so.$(CUDA_MAJOR)
 imported_allreduce_LDADD = $(MPI_LIBS) $(SHARED_CUDART)
 
 dist_example_DATA = docs/examples/cupy_arrays.py docs/examples/jax_arrays.py \
-	docs/examples/torch_tensors.py
+	docs/examples/torch_bfloat16.py docs/examples/torch_tensors.py
 
 # Automake knows no CUDA. The source that does not exist makes it link as C++.
-example_PROGRAMS += jacobi
+example_PROGRAMS += jacobi jacobi_graph
+STATIC_CUDART = -L$(CUDA_LIBDIR) -lcudart_static -ldl -lrt
 jacobi_SOURCES =
 nodist_EXTRA_jacobi_SOURCES = linked_as.cpp
-jacobi_LDADD = jacobi.o $(MPI_LIBS) -L$(CUDA_LIBDIR) -lcudart_static -ldl -lrt
-CLEANFILES += jacobi.o
+jacobi_LDADD = jacobi.o $(MPI_LIBS) $(STATIC_CUDART)
+jacobi_graph_SOURCES =
+nodist_EXTRA_jacobi_graph_SOURCES = linked_as.cpp
+jacobi_graph_LDADD = jacobi_graph.o libculvert_mpix.la $(MPI_LIBS) $(STATIC_CUDART)
+CLEANFILES += jacobi.o jacobi_graph.o
 
-jacobi.o: docs/examples/jacobi.cu
-	$(AM_V_GEN)$(NVCC) -std=c++17 -O2 $(NVCC_ARCHS) $(NVCCFLAGS) $(MPI_CPPFLAGS) -Xcompiler -fPIE \
-		-c -o $@ $(srcdir)/docs/examples/jacobi.cu
+COMPILE_EXAMPLE = $(NVCC) -std=c++17 -O2 $(NVCC_ARCHS) $(NVCCFLAGS) -Xcompiler -fPIE -c -o $@
+
+jacobi.o: docs/examples/jacobi.cu docs/examples/jacobi.cuh
+	$(AM_V_GEN)$(COMPILE_EXAMPLE) $(MPI_CPPFLAGS) $(srcdir)/docs/examples/jacobi.cu
+
+jacobi_graph.o: docs/examples/jacobi_graph.cu docs/examples/jacobi.cuh include/culvert/mpix.h
+	$(AM_V_GEN)$(COMPILE_EXAMPLE) -I$(srcdir)/include/culvert/mpix -I$(srcdir)/include $(MPI_CPPFLAGS) \
+		$(srcdir)/docs/examples/jacobi_graph.cu

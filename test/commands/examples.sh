@@ -57,3 +57,18 @@ check_jacobi() {
 
 test_example_of_jacobi_on_4_ranks() { check_jacobi 4 8192 '2 x 2' '32 KiB'; }
 test_example_of_jacobi_with_uneven_blocks() { check_jacobi 6 8191 '2 x 3' '32 KiB'; }
+
+# With an odd number of iterations, the last is enqueued outside the graph.
+test_example_of_jacobi_as_a_graph() {
+    needs_a_gpu
+    run_example 4 "$prefix/lib/culvert/examples/jacobi_graph" 2047 21
+    has out '^2047 x 2047 cells on 2 x 2 ranks: .* 0 differences from one rank'
+}
+
+test_example_of_torch_in_bfloat16() {
+    needs_a_gpu
+    python3 -c 'import mpi4py, torch' 2>/dev/null || skip "python3 cannot import mpi4py, torch"
+    PYTHONPATH=$prefix/lib/culvert/python run_example 3 python3 -B -m mpi4py \
+        "$prefix/lib/culvert/examples/torch_bfloat16.py"
+    has out '^loss [0-9.]+ to [0-9.]+ on 3 ranks: 0 wrong'
+}

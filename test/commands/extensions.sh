@@ -56,3 +56,28 @@ test_mpi4py_reduces_16_bit_floats() {
     fails timeout 100 mpirun --mca pml ob1 -np 1 "$python" -c 'import culvert_mpix'
     has out 'ImportError: this job does not run on Culvert'
 }
+
+test_mpi4py_reduces_16_bit_floats_of_cupy_and_torch() {
+    [ "$driver" = gpu ] || skip "it needs a real GPU"
+    python3 -c 'import cupy, mpi4py, torch' 2>/dev/null || skip "python3 cannot import cupy, mpi4py, torch"
+    PYTHONPATH=$prefix/lib/culvert/python succeeds launch -np 3 python3 -B -m mpi4py \
+        "$tests/commands/device_halves.py"
+    count out '^right$' 3
+}
+
+# used_mebibytes: of the first GPU.
+used_mebibytes() {
+    nvidia-smi -i 0 --query-gpu=memory.used --format=csv,noheader,nounits
+}
+
+test_a_killed_rank_ends_the_streams_that_wait_for_it() {
+    local before tries=0
+    [ "$driver" != gpu ] || before=$(used_mebibytes)
+    CULVERT_SIM_GPUS=3 CULVERT_TEST_SECONDS=60 fails launch -np 3 "$build/test/mpi/streams" a_rank_is_killed
+    tr '\n' ' ' <out >unwrapped
+    has unwrapped 'exited on signal 9'
+    while [ "$driver" = gpu ] && [ "$(used_mebibytes)" -gt "$before" ]; do
+        [ $((++tries)) -lt 20 ] || return 1
+        sleep 0.2
+    done
+}

@@ -2,6 +2,7 @@
 #include "ordered.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 
 #define INTS 20000
@@ -204,11 +205,16 @@ static void advance_chain(const chain_t *chain)
     }
 }
 
+/* A launch that finds its queue full can keep other threads out of the driver, and another rank may
+ * be waiting for one of those. */
 static void *advance_on_thread(void *argument)
 {
     CHECK(cuda_start(rank));
     for (long cycle = strtol(test_arguments[2], NULL, 10); cycle > 0; cycle--) {
         advance_chain(argument);
+        if (cycle % 4 == 0) {
+            CUDA(cuStreamSynchronize, ((const chain_t *)argument)->ordered.stream);
+        }
     }
     return NULL;
 }
@@ -315,6 +321,21 @@ static void finalize_serves_pending_calls(void)
         memory_copy(&value, buffer.data, sizeof value, MEMORY_DEVICE);
         CHECK_EQUAL(value, value_after(1, 1));
     }
+}
+
+/* A command test runs this. The other ranks' streams are waiting for the one that dies. */
+static void a_rank_is_killed(void)
+{
+    ordered_t ordered = ordered_create();
+    const buffer_t buffer = local_buffer(MEMORY_DEVICE, 8);
+    enqueue_cycle(&ordered, (unsigned *)(void *)buffer.data);
+    ordered_run(&ordered);
+    if (rank == 1) {
+        usleep(300000);
+        raise(SIGKILL);
+    }
+    enqueue_cycle(&ordered, (unsigned *)(void *)buffer.data);
+    ordered_run(&ordered);
 }
 
 #define FAILS(call, class) CHECK_EQUAL(error_class(call), class)
@@ -463,4 +484,4 @@ TEST_MAIN(CASE(messages_are_right, 0), CASE(calls_return_at_once_and_match_ordin
           CASE(resources_are_given_back, 0), CASE(finalize_serves_pending_calls, 0),
           CASE(errors_are_named_and_leave_the_stream_running, 0),
           CASE(a_small_collective_is_one_launch, 0), CASE(a_kernel_gives_up_on_an_absent_rank, 0),
-          CASE(a_refused_call_leaves_no_wait, 0))
+          CASE(a_refused_call_leaves_no_wait, 0), CASE(a_rank_is_killed, 0))
