@@ -8,7 +8,7 @@ typedef struct {
     culvert_emitter_t *emitter;
     const culvert_team_scratch_t *scratch;
     const culvert_enqueued_t *call;
-    culvert_stream_news_t *news;
+    uintptr_t late_rank;
     int rank;
     int size;
     culvert_emitted_view_t input;
@@ -52,7 +52,7 @@ static culvert_exchange_arguments_t barrier_of(const step_t *step)
     culvert_exchange_arguments_t barrier = {
         .buffer_bytes = scratch->exchange_buffer_bytes,
         .timeout = scratch->group->coll->core->parameters.spin_timeout * CULVERT_SECOND,
-        .news = (uintptr_t)step->news,
+        .late_rank = step->late_rank,
         .op = CULVERT_OP_COUNT,
         .rank = (uint8_t)step->rank,
         .ranks = (uint8_t)step->size,
@@ -274,7 +274,7 @@ static bool fits_exchange(const step_t *step)
 }
 
 /* A buffer with gaps is packed in a half, since the other ranks' may have none. */
-static bool emit_exchange(const step_t *step, uint64_t ticket)
+static void emit_exchange(const step_t *step)
 {
     const culvert_enqueued_t *call = step->call;
     const uint64_t output_bytes = call->operands[CULVERT_OUTPUT].bytes;
@@ -287,7 +287,6 @@ static bool emit_exchange(const step_t *step, uint64_t ticket)
     exchange.input = address_of(input);
     exchange.output = output_bytes > 0 ? address_of(output) : 0;
     exchange.bytes = step->block;
-    exchange.ticket = unpacks ? 0 : ticket;
     exchange.op = reduces ? call->reduction.op : CULVERT_OP_COUNT;
     exchange.parts = (uint8_t)input_blocks(step);
     exchange.part = culvert_enqueued_scatters(call) ? exchange.rank : 0;
@@ -298,7 +297,6 @@ static bool emit_exchange(const step_t *step, uint64_t ticket)
     culvert_emit_exchange(step->emitter, reduces ? call->reduction.element : CULVERT_ELEMENT_UINT8,
                           &exchange);
     culvert_emit_copy(step->emitter, step->output, output, unpacks ? output_bytes : 0);
-    return exchange.ticket != 0;
 }
 
 static step_t step_of(culvert_emitter_t *emitter, const culvert_team_scratch_t *scratch)
@@ -315,25 +313,24 @@ void culvert_emit_scratch_start(culvert_emitter_t *emitter, const culvert_team_s
     tell_all(&step, CULVERT_HAS_READ);
 }
 
-bool culvert_emit_by_scratch(culvert_emitter_t *emitter, const culvert_team_scratch_t *scratch,
-                             const culvert_enqueued_t *call, culvert_stream_news_t *news,
-                             uint64_t ticket)
+void culvert_emit_by_scratch(culvert_emitter_t *emitter, const culvert_team_scratch_t *scratch,
+                             const culvert_enqueued_t *call, uintptr_t late_rank)
 {
     step_t step = step_of(emitter, scratch);
     const uint64_t piece = culvert_enqueued_scatters(call)
                                ? scratch->half / step.size / CULVERT_PIECE_UNIT * CULVERT_PIECE_UNIT
                                : scratch->half;
     step.call = call;
-    step.news = news;
+    step.late_rank = late_rank;
     step.input = culvert_operand_view(&call->operands[CULVERT_INPUT]);
     step.output = culvert_operand_view(&call->operands[CULVERT_OUTPUT]);
     step.block = culvert_enqueued_block_bytes(call, step.size);
     if (fits_exchange(&step)) {
-        return emit_exchange(&step, ticket);
+        emit_exchange(&step);
+        return;
     }
     for (; step.offset < step.block; step.offset += step.bytes) {
         step.bytes = culvert_min(piece, step.block - step.offset);
         emit_step(&step);
     }
-    return false;
 }

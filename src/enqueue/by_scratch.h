@@ -16,10 +16,8 @@
 
 /* Lets the others begin their first step. */
 void culvert_emit_scratch_start(culvert_emitter_t *emitter, const culvert_team_scratch_t *scratch);
-/* A reduction needs a kernel, and a type with no gaps. Returns whether the last launch stores
- * `ticket` in the news itself, which it does not if that is 0. */
-bool culvert_emit_by_scratch(culvert_emitter_t *emitter, const culvert_team_scratch_t *scratch,
-                             const culvert_enqueued_t *call, culvert_stream_news_t *news,
-                             uint64_t ticket);
+/* A reduction needs a kernel, and a type with no gaps. `late_rank` is as for an exchange kernel. */
+void culvert_emit_by_scratch(culvert_emitter_t *emitter, const culvert_team_scratch_t *scratch,
+                             const culvert_enqueued_t *call, uintptr_t late_rank);
 
 #endif

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #define PART_ALIGNMENT 256
+/* A write to the host holds a stream up for about 3 us. */
+#define CALLS_PER_TICKET 32
 
 /* The shadows. */
 
@@ -129,7 +131,7 @@ static culvert_status_t find_sequence(culvert_stream_comm_t *comm, culvert_seque
                             "the driver has refused an earlier call on this communicator");
     }
     const uint64_t late =
-        __atomic_load_n(&culvert_stream_comm_news(comm)->gave_up, __ATOMIC_RELAXED);
+        __atomic_load_n(&culvert_stream_comm_news(comm)->late_rank, __ATOMIC_RELAXED);
     if (late != 0) {
         return CULVERT_FAIL(CULVERT_ERROR_PEER,
                             "rank %u did not join an earlier collective within "
@@ -164,7 +166,6 @@ static culvert_status_t plan(culvert_stream_comm_t *comm, culvert_enqueued_t *ca
     call->by_nccl = culvert_enqueued_suits_nccl(comm, call);
     call->host = refusal != CULVERT_REASON_NONE && !call->by_nccl ? &comm->host : NULL;
     call->block = NULL;
-    call->ticket = 0;
     culvert_status_t status = find_sequence(comm, &call->sequence);
     for (int side = 0; status == CULVERT_OK && side < CULVERT_OPERANDS; side++) {
         status = classify(comm, &call->operands[side]);
@@ -202,22 +203,16 @@ static void plan_wait(culvert_stream_comm_t *comm, culvert_enqueued_t *call)
 
 /* Emitting, without it. */
 
-static bool needs_concluding(const culvert_enqueued_t *call)
-{
-    return has_host_output(call) || call->on_ended != NULL;
-}
-
-/* Returns whether that was all of the call, its ticket included. */
-static bool emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
+static void emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
                        culvert_enqueued_t *call)
 {
     if (needs_filling(call, CULVERT_INPUT) || needs_filling(call, CULVERT_OUTPUT)) {
         culvert_emit_host_function(emitter, fill_block, call);
     }
     if (call->host == NULL && !call->by_nccl) {
-        return culvert_emit_by_scratch(emitter, &comm->scratch, call,
-                                       culvert_stream_comm_news(comm),
-                                       needs_concluding(call) ? 0 : call->ticket);
+        culvert_emit_by_scratch(emitter, &comm->scratch, call,
+                                (uintptr_t)&culvert_stream_comm_news(comm)->late_rank);
+        return;
     }
     for (int side = 0; side < CULVERT_OPERANDS; side++) {
         const culvert_stream_operand_t *operand = &call->operands[side];
@@ -231,18 +226,21 @@ static bool emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *
     } else {
         culvert_emit_host_function(emitter, culvert_hand_to_host, call);
     }
-    return false;
 }
 
-static void emit_ticket(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
-                        uint64_t ticket)
+/* The first ticket is written, which tries the stream's memory operations. */
+static void emit_ticket(culvert_emitter_t *emitter, culvert_stream_comm_t *comm, uint64_t ticket)
 {
-    if (ticket != 0) {
+    if (ticket % CALLS_PER_TICKET == 1) {
         culvert_emit_write(emitter, (uintptr_t)&culvert_stream_comm_news(comm)->ticket, ticket);
+    } else if (ticket != 0 && culvert_emitter_flush(emitter) &&
+               (emitter->status = CULVERT_CUDA(cuEventRecord, comm->event, comm->stream.handle)) ==
+                   CULVERT_OK) {
+        __atomic_store_n(&comm->event_ticket, ticket, __ATOMIC_RELEASE);
     }
 }
 
-static void emit_wait(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
+static void emit_wait(culvert_emitter_t *emitter, culvert_stream_comm_t *comm,
                       culvert_enqueued_t *call)
 {
     const culvert_stream_operand_t *output = &call->operands[CULVERT_OUTPUT];
@@ -253,7 +251,7 @@ static void emit_wait(culvert_emitter_t *emitter, const culvert_stream_comm_t *c
         culvert_emit_copy(emitter, culvert_operand_view(output), culvert_shadow_view(output),
                           output->bytes);
     }
-    if (needs_concluding(call)) {
+    if (has_host_output(call) || call->on_ended != NULL) {
         culvert_emit_host_function(emitter, conclude, call);
     }
     emit_ticket(emitter, comm, call->ticket);
@@ -320,7 +318,8 @@ culvert_status_t culvert_enqueue(culvert_stream_comm_t *comm, culvert_enqueued_t
     const bool captured = call->sequence != &comm->direct;
     culvert_emitter_t emitter;
     culvert_emitter_begin(&emitter, &comm->stream);
-    if (!emit_start(&emitter, comm, call) && waits) {
+    emit_start(&emitter, comm, call);
+    if (waits) {
         emit_wait(&emitter, comm, call);
     }
     const culvert_status_t emitted = end_emitting(&emitter, comm, captured);

@@ -43,6 +43,10 @@ culvert_status_t culvert_stream_comm_open(culvert_stream_comm_t *comm,
                                             comm->stream.gpu, sizeof(culvert_stream_news_t),
                                             &comm->tickets)) == CULVERT_OK) {
         *culvert_stream_comm_news(comm) = (culvert_stream_news_t){0};
+        if ((status = culvert_gpu_enter(comm->stream.gpu)) == CULVERT_OK) {
+            status = CULVERT_CUDA(cuEventCreate, &comm->event, CU_EVENT_DISABLE_TIMING);
+            culvert_gpu_leave();
+        }
     }
     return status;
 }
@@ -52,6 +56,19 @@ static uint64_t last_written(const culvert_stream_comm_t *comm)
     return comm->tickets != NULL
                ? __atomic_load_n(&culvert_stream_comm_news(comm)->ticket, __ATOMIC_ACQUIRE)
                : 0;
+}
+
+/* The same, but it asks the driver too. */
+static uint64_t last_ended(const culvert_stream_comm_t *comm)
+{
+    /* Acquire: the event has been recorded after that call, or after a later one. */
+    const uint64_t recorded = __atomic_load_n(&comm->event_ticket, __ATOMIC_ACQUIRE);
+    uint64_t ticket = last_written(comm);
+    if (recorded > ticket && culvert_gpu_enter_if_alive(comm->stream.gpu)) {
+        ticket = culvert_driver.cuEventQuery(comm->event) == CUDA_SUCCESS ? recorded : ticket;
+        culvert_gpu_leave();
+    }
+    return ticket;
 }
 
 static void release_calls(culvert_stream_comm_t *comm, culvert_sequence_t *sequence,
@@ -78,9 +95,9 @@ void culvert_stream_comm_collect(culvert_stream_comm_t *comm)
     }
 }
 
-static bool is_over(const culvert_stream_comm_t *comm)
+static bool is_over(const culvert_stream_comm_t *comm, uint64_t ended)
 {
-    return comm->freed && !comm->broken && last_written(comm) == comm->last_ticket &&
+    return comm->freed && !comm->broken && ended == comm->last_ticket &&
            comm->direct.unwaited == 0 && culvert_list_is_empty(&comm->direct.calls) &&
            culvert_list_is_empty(&comm->graphs);
 }
@@ -92,6 +109,10 @@ static void destroy(culvert_stream_comm_t *comm)
     if (comm->tickets != NULL) {
         culvert_list_append(spares, &comm->tickets->link);
     }
+    if (comm->event != NULL && culvert_gpu_enter_if_alive(comm->stream.gpu)) {
+        culvert_driver.cuEventDestroy(comm->event);
+        culvert_gpu_leave();
+    }
     culvert_host_side_close(&comm->host);
     culvert_team_scratch_close(&comm->scratch);
     culvert_group_close(&comm->group);
@@ -102,9 +123,12 @@ static void destroy(culvert_stream_comm_t *comm)
 void culvert_stream_comms_collect(culvert_stream_comms_t *layer)
 {
     CULVERT_LIST_EACH(link, &layer->comms) {
-        culvert_stream_comm_collect(comm_of(link));
-        if (is_over(comm_of(link))) {
-            destroy(comm_of(link));
+        culvert_stream_comm_t *comm = comm_of(link);
+        const uint64_t ended = last_ended(comm);
+        release_calls(comm, &comm->direct, ended);
+        culvert_stream_comm_collect(comm);
+        if (is_over(comm, ended)) {
+            destroy(comm);
         }
     }
 }
@@ -115,7 +139,7 @@ uint64_t culvert_stream_comms_pending(const culvert_stream_comms_t *layer)
     CULVERT_LIST_EACH(link, &layer->comms) {
         const culvert_stream_comm_t *comm = comm_of(link);
         if (!comm->broken && comm->stream.gpu != NULL && culvert_gpu_is_alive(comm->stream.gpu)) {
-            pending += comm->last_ticket - last_written(comm);
+            pending += comm->last_ticket - last_ended(comm);
         }
     }
     return pending;

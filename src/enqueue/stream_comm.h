@@ -1,9 +1,10 @@
 /*
  * A communicator that is tied to one of the application's streams, and the state of the layer.
  *
- * Nothing tells the host when a call has ended. The stream writes a ticket after each, and a graph
- * says when it is destroyed. Later calls of the application look at both, and release what is over.
- * So a communicator that has been freed lives on until its stream and its graphs are done with it.
+ * Nothing tells the host when a call has ended. Now and then the stream writes a ticket, after the
+ * other calls it records an event, and a graph says when it is destroyed. Later calls of the
+ * application look at those, and release what is over. So a communicator that has been freed lives
+ * on until its stream and its graphs are done with it.
  */
 #ifndef CULVERT_ENQUEUE_STREAM_COMM_H
 #define CULVERT_ENQUEUE_STREAM_COMM_H
@@ -16,6 +17,12 @@ typedef struct {
     culvert_link_t comms;
     culvert_link_t spare_blocks;
 } culvert_stream_comms_t;
+
+/* What the GPU tells the host, in pinned memory. */
+typedef struct {
+    uint64_t ticket;
+    uint64_t late_rank; /* that a kernel has given up on, plus 1 */
+} culvert_stream_news_t;
 
 typedef struct {
     /* Set by the caller, and the rest starts as zeros. The group has an id of its own. */
@@ -31,6 +38,9 @@ typedef struct {
     culvert_link_t graphs;
     culvert_pinned_block_t *tickets; /* its data is the news */
     uint64_t last_ticket;
+    CUevent event;
+    uint64_t
+        event_ticket; /* of the call that it was last recorded after; written without the lock */
     culvert_reason_t scratch_refusal; /* the caller makes it the same on all ranks */
     culvert_team_scratch_t scratch;
     culvert_host_side_t host;

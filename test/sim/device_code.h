@@ -108,13 +108,6 @@ static inline uint64_t pause_and_read_clock()
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-static inline uint32_t atomicInc(uint32_t *address, uint32_t most)
-{
-    const uint32_t before = *address;
-    *address = before >= most ? 0 : before + 1;
-    return before;
-}
-
 static inline uint4 make_uint4(uint32_t x, uint32_t y, uint32_t z, uint32_t w)
 {
     return {x, y, z, w};

@@ -191,15 +191,8 @@ typedef struct {
     /* How many the same block of each rank has loaded. */
     uint64_t loaded[CULVERT_EXCHANGE_MAX_BLOCKS][CULVERT_EXCHANGE_MAX_RANKS];
     uint64_t gave_up;
-    uint32_t blocks_ended;
-    uint32_t unused[61];
+    uint64_t unused[31];
 } culvert_exchange_head_t;
-
-/* What exchanges tell the host, in pinned memory. */
-typedef struct {
-    uint64_t ticket;
-    uint64_t gave_up; /* the rank that did not come in time, plus 1 */
-} culvert_stream_news_t;
 
 /* A whole collective, or with no bytes a barrier. A buffer is a row of parts of `bytes` each. */
 typedef struct {
@@ -208,8 +201,7 @@ typedef struct {
     uint64_t bytes;
     uint64_t buffer_bytes; /* of each one of a block */
     uint64_t timeout;      /* in nanoseconds */
-    uint64_t news;         /* a culvert_stream_news_t */
-    uint64_t ticket;       /* to store there at the end, or 0 */
+    uint64_t late_rank;    /* a pinned word, for the rank that did not come in time, plus 1 */
     uint32_t op;           /* CULVERT_OP_COUNT: each rank's part gets a place of its own */
     uint8_t rank;
     uint8_t ranks;

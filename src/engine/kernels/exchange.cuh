@@ -151,7 +151,7 @@ CULVERT_INLINE void await_rank(const culvert_exchange_arguments_t &job, uint32_t
             return;
         }
         if (int64_t(now - since) > int64_t(job.timeout)) {
-            store_release(job.news + offsetof(culvert_stream_news_t, gave_up), rank + 1, false);
+            store_release(job.late_rank, rank + 1, false);
             store_release(gave_up, 1, true);
         }
     }
@@ -245,15 +245,6 @@ template <typename T> CULVERT_INLINE void exchange(const culvert_exchange_argume
             gather_share(share, thread);
         } else if (job.output != 0) {
             reduce_share<T>(share, thread);
-        }
-    }
-    __syncthreads();
-    CULVERT_EACH_THREAD(thread) {
-        const uint64_t ended = own + offsetof(culvert_exchange_head_t, blocks_ended);
-        /* The ticket only says that the launch has read all that it will, so it needs no flush. */
-        if (thread == 0 && job.ticket != 0 &&
-            atomicInc(&CULVERT_AT(uint32_t, ended), gridDim.x - 1) == gridDim.x - 1) {
-            store_release(job.news + offsetof(culvert_stream_news_t, ticket), job.ticket, true);
         }
     }
 }
