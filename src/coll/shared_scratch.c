@@ -63,10 +63,35 @@ static bool offer_region(culvert_shared_scratch_t *scratch, const culvert_runner
     return offers;
 }
 
+static bool is_enough(const culvert_through_scratch_t *plan, const culvert_scratch_offered_t *offer,
+                      int member)
+{
+    return offer->path == (plan->on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE) &&
+           offer->bytes >=
+               culvert_min(culvert_scratch_wanted(plan, member), CULVERT_LEAST_SHARED_SCRATCH);
+}
+
+/* A blocking call makes its first copy while the offers travel, and the second exchange then serves
+ * as the meeting after it. Returns false if that copy fails. */
+static bool preload(culvert_shared_scratch_t *scratch, culvert_task_t *task)
+{
+    culvert_through_scratch_t *plan = &scratch->plan;
+    const culvert_step_t copy = culvert_first_scratch_copy(plan);
+    culvert_buffer_t target;
+    culvert_buffer_t source;
+    plan->is_preloaded = copy.bytes > 0 && task->runnable.run == NULL;
+    return !plan->is_preloaded ||
+           (culvert_task_classify_site(task, copy.target, copy.bytes, &target) == CULVERT_OK &&
+            culvert_task_classify_site(task, copy.source, copy.bytes, &source) == CULVERT_OK &&
+            culvert_engine_copy_now(&task->core->engine, &target, &source, copy.bytes) ==
+                CULVERT_OK);
+}
+
 bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culvert_runner_t *runner,
                                   const culvert_agreement_t *agreement, unsigned serial)
 {
-    const culvert_task_t *task = runner->task;
+    culvert_task_t *task = runner->task;
+    const int own = runner->team->own;
     culvert_through_scratch_t *plan = &scratch->plan;
     plan->team = runner->team;
     plan->agreement = agreement;
@@ -82,8 +107,8 @@ bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culve
     scratch->host_reason = refuse_gpu(&task->core->parameters, plan);
     plan->on_host = scratch->host_reason != CULVERT_REASON_NONE;
 
-    const uint64_t wanted = culvert_scratch_wanted(plan, runner->team->own);
-    culvert_scratch_offered_t *offer = &scratch->offers[runner->team->own];
+    const uint64_t wanted = culvert_scratch_wanted(plan, own);
+    culvert_scratch_offered_t *offer = &scratch->offers[own];
     *offer = (culvert_scratch_offered_t){0};
     if (task->gpu != NULL &&
         (wanted == 0 || (plan->on_host ? offer_staging(scratch, task, wanted, offer)
@@ -95,10 +120,14 @@ bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culve
         &scratch->exchange, offer,
         offsetof(culvert_scratch_offered_t, remote) +
             (plan->on_host ? sizeof offer->staging : CULVERT_CONTIGUOUS_REMOTE_BYTES));
+    plan->bytes[own] = offer->bytes;
+    plan->addresses[own] =
+        scratch->staging != NULL ? (uintptr_t)scratch->staging->data : offer->remote.base;
+    scratch->has_mapped[own] = is_enough(plan, offer, own) && preload(scratch, task);
     return true;
 }
 
-/* The address of a member's scratch in this process, or 0. */
+/* The address of another member's scratch in this process, or 0. */
 static uintptr_t map_offer(culvert_shared_scratch_t *scratch, int member)
 {
     const culvert_runner_t *runner = scratch->exchange.runner;
@@ -106,9 +135,6 @@ static uintptr_t map_offer(culvert_shared_scratch_t *scratch, int member)
     const culvert_scratch_offered_t *offer = &scratch->offers[member];
     culvert_peers_t *peers = task->group->coll->p2p->peers;
     const uint64_t name = culvert_member_name(runner, member);
-    if (member == runner->team->own) {
-        return scratch->plan.on_host ? (uintptr_t)scratch->staging->data : offer->remote.base;
-    }
     if (scratch->plan.on_host) {
         culvert_peer_t *peer = culvert_peer_find(peers, name);
         return peer != NULL ? (uintptr_t)culvert_peer_staging(peer, &offer->staging.file,
@@ -130,18 +156,11 @@ static uintptr_t map_offer(culvert_shared_scratch_t *scratch, int member)
 static bool map_offers(culvert_shared_scratch_t *scratch)
 {
     culvert_through_scratch_t *plan = &scratch->plan;
-    const uint32_t path = plan->on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE;
     for (int member = 0; member < plan->team->size; member++) {
-        const culvert_scratch_offered_t *offer = &scratch->offers[member];
-        plan->bytes[member] = offer->bytes;
-        if (offer->path != path || offer->bytes < culvert_min(culvert_scratch_wanted(plan, member),
-                                                              CULVERT_LEAST_SHARED_SCRATCH)) {
-            return false;
-        }
-    }
-    for (int member = 0; member < plan->team->size; member++) {
-        if (plan->bytes[member] > 0 &&
-            (plan->addresses[member] = map_offer(scratch, member)) == 0) {
+        plan->bytes[member] = scratch->offers[member].bytes;
+        if (!is_enough(plan, &scratch->offers[member], member) ||
+            (member != plan->team->own && plan->bytes[member] > 0 &&
+             (plan->addresses[member] = map_offer(scratch, member)) == 0)) {
             return false;
         }
     }
@@ -156,7 +175,7 @@ bool culvert_shared_scratch_advance(culvert_shared_scratch_t *scratch)
         if (!culvert_team_exchange_receive(exchange, scratch->offers, sizeof *scratch->offers)) {
             return false;
         }
-        scratch->has_mapped[team->own] = map_offers(scratch);
+        scratch->has_mapped[team->own] = scratch->has_mapped[team->own] && map_offers(scratch);
         culvert_team_exchange_begin_second(exchange, UINT64_MAX);
         culvert_team_exchange_send(exchange, &scratch->has_mapped[team->own], 1);
     }

@@ -9,7 +9,7 @@
 /* Between two host buffers, fragments of this size go through the ring. The receiver then unpacks
  * one while the sender packs the next, and all of them stay in the processors' caches. */
 #define RING_FRAGMENT_BYTES 16384
-#define SHARED_FRAGMENTS_PER_BLOCK 4
+#define SHARED_FRAGMENTS_PER_BLOCK 2
 #define FRAGMENTS_PER_TURN 16
 /* A full bounce buffer may be waiting for a receiver that has left MPI. */
 #define BOUNCE_TIMEOUT CULVERT_SECOND
@@ -234,8 +234,8 @@ static culvert_status_t stage_fragment(culvert_fragment_t *fragment)
 }
 
 /* Starts as many fragments as may be in flight. Those that a ring takes end at once, so after some
- * of them it lets go of the lock, and progress goes on with the rest. All messages to one peer
- * share a block's worth of staging buffers, which so stay in the processors' caches. */
+ * of them it lets go of the lock, and progress goes on with the rest. Shared fragments count for
+ * all messages to one peer together, so that their buffers stay in the processors' caches. */
 static void advance(culvert_transfer_t *send)
 {
     const culvert_parameters_t *parameters = &send->peer->core->parameters;
@@ -246,8 +246,8 @@ static void advance(culvert_transfer_t *send)
             (stages ? parameters->pipeline_depth : CULVERT_BOUNCES_IN_FLIGHT)) {
             return;
         }
-        if (send->send.may_share &&
-            send->peer->transfers.shared_bytes >= parameters->pipeline_size) {
+        if (send->send.may_share && send->peer->transfers.shared_bytes >=
+                                        parameters->pipeline_depth * send->send.staged_bytes) {
             if (send->fragment_count == 0) {
                 leave_to_progress(send);
             }

@@ -39,7 +39,7 @@ test_tune_measures_what_matters_between_nodes() {
 test_tune_files_of_format_1_still_take_effect() {
     load_tuned "$tests/tune/format-1.conf"
     has out '^one_executor=0 .* eager_limit=16384 .* tree_limit=100000 pipeline_size=65536 '
-    has out ' pipeline_depth=1 segment_size=2097152 peer_kernel_limit=4194304 path=eager$'
+    has out ' pipeline_depth=1 segment_size=2097152 peer_kernel_limit=4194304 nccl=0 path=eager$'
 }
 
 test_tune_replaces_no_file_unasked() {

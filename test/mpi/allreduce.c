@@ -46,11 +46,23 @@ typedef struct {
         *(type *)total = (type)results[op];                                                        \
     }
 
-/* Full mantissas, so that rounding and the order of the ranks show. */
+/* With this argument, NCCL does some of the calls. It has its own order of the ranks. */
+static bool allows_any_path(void)
+{
+    return test_arguments[2] != NULL && strcmp(test_arguments[2], "any_path") == 0;
+}
+
+/* Full mantissas, so that rounding and the order of the ranks show. Small integers hide both. */
+static long double floating_value(uint64_t random)
+{
+    return allows_any_path() ? 1 + random % 29
+                             : ldexpl((long double)(int64_t)random, (int)(random % 8) - 66);
+}
+
 #define FLOATING(name, type, used)                                                                 \
     static void make_##name(void *element, uint64_t random)                                        \
     {                                                                                              \
-        const type value = (type)ldexpl((long double)(int64_t)random, (int)(random % 8) - 66);     \
+        const type value = (type)floating_value(random);                                           \
         memcpy(element, &value, used);                                                             \
     }                                                                                              \
     static void combine_##name(int op, void *total, const void *next)                              \
@@ -174,7 +186,8 @@ static void every_op_on_every_type(void)
                 reduce((op + skew) % 2 ? &from : NULL, &to, element, op, 9000 / element->bytes + 1,
                        WORLD);
                 /* Arm's long double has no kernel. */
-                if (element->type != MPI_LONG_DOUBLE || LDBL_MANT_DIG == 64) {
+                if (!allows_any_path() &&
+                    (element->type != MPI_LONG_DOUBLE || LDBL_MANT_DIG == 64)) {
                     CHECK_PATH("coll", ranks > 1 ? "ipc" : "local");
                 }
             }

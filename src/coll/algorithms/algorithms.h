@@ -41,7 +41,8 @@ typedef struct {
     const culvert_reduction_t *reduction;
     culvert_reduce_kind_t reduce_kind;
     bool on_host;
-    bool takes_turns; /* so that each launch costs a context switch */
+    bool takes_turns;  /* so that each launch costs a context switch */
+    bool is_preloaded; /* all members have made their first copy, and have met since */
     /* Only planning reads the rest. */
     uintptr_t addresses[CULVERT_TEAM_MAX]; /* of each member's scratch, in this process */
     uint64_t bytes[CULVERT_TEAM_MAX];
@@ -55,6 +56,9 @@ typedef struct {
 uint64_t culvert_scratch_wanted(const culvert_through_scratch_t *plan, int member);
 /* Whether messages would load the GPUs' ports more evenly. All members find the same. */
 bool culvert_prefers_messages(const culvert_through_scratch_t *plan);
+/* The copy with which a small reduction starts, for a member that knows only its own scratch. It is
+ * of 0 bytes, on all members, if the plan starts otherwise. */
+culvert_step_t culvert_first_scratch_copy(const culvert_through_scratch_t *plan);
 /* Each member has what it wants, or at least the least. It gives the same bits as an executor. */
 void culvert_plan_through_scratch(culvert_schedule_t *schedule,
                                   const culvert_through_scratch_t *plan);

@@ -226,6 +226,15 @@ static culvert_elements_t piece_at(const work_t *work, uint64_t first, uint64_t 
                            (culvert_elements_t){0, input_bytes(work->plan)});
 }
 
+static void load_piece(const work_t *work, culvert_elements_t piece)
+{
+    if (piece.first > 0 || !work->plan->is_preloaded) {
+        culvert_schedule_copy(work->schedule, loaded_by(work, work->own, 0),
+                              in_buffer(work, CULVERT_SOURCES, piece.first), piece.count);
+        meet(work);
+    }
+}
+
 /* Each member makes all of its own result. */
 static void reduce_whole(const work_t *work, uint64_t room)
 {
@@ -236,9 +245,7 @@ static void reduce_whole(const work_t *work, uint64_t room)
         const culvert_elements_t piece = piece_at(work, first, room);
         const culvert_elements_t part = culvert_overlap(piece, kept_by(work, work->own));
         const culvert_site_t output = output_at(work, part.first);
-        culvert_schedule_copy(work->schedule, loaded_by(work, work->own, 0),
-                              in_buffer(work, CULVERT_SOURCES, first), piece.count);
-        meet(work);
+        load_piece(work, piece);
         if (inputs == 1) {
             culvert_schedule_copy(work->schedule, output, loaded_by(work, 0, 0), part.count);
         }
@@ -303,9 +310,7 @@ static void reduce_slices_on_host(const work_t *work, uint64_t room)
     const culvert_site_t scratch = loaded_by(work, work->own, 0);
     for (uint64_t first = 0; first < input_bytes(work->plan); first += work->members * share) {
         const uint64_t bytes = piece_at(work, first, work->members * share).count;
-        culvert_schedule_copy(work->schedule, scratch, in_buffer(work, CULVERT_SOURCES, first),
-                              bytes);
-        meet(work);
+        load_piece(work, (culvert_elements_t){first, bytes});
         for (int member = 0; member < work->members; member++) {
             const culvert_site_t slice = loaded_by(work, member, own_place);
             add_operand(work, work->of[member]->kept > 0 ? slice : CULVERT_NOWHERE, slice,
@@ -413,6 +418,18 @@ uint64_t culvert_scratch_wanted(const culvert_through_scratch_t *plan, int membe
     }
     const slots_t slots = slots_of(plan, member, UINT64_MAX);
     return slots.longest > 0 ? slots.stride * slots.count : 0;
+}
+
+culvert_step_t culvert_first_scratch_copy(const culvert_through_scratch_t *plan)
+{
+    const work_t work = {NULL, plan, plan->agreement->of, plan->team->own, plan->team->size};
+    if (!plan->agreement->reduces || !(plan->on_host || (!plan->takes_turns && is_small(plan)))) {
+        return (culvert_step_t){0};
+    }
+    return (culvert_step_t){
+        .bytes = culvert_min(input_bytes(plan), plan->bytes[work.own] - padding_of(plan)),
+        .source = in_buffer(&work, CULVERT_SOURCES, 0),
+        .target = loaded_by(&work, work.own, 0)};
 }
 
 bool culvert_prefers_messages(const culvert_through_scratch_t *plan)
