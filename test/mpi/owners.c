@@ -135,9 +135,12 @@ static void imported_buffers_come_to_take_ipc(void)
 static void small_messages_and_windows_follow(void)
 {
     pair_t pair = import_pair();
-    for (int uses = 0; !everywhere(&pair, strcmp(path_taken("pml"), "ipc") == 0); uses++) {
-        CHECK(uses < 1000);
+    /* A message whose receiver is late is still put aside, so each rank needs only one. */
+    bool took_ipc = false;
+    for (int uses = 0; !everywhere(&pair, took_ipc); uses++) {
+        CHECK(uses < 10000);
         pass_round_ring(&pair, 5, MPI_INT, 5);
+        took_ipc |= strcmp(path_taken("pml"), "ipc") == 0;
     }
     reduce_until_found(&pair, 2);
 
