@@ -166,6 +166,8 @@ libculvert_la_SOURCES = \
 	src/memory/host.h \
 	src/memory/import.c \
 	src/memory/import.h \
+	src/memory/mapped_staging.c \
+	src/memory/mapped_staging.h \
 	src/memory/mappings.c \
 	src/memory/mappings.h \
 	src/memory/owners.c \

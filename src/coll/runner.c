@@ -117,11 +117,11 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
     const culvert_scratch_t *scratch = &runner->scratch;
     culvert_buffer_t target;
     culvert_buffer_t source;
-    culvert_status_t status = culvert_task_classify(
-        task, culvert_scratch_resolve(scratch, step->target).view, step->bytes, &target);
+    culvert_status_t status = culvert_task_classify_site(
+        task, culvert_scratch_resolve(scratch, step->target), step->bytes, &target);
     if (status == CULVERT_OK) {
-        status = culvert_task_classify(task, culvert_scratch_resolve(scratch, step->source).view,
-                                       step->bytes, &source);
+        status = culvert_task_classify_site(task, culvert_scratch_resolve(scratch, step->source),
+                                            step->bytes, &source);
     }
     const culvert_reason_t reason = culvert_runner_host_reason(runner);
     if (status != CULVERT_OK ||

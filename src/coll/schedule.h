@@ -12,8 +12,9 @@
 typedef enum {
     CULVERT_AREA_NONE,
     CULVERT_AREA_MEMORY,
-    CULVERT_AREA_MAPPED, /* contiguous, and known to be within reach of the task's GPU */
-    CULVERT_AREA_SCRATCH /* the view's base counts from the start of the schedule's scratch */
+    CULVERT_AREA_MAPPED,  /* contiguous, and known to be within reach of the task's GPU */
+    CULVERT_AREA_STAGING, /* contiguous, and pinned by Culvert */
+    CULVERT_AREA_SCRATCH  /* the view's base counts from the start of the schedule's scratch */
 } culvert_area_t;
 
 typedef struct {

@@ -3,10 +3,6 @@
 #include "peer/attach.h"
 #include "peer/expose.h"
 
-/* Up to so many staging blocks of data, PCIe takes less time than the members' context switches.
- */
-#define MOST_STAGED_PIECES 2
-
 /* The copy engines need no context switch between a GPU and the host, but do within a GPU. */
 static culvert_reason_t refuse_gpu(const culvert_parameters_t *parameters,
                                    const culvert_through_scratch_t *plan)
@@ -21,7 +17,8 @@ static culvert_reason_t refuse_gpu(const culvert_parameters_t *parameters,
     if (!culvert_paths_contain(parameters->paths, CULVERT_PATH_STAGED)) {
         return CULVERT_REASON_NONE;
     }
-    if (plan->takes_turns && bytes <= MOST_STAGED_PIECES * parameters->pipeline_size) {
+    if (plan->takes_turns &&
+        culvert_route_stages_in_turns(parameters->pipeline_size, bytes, plan->agreement->reduces)) {
         return CULVERT_REASON_TAKING_TURNS;
     }
     return plan->agreement->reduces && bytes <= parameters->eager_limit ? CULVERT_REASON_SMALL
@@ -121,6 +118,7 @@ bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culve
         offsetof(culvert_scratch_offered_t, remote) +
             (plan->on_host ? sizeof offer->staging : CULVERT_CONTIGUOUS_REMOTE_BYTES));
     plan->bytes[own] = offer->bytes;
+    plan->pinned = UINT64_C(1) << own;
     plan->addresses[own] =
         scratch->staging != NULL ? (uintptr_t)scratch->staging->data : offer->remote.base;
     scratch->has_mapped[own] = is_enough(plan, offer, own) && preload(scratch, task);
@@ -137,9 +135,16 @@ static uintptr_t map_offer(culvert_shared_scratch_t *scratch, int member)
     const uint64_t name = culvert_member_name(runner, member);
     if (scratch->plan.on_host) {
         culvert_peer_t *peer = culvert_peer_find(peers, name);
-        return peer != NULL ? (uintptr_t)culvert_peer_staging(peer, &offer->staging.file,
-                                                              offer->staging.offset, offer->bytes)
-                            : 0;
+        const void *data = peer != NULL
+                               ? culvert_mapped_staging_at(&peer->staging, &offer->staging.file,
+                                                           offer->staging.offset, offer->bytes)
+                               : NULL;
+        /* In a reduction, it is the processor that reads the others' scratch. */
+        if (data != NULL && !scratch->plan.agreement->reduces &&
+            culvert_peer_pin_staging(peer, task->gpu, data, offer->bytes)) {
+            scratch->plan.pinned |= UINT64_C(1) << member;
+        }
+        return (uintptr_t)data;
     }
     culvert_view_t view = {.base = offer->remote.base};
     if (culvert_attach(peers, name, &offer->remote, task->gpu, &view, offer->bytes,

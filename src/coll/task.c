@@ -114,6 +114,11 @@ culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_
 culvert_status_t culvert_task_classify_site(const culvert_task_t *task, culvert_site_t site,
                                             uint64_t bytes, culvert_buffer_t *buffer)
 {
+    if (site.area == CULVERT_AREA_STAGING) {
+        *buffer =
+            (culvert_buffer_t){.view = site.view, .bytes = bytes, .kind = CULVERT_MEMORY_STAGING};
+        return CULVERT_OK;
+    }
     if (site.area != CULVERT_AREA_MAPPED) {
         return culvert_task_classify(task, site.view, site.area != CULVERT_AREA_NONE ? bytes : 0,
                                      buffer);

@@ -123,12 +123,15 @@ static culvert_status_t copy_on_gpu(culvert_engine_t *engine, const culvert_buff
         return status;
     }
     const bool contiguous = target->view.layout == NULL && source->view.layout == NULL;
+    const bool is_staging =
+        target->kind == CULVERT_MEMORY_STAGING || source->kind == CULVERT_MEMORY_STAGING;
     if ((target->gpu == NULL || source->gpu == NULL) &&
-        (!contiguous || bytes <= CULVERT_SCRATCH_BYTES)) {
+        (!contiguous || bytes <= (is_staging ? WATCHED_BYTES : CULVERT_SCRATCH_BYTES))) {
         status = copy_through_scratch(device, target, source, bytes);
     } else {
         culvert_place_t from = culvert_place_in(source, 0);
-        from.space = source->gpu == device->gpu ? from.space : CULVERT_SPACE_PAGEABLE;
+        from.space =
+            source->gpu == NULL || source->gpu == device->gpu ? from.space : CULVERT_SPACE_PAGEABLE;
         status = copy_and_wait(device, culvert_place_in(target, 0), from, bytes);
     }
     culvert_gpu_leave();

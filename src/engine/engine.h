@@ -46,7 +46,9 @@ static inline culvert_place_t culvert_place_in(const culvert_buffer_t *buffer, u
 {
     const bool reachable = buffer->gpu != NULL && buffer->kind != CULVERT_MEMORY_MIXED;
     return (culvert_place_t){culvert_view_at(buffer->view, offset),
-                             reachable ? CULVERT_SPACE_DEVICE : CULVERT_SPACE_PAGEABLE};
+                             reachable                                ? CULVERT_SPACE_DEVICE
+                             : buffer->kind == CULVERT_MEMORY_STAGING ? CULVERT_SPACE_PINNED
+                                                                      : CULVERT_SPACE_PAGEABLE};
 }
 
 void culvert_engine_init(culvert_engine_t *engine, const culvert_parameters_t *parameters,

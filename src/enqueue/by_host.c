@@ -99,10 +99,6 @@ static void start_message(culvert_enqueued_t *call)
     const culvert_stream_operand_t *operand =
         &call->operands[sends ? CULVERT_INPUT : CULVERT_OUTPUT];
     culvert_request_t *request = &call->request;
-    if (call->no_peer) {
-        end(call, CULVERT_OK);
-        return;
-    }
     request->view = culvert_view_of(operand->shadow);
     request->bytes = operand->bytes;
     request->flags |= CULVERT_REQUEST_IN_STREAM;

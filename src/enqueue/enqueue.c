@@ -164,7 +164,8 @@ static culvert_status_t plan(culvert_stream_comm_t *comm, culvert_enqueued_t *ca
 {
     const culvert_reason_t refusal = refuse_scratch(comm, call);
     call->by_nccl = culvert_enqueued_suits_nccl(comm, call);
-    call->host = refusal != CULVERT_REASON_NONE && !call->by_nccl ? &comm->host : NULL;
+    call->host =
+        refusal != CULVERT_REASON_NONE && !call->by_nccl && !call->no_peer ? &comm->host : NULL;
     call->block = NULL;
     culvert_status_t status = find_sequence(comm, &call->sequence);
     for (int side = 0; status == CULVERT_OK && side < CULVERT_OPERANDS; side++) {
@@ -206,6 +207,9 @@ static void plan_wait(culvert_stream_comm_t *comm, culvert_enqueued_t *call)
 static void emit_start(culvert_emitter_t *emitter, const culvert_stream_comm_t *comm,
                        culvert_enqueued_t *call)
 {
+    if (call->no_peer) {
+        return;
+    }
     if (needs_filling(call, CULVERT_INPUT) || needs_filling(call, CULVERT_OUTPUT)) {
         culvert_emit_host_function(emitter, fill_block, call);
     }

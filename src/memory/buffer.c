@@ -302,6 +302,7 @@ culvert_reason_t culvert_buffer_refusal(const culvert_buffer_t *buffer)
     case CULVERT_MEMORY_HOST:
     case CULVERT_MEMORY_MIXED:
     case CULVERT_MEMORY_MANAGED_ON_HOST:
+    case CULVERT_MEMORY_STAGING:
         return CULVERT_REASON_HOST_END;
     case CULVERT_MEMORY_IMPORTED:
         return CULVERT_REASON_IMPORTED;

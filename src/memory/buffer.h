@@ -25,7 +25,8 @@ typedef enum {
     CULVERT_MEMORY_SCATTERED, /* a datatype over several allocations that one GPU reaches */
     CULVERT_MEMORY_MIXED,     /* a datatype with blocks on the host too, or on several GPUs */
     /* The processor copies it. It is never given to UCX, since a NIC would keep pages that move. */
-    CULVERT_MEMORY_MANAGED_ON_HOST
+    CULVERT_MEMORY_MANAGED_ON_HOST,
+    CULVERT_MEMORY_STAGING /* host memory that Culvert has pinned; classifying never finds it */
 } culvert_memory_kind_t;
 
 typedef struct {

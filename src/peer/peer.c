@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #define RELEASE_INTERVAL (10 * CULVERT_MILLISECOND)
 
@@ -20,20 +19,12 @@ culvert_status_t culvert_peers_open(culvert_peers_t *peers, culvert_core_t *core
                : CULVERT_OUT_OF_MEMORY("the table of peers");
 }
 
-static void unmap_staging(culvert_peer_t *peer)
-{
-    if (peer->staging != NULL) {
-        munmap(peer->staging, peer->staging_bytes);
-        peer->staging = NULL;
-    }
-}
-
 void culvert_peers_close(culvert_peers_t *peers)
 {
     for (culvert_link_t *link; (link = culvert_list_pop(&peers->all)) != NULL;) {
         culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
         culvert_table_clear(&peer->reorder.by_sequence);
-        unmap_staging(peer);
+        culvert_mapped_staging_close(&peer->staging);
         free(peer->cause);
         free(peer);
     }
@@ -238,17 +229,12 @@ CULVERT_APART culvert_status_t culvert_peer_failure(const culvert_peer_t *peer)
                         culvert_name_rank(peer->name), peer->cause != NULL ? peer->cause : "");
 }
 
-void *culvert_peer_staging(culvert_peer_t *peer, const culvert_shared_file_t *file, uint64_t offset,
-                           uint64_t bytes)
+/* Another job's staging is closed when that job ends, and unpinning would wait for the GPU then. */
+bool culvert_peer_pin_staging(culvert_peer_t *peer, const culvert_gpu_t *gpu, const void *data,
+                              uint64_t bytes)
 {
-    if (peer->staging_bytes == 0 && file->bytes <= culvert_shared_file_limit()) {
-        peer->staging_bytes = file->bytes;
-        peer->staging = culvert_shared_file_map(file, 0, peer->staging_bytes);
-    }
-    return peer->staging != NULL && offset <= peer->staging_bytes &&
-                   bytes <= peer->staging_bytes - offset
-               ? peer->staging + offset
-               : NULL;
+    return gpu != NULL && culvert_peer_is_in_own_job(peer) &&
+           culvert_mapped_staging_pin(&peer->staging, &peer->core->parameters, gpu, data, bytes);
 }
 
 culvert_status_t culvert_peer_credited(culvert_peer_t *peer, uint64_t count)
@@ -301,7 +287,7 @@ CULVERT_APART void culvert_peers_release_ended(culvert_peers_t *peers)
             peer->endpoint = NULL;
             peer->mailboxes_to = NULL;
             peer->mailboxes_from = NULL;
-            unmap_staging(peer);
+            culvert_mapped_staging_close(&peer->staging);
             culvert_list_remove(link);
         }
     }

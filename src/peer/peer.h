@@ -9,6 +9,7 @@
 #define CULVERT_PEER_PEER_H
 
 #include "core/core.h"
+#include "memory/mapped_staging.h"
 #include "peer/header.h"
 #include "route/tally.h"
 
@@ -75,9 +76,7 @@ struct culvert_peer {
     culvert_mailboxes_t *mailboxes_from;
     uint64_t mailboxes_held[CULVERT_MAILBOX_COUNT / 64];   /* a bit for each that is in use */
     uint64_t mailboxes_filled[CULVERT_MAILBOX_COUNT / 64]; /* a bit for each that may hold data */
-    /* Its file of staging buffers, mapped on first use. */
-    char *staging;
-    uint64_t staging_bytes;
+    culvert_mapped_staging_t staging;
     /* For stats.h. */
     culvert_volume_t delivered[CULVERT_PATH_COUNT];
 
@@ -150,9 +149,9 @@ void culvert_peer_fail(culvert_peer_t *peer);
 /* Records again why the peer failed, and returns the status. */
 culvert_status_t culvert_peer_failure(const culvert_peer_t *peer);
 
-/* Where so many bytes of one of its staging buffers are in this process, or NULL. */
-void *culvert_peer_staging(culvert_peer_t *peer, const culvert_shared_file_t *file, uint64_t offset,
-                           uint64_t bytes);
+/* For bytes in its staging buffers. Returns whether the GPU can now copy them itself. */
+bool culvert_peer_pin_staging(culvert_peer_t *peer, const culvert_gpu_t *gpu, const void *data,
+                              uint64_t bytes);
 
 /* Whether a send of this many bytes, header included, would leave at once. */
 static inline bool culvert_peer_has_room(const culvert_peer_t *peer, size_t bytes)

@@ -43,6 +43,14 @@ culvert_path_t culvert_route_missed(const culvert_route_t *route);
 void culvert_route_explain(const culvert_route_t *route, const char *before, const char *after,
                            char *text, size_t capacity);
 
+/* Whether PCIe takes less time than the context switches of ranks that take turns on a GPU. A
+ * reduction also has the processor add the data up. */
+static inline bool culvert_route_stages_in_turns(uint64_t pipeline_size, uint64_t bytes,
+                                                 bool reduces)
+{
+    return bytes <= (reduces ? 2 : 4) * pipeline_size;
+}
+
 /* Why a message cannot travel with its header. */
 static inline culvert_reason_t culvert_route_eager(uint64_t paths, bool device, bool small,
                                                    bool credit)

@@ -131,13 +131,23 @@ void culvert_eager_ipc_name_gpu(const culvert_peer_t *receiver, const culvert_gp
     }
 }
 
+/* A digest of its UUID, or 0. */
+static uint64_t gpu_named_by(culvert_peer_t *sender)
+{
+    const culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(sender);
+    return mailboxes != NULL ? __atomic_load_n(&mailboxes->sender_gpu, __ATOMIC_RELAXED) : 0;
+}
+
+bool culvert_eager_ipc_is_from(culvert_peer_t *sender, const culvert_gpu_t *gpu)
+{
+    return gpu_named_by(sender) == culvert_uuid_digest(&gpu->uuid);
+}
+
 /* A launcher may show each rank one GPU, so the number that are visible counts only above one. */
 static bool may_be_shared(culvert_peer_t *sender, culvert_gpu_t *gpu)
 {
     const culvert_core_t *core = sender->core;
-    const culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(sender);
-    const uint64_t theirs =
-        mailboxes != NULL ? __atomic_load_n(&mailboxes->sender_gpu, __ATOMIC_RELAXED) : 0;
+    const uint64_t theirs = gpu_named_by(sender);
     gpu->is_shared |= theirs == culvert_uuid_digest(&gpu->uuid);
     return gpu->is_shared || theirs == 0 ||
            (core->gpus.visible > 1 && core->launcher.node_size > (uint32_t)core->gpus.visible);

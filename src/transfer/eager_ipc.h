@@ -44,7 +44,9 @@ static inline culvert_preference_t culvert_eager_ipc_preference(const culvert_pe
                : CULVERT_PREFER_NONE;
 }
 
-/* Tells a receiver which GPU small sends come from, so that it knows whether they share one. */
+/* Tells a receiver which GPU sends come from, so that it knows whether they share one. */
 void culvert_eager_ipc_name_gpu(const culvert_peer_t *receiver, const culvert_gpu_t *gpu);
+/* Whether that is the last that the sender has named. */
+bool culvert_eager_ipc_is_from(culvert_peer_t *sender, const culvert_gpu_t *gpu);
 
 #endif

@@ -12,8 +12,9 @@ static void take_waiting(culvert_transfer_t *receive);
 static void *in_senders_staging(culvert_peer_t *sender, uint64_t offset, uint64_t bytes)
 {
     const culvert_mailboxes_t *mailboxes = culvert_mailboxes_from(sender);
-    return mailboxes != NULL ? culvert_peer_staging(sender, &mailboxes->staging, offset, bytes)
-                             : NULL;
+    return mailboxes != NULL
+               ? culvert_mapped_staging_at(&sender->staging, &mailboxes->staging, offset, bytes)
+               : NULL;
 }
 
 bool culvert_pipeline_can_share(culvert_peer_t *sender)
@@ -175,27 +176,40 @@ static void accept_bounce(culvert_transfer_t *receive, const culvert_arrival_t *
     }
 }
 
-/* For a GPU, the fragment is first copied into pinned memory, so that the sender's buffer is free
- * at once, and its upload overlaps the next copy. */
-static void accept_shared(culvert_transfer_t *receive, culvert_range_t range, const void *data)
+static void release_shared(culvert_transfer_t *receive, culvert_range_t range)
 {
     const culvert_header_t release = culvert_transfer_header(receive, CULVERT_KIND_RELEASE, range);
-    const culvert_gpu_t *gpu = receive->buffer.gpu;
-    culvert_fragment_t *fragment = gpu != NULL ? culvert_fragment_create(receive, range) : NULL;
-    if (fragment != NULL && (fragment->staging = culvert_staging_pool_take(
-                                 &receive->peer->core->staging_pool, gpu, range.bytes)) != NULL) {
-        memcpy(fragment->staging->data, data, range.bytes);
-        receive->receive.fragments_working++;
-        on_taken(fragment, CULVERT_OK);
-    } else {
-        if (fragment != NULL) {
-            culvert_fragment_free(fragment);
-        }
-        culvert_pipeline_accept_data(receive, range.offset,
-                                     &(culvert_payload_t){data, range.bytes, NULL});
-    }
+    /* FIN releases the last fragment. */
     if (!culvert_transfer_is_finished(receive)) {
         culvert_peer_tell(receive->peer, &release);
+    }
+}
+
+static void on_shared_read(culvert_fragment_t *fragment, culvert_status_t status)
+{
+    culvert_transfer_t *receive = fragment->transfer;
+    const culvert_range_t range = fragment->range;
+    culvert_fragment_free(fragment);
+    land_or_fail(receive, range.bytes, status);
+    release_shared(receive, range);
+}
+
+static void accept_shared(culvert_transfer_t *receive, culvert_range_t range, const void *data)
+{
+    culvert_fragment_t *fragment =
+        culvert_peer_pin_staging(receive->peer, receive->buffer.gpu, data, range.bytes)
+            ? culvert_fragment_create(receive, range)
+            : NULL;
+    if (fragment == NULL) {
+        culvert_pipeline_accept_data(receive, range.offset,
+                                     &(culvert_payload_t){data, range.bytes, NULL});
+        release_shared(receive, range);
+        return;
+    }
+    const culvert_status_t status = culvert_fragment_copy(
+        fragment, (culvert_place_t){culvert_view_of(data), CULVERT_SPACE_PINNED}, on_shared_read);
+    if (status != CULVERT_PENDING) {
+        on_shared_read(fragment, status);
     }
 }
 

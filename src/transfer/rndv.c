@@ -76,6 +76,7 @@ static void offer_device_buffer(culvert_transfer_t *send, culvert_send_plan_t pl
     culvert_gpu_t *gpu = send->buffer.gpu;
     culvert_message_body_t *rts = &header->message;
     rts->flags |= CULVERT_RTS_DEVICE;
+    culvert_eager_ipc_name_gpu(peer, gpu);
     remote->run.length = 0;
     remote->owner.name = 0;
     if (!plan.first_use) {

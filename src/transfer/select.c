@@ -130,12 +130,31 @@ static void heed_peer_access(culvert_transfer_t *receive)
     }
 }
 
+/* A bounce has a launch by each rank. Messages that are pending together share those, but a
+ * blocking sender has only one. */
+static culvert_reason_t refuse_bounce(const culvert_transfer_t *receive,
+                                      const culvert_message_body_t *rts)
+{
+    culvert_peer_t *peer = receive->peer;
+    const culvert_parameters_t *parameters = &peer->core->parameters;
+    const culvert_buffer_t *buffer = &receive->buffer;
+    if (!peer->same_node) {
+        return (rts->flags & CULVERT_RTS_FABRIC) && !peer->unmappable ? CULVERT_REASON_NONE
+                                                                      : CULVERT_REASON_OTHER_NODE;
+    }
+    return (rts->flags & CULVERT_RTS_BLOCKING) && rts->refusal != CULVERT_REASON_NONE &&
+                   buffer->gpu != NULL && buffer->gpu->sliced && buffer->view.layout == NULL &&
+                   culvert_paths_contain(parameters->paths, CULVERT_PATH_STAGED) &&
+                   culvert_route_stages_in_turns(parameters->pipeline_size, buffer->bytes, false) &&
+                   culvert_eager_ipc_is_from(peer, buffer->gpu) && culvert_pipeline_can_share(peer)
+               ? CULVERT_REASON_TAKING_TURNS
+               : CULVERT_REASON_NONE;
+}
+
 static void gather_facts(culvert_transfer_t *receive, const culvert_arrival_t *rts)
 {
     const culvert_message_body_t *body = &rts->header.message;
     const culvert_peer_t *peer = receive->peer;
-    const bool reaches_bounce =
-        peer->same_node || ((body->flags & CULVERT_RTS_FABRIC) && !peer->unmappable);
     memcpy(&receive->remote, rts->header.attachment, rts->header.attachment_bytes);
     receive->receive.had_mailbox = body->mailbox != 0;
     receive->receive.executor = choose_executor(receive, body);
@@ -143,7 +162,7 @@ static void gather_facts(culvert_transfer_t *receive, const culvert_arrival_t *r
         .paths = peer->core->parameters.paths,
         .sender_copies = sender_should_copy(receive, body),
         .eager_refusal = body->eager_refusal,
-        .bounce_refusal = reaches_bounce ? CULVERT_REASON_NONE : CULVERT_REASON_OTHER_NODE,
+        .bounce_refusal = refuse_bounce(receive, body),
         .sender = {body->flags & CULVERT_RTS_DEVICE,
                    peer->unmappable ? CULVERT_REASON_OTHER_NODE : body->refusal},
         .receiver = {receive->buffer.gpu != NULL, culvert_expose_refusal(peer, &receive->buffer)}};

@@ -48,10 +48,10 @@ test_a_rank_that_aborts_gives_its_own_report() {
 }
 
 test_each_routing_decision_is_logged_once() {
-    succeeds launch --mca pml_culvert_verbose 2 -np 2 culvert-bench --no-floor --time 0 --memory pool \
-        pingpong:64k,128k allreduce:64k,128k
+    succeeds launch --mca pml_culvert_verbose 2 --mca pml_culvert_paths ^staged -np 2 culvert-bench --no-floor \
+        --time 0 --memory pool pingpong:64k,128k allreduce:64k,128k
     count out 'rank 1: a message of 64 KiB from process 0 to device memory took the path ipc-bounce; not by ipc: memory from a pool' 1
-    count out 'rank 0: the collective allreduce of 64 KiB, by the algorithm direct, took the path ipc-bounce' 1
+    count out 'rank 0: the collective allreduce of 64 KiB, by the algorithm scratch, took the path ipc-bounce' 1
     lacks out 'of 128 KiB.* took the path ipc-bounce'
 }
 

@@ -47,7 +47,8 @@ test_ranks_in_different_user_namespaces() {
     succeeds launch -np 3 unshare --user --map-root-user "${host_calls[@]}"
     needs_sim
     small_sizes 0
-    succeeds launch -np 2 unshare --user --map-root-user "$build/test/mpi/paths" unshared_kinds ipc_bounce ipc_bounce
+    succeeds launch -np 2 unshare --user --map-root-user "$build/test/mpi/paths" \
+        unshared_kinds ipc_bounce ipc_bounce even_in_turns
 }
 
 test_a_useless_ucx_tls_is_named() {

@@ -17,10 +17,11 @@ check_example() {
 }
 
 test_imported_example_says_why_it_bounces() {
+    export OMPI_MCA_pml_culvert_paths=^staged
     succeeds launch --mca pml_culvert_report 1 --mca pml_culvert_owner_search 0 -np 3 "$example" 1
     has out '^ *ipc-bounce .* 1 MiB$'
     has out 'not by ipc: memory opened from another process cannot be exported again'
-    has out '[0-9] by the algorithm direct'
+    has out '[0-9] by the algorithm scratch'
     succeeds launch --mca pml_culvert_report json --mca pml_culvert_owner_search 9999 -np 2 "$example" 1
     has out 'needs its owner, which was not known yet'
     has out '"owners_found": *0'
@@ -264,5 +265,5 @@ test_ranks_in_different_pid_namespaces() {
     unshare --pid --fork --mount-proc true || skip "it needs the right to make namespaces"
     small_sizes 0
     UCX_TLS=tcp succeeds launch -np 2 unshare --pid --fork --mount-proc \
-        "$build/test/mpi/paths" unshared_kinds ipc_bounce ipc_bounce
+        "$build/test/mpi/paths" unshared_kinds ipc_bounce ipc_bounce even_in_turns
 }

@@ -154,6 +154,7 @@ static void device_collectives_need_no_host(void)
         SITUATION("variant %d", variant);
         check_call(&ordered, call, 0, &input, &output);
     }
+    SUCCEEDS(MPIX_Send_enqueue(input.buffer.data, 1, MPI_INT, MPI_PROC_NULL, 0, ordered.comm));
     CHECK(!is_simulated() || sim_calls("cuLaunchHostFunc") == 0);
     CHECK_EQUAL(error_class(MPIX_Send_enqueue(input.buffer.data, 1, MPI_INT, 0, 0, ordered.comm)),
                 MPI_ERR_OTHER);

@@ -46,7 +46,8 @@ typedef struct {
     /* Only planning reads the rest. */
     uintptr_t addresses[CULVERT_TEAM_MAX]; /* of each member's scratch, in this process */
     uint64_t bytes[CULVERT_TEAM_MAX];
-    char *signals; /* two bytes of host memory */
+    uint64_t pinned; /* the members whose scratch on the host this member's GPU reaches */
+    char *signals;   /* two bytes of host memory */
 } culvert_through_scratch_t;
 
 /* Enough for any call to go in pieces. */

@@ -61,7 +61,9 @@ static culvert_site_t in_scratch(const work_t *work, int member, uint64_t offset
     const bool on_host = work->plan->on_host;
     return (culvert_site_t){
         {.base = work->plan->addresses[member] + offset + (on_host ? 0 : origin % UNIT)},
-        on_host ? CULVERT_AREA_MEMORY : CULVERT_AREA_MAPPED};
+        !on_host                                              ? CULVERT_AREA_MAPPED
+        : culvert_members_contain(work->plan->pinned, member) ? CULVERT_AREA_STAGING
+                                                              : CULVERT_AREA_MEMORY};
 }
 
 static uint64_t padding_of(const culvert_through_scratch_t *plan)
