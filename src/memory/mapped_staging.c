@@ -37,6 +37,17 @@ static bool is_pinned(culvert_mapped_staging_t *staging, uint64_t offset)
     return false;
 }
 
+/* False if the driver still knows some of the addresses. */
+static bool unpin_all(culvert_mapped_staging_t *staging)
+{
+    bool unpinned = true;
+    while (staging->pinned_count > 0) {
+        const part_t *part = &staging->pinned[--staging->pinned_count];
+        unpinned &= culvert_unpin(part->gpu, staging->data + part->offset);
+    }
+    return unpinned;
+}
+
 /* The driver refuses a copy across two pinned ranges. A part is one of the other rank's blocks, and
  * so holds each buffer whole, unless that rank has another pml_culvert_pipeline_size. */
 bool culvert_mapped_staging_pin(culvert_mapped_staging_t *staging,
@@ -46,6 +57,11 @@ bool culvert_mapped_staging_pin(culvert_mapped_staging_t *staging,
     const uint64_t length = culvert_round_up(parameters->pipeline_size, (uint64_t)getpagesize());
     const uint64_t first = (const char *)data - staging->data;
     const uint64_t offset = first / length * length;
+    /* culvert-tune changes it, between messages. */
+    if (length != staging->part_bytes) {
+        staging->pinning_failed = !unpin_all(staging);
+        staging->part_bytes = length;
+    }
     if (first + bytes > offset + length ||
         offset + length > culvert_min(staging->bytes, parameters->pinned_limit)) {
         return false;
@@ -69,13 +85,8 @@ bool culvert_mapped_staging_pin(culvert_mapped_staging_t *staging,
 
 void culvert_mapped_staging_close(culvert_mapped_staging_t *staging)
 {
-    bool unpinned = true;
-    while (staging->pinned_count > 0) {
-        const part_t *part = &staging->pinned[--staging->pinned_count];
-        unpinned &= culvert_unpin(part->gpu, staging->data + part->offset);
-    }
     /* Addresses that the driver still knows must not be given to anything else. */
-    if (staging->data != NULL && unpinned) {
+    if (staging->data != NULL && unpin_all(staging)) {
         munmap(staging->data, staging->bytes);
     }
     free(staging->pinned);

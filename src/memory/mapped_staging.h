@@ -14,6 +14,7 @@ typedef struct {
     uint64_t bytes;
     struct culvert_pinned_part *pinned;
     size_t pinned_count;
+    uint64_t part_bytes;
     bool pinning_failed;
 } culvert_mapped_staging_t;
 

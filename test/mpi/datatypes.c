@@ -43,7 +43,10 @@ static void random_types_match_mpi_pack(void)
                   memory_kind_name(pair[0]), memory_kind_name(pair[1]));
         path_taken("pml");
         exchange(&from, &to, pair, (int)(round % 2), round);
+        /* Ranks that take turns on a GPU may choose to stage what neither can map. */
         CHECK(pair[0] == MEMORY_HOST || pair[1] == MEMORY_HOST || test_arguments[2] != NULL ||
+              (pair[1] != MEMORY_DEVICE && pair[1] != MEMORY_VMM_CHUNKS &&
+               strcmp(scratch_path(from.bytes / 2), "staged") == 0) ||
               strcmp(path_taken("pml"), "staged") != 0);
         MPI_Type_free(&to.type);
         MPI_Type_free(&from.type);
