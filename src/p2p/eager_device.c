@@ -7,6 +7,7 @@
 
 typedef struct {
     culvert_job_t job; /* its completion serves the wire too */
+    culvert_link_t link;
     culvert_request_t *request;
     culvert_staging_buffer_t *staging;
     culvert_peer_t *peer;
@@ -22,6 +23,7 @@ static bool needs_kernel(const culvert_buffer_t *buffer)
 
 static void destroy(culvert_core_t *core, copy_t *copy)
 {
+    culvert_list_remove(&copy->link);
     if (copy->staging != NULL) {
         culvert_staging_pool_release(&core->staging_pool, copy->staging);
     }
@@ -51,6 +53,9 @@ static void on_downloaded(culvert_completion_t *completion, culvert_status_t sta
         status = culvert_peer_send(copy->peer, &copy->header, copy->staging->data, buffer->bytes,
                                    false, completion);
     }
+    if (--copy->peer->downloading == 0 && copy->peer->closing) {
+        culvert_peer_close(copy->peer);
+    }
     if (status != CULVERT_PENDING) {
         on_ended(completion, status);
     }
@@ -65,6 +70,8 @@ static copy_t *start(culvert_request_t *request, const void *data)
     if (copy == NULL) {
         return NULL;
     }
+    culvert_list_init(&copy->link);
+    culvert_list_append(&request->p2p->eager_copies, &copy->link);
     copy->request = request;
     copy->job.completion.done = request->is_send ? on_downloaded : on_ended;
     if ((copy->staging =
@@ -103,7 +110,15 @@ CULVERT_APART bool culvert_eager_download_later(culvert_request_t *send, culvert
                        : NULL;
     if (copy != NULL) {
         copy->peer = peer;
+        peer->downloading++;
         culvert_eager_claim(peer, &send->envelope, send->buffer.bytes, &copy->header);
     }
     return copy != NULL;
+}
+
+void culvert_eager_copies_close(culvert_p2p_t *p2p)
+{
+    CULVERT_LIST_EACH(link, &p2p->eager_copies) {
+        destroy(p2p->core, CULVERT_CONTAINER(link, copy_t, link));
+    }
 }

@@ -7,6 +7,7 @@ void culvert_p2p_open(culvert_p2p_t *p2p, culvert_transfers_t *transfers, culver
     *p2p = (culvert_p2p_t){
         .core = transfers->core, .peers = transfers->peers, .stats = stats, .transfers = transfers};
     culvert_list_init(&p2p->queues);
+    culvert_list_init(&p2p->eager_copies);
 }
 
 static culvert_match_queue_t *queue_of(culvert_link_t *link)

@@ -22,6 +22,7 @@ typedef struct {
     struct culvert_match_queue *last_queue;
     culvert_table_t queues_by_comm_id;
     culvert_link_t queues;
+    culvert_link_t eager_copies;    /* to and from a GPU, that have not ended */
     unsigned requests;              /* that have begun, and not completed */
     unsigned device_requests;       /* those with a device buffer */
     unsigned large_device_requests; /* those beyond the eager limit */

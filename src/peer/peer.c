@@ -259,7 +259,7 @@ void culvert_peer_consume(culvert_peer_t *peer, uint64_t bytes)
 void culvert_peer_close(culvert_peer_t *peer)
 {
     peer->closing = true;
-    if (peer->sent + peer->received > 0 && !is_closed(peer)) {
+    if (peer->sent + peer->received > 0 && peer->downloading == 0 && !is_closed(peer)) {
         culvert_peer_tell(peer,
                           &(culvert_header_t){.kind = CULVERT_KIND_CLOSE, .count = peer->sent + 1});
         peer->our_close = peer->sent;

@@ -45,6 +45,7 @@ struct culvert_peer {
     culvert_endpoint_t *endpoint;
 
     uint64_t next_sequence;
+    unsigned downloading;  /* eager messages that have their number, and that CLOSE has to follow */
     uint64_t credit_limit; /* how far `spent` may lead `credited` */
     uint64_t spent;        /* the cost of all eager messages sent to the peer */
     uint64_t credited;     /* the cost of those that the peer is known to have consumed */

@@ -66,7 +66,7 @@ void culvert_connections_close(culvert_runtime_t *runtime)
 size_t culvert_connections_remaining(culvert_runtime_t *runtime)
 {
     const culvert_wire_t *wire = runtime->peers.wire;
-    size_t remaining = 0;
+    size_t remaining = !culvert_list_is_empty(&runtime->p2p.eager_copies);
     CULVERT_LIST_EACH(link, &runtime->peers.all) {
         culvert_peer_t *peer = CULVERT_CONTAINER(link, culvert_peer_t, link);
         if (!culvert_peer_is_drained(peer)) {

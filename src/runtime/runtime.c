@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include "p2p/eager_device.h"
 #include "peer/owner_search.h"
 #include "runtime/connections.h"
 #include "runtime/progress.h"
@@ -161,6 +162,7 @@ void culvert_runtime_close(culvert_runtime_t *runtime)
     wire->ops->destroy(wire);
     runtime->peers.wire = NULL;
     culvert_transfers_close(&runtime->transfers);
+    culvert_eager_copies_close(&runtime->p2p);
     culvert_team_messages_close(&runtime->team_messages);
     culvert_stats_close(&runtime->stats);
     culvert_peers_close(&runtime->peers);

@@ -111,4 +111,25 @@ static void a_window_of_small_messages_is_batched(void)
     buffer_free(&buffer);
 }
 
-TEST_MAIN(CASE(pages_stay_where_they_are, 0), CASE(a_window_of_small_messages_is_batched, 0))
+/* The sender is in MPI_Finalize before its download has ended. */
+static void a_freed_send_still_arrives(void)
+{
+    const buffer_t buffer = local_buffer(MEMORY_MANAGED, sizeof(int));
+    int value = 0;
+    MPI_Request request;
+    buffer_fill_ints(&buffer, 1, 41, 0);
+    for (int round = 0; round < 2; round++) {
+        if (rank == 0) {
+            MPI_Isend(buffer.data, 1, MPI_INT, 1, 0, WORLD, &request);
+            CHECK_EQUAL(round == 0 ? MPI_Wait(&request, MPI_STATUS_IGNORE)
+                                   : MPI_Request_free(&request),
+                        MPI_SUCCESS);
+        } else {
+            MPI_Recv(&value, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+            CHECK_EQUAL(value, 41);
+        }
+    }
+}
+
+TEST_MAIN(CASE(a_freed_send_still_arrives, 0), CASE(pages_stay_where_they_are, 0),
+          CASE(a_window_of_small_messages_is_batched, 0))
