@@ -1,5 +1,7 @@
 #include "core/core.h"
 
+#include "memory/residency.h"
+
 #include "cuda/host_function.h"
 
 #include <stdlib.h>
@@ -103,8 +105,12 @@ culvert_status_t culvert_core_copy(culvert_core_t *core, culvert_view_t target,
     if (status == CULVERT_OK) {
         status = culvert_core_classify(core, source, bytes, &from);
     }
-    return status != CULVERT_OK ? status
-                                : culvert_engine_copy_now(&core->engine, &to, &from, bytes);
+    if (status != CULVERT_OK) {
+        return status;
+    }
+    culvert_buffer_follow_pages(&to);
+    culvert_buffer_follow_pages(&from);
+    return culvert_engine_copy_now(&core->engine, &to, &from, bytes);
 }
 
 CULVERT_APART culvert_status_t culvert_core_pack(culvert_core_t *core,

@@ -80,7 +80,7 @@ static copy_t *start(culvert_request_t *request, const void *data)
         const culvert_place_t host = {culvert_view_of(copy->staging->data),
                                       needs_kernel(buffer) ? CULVERT_SPACE_DEVICE
                                                            : CULVERT_SPACE_PINNED};
-        if (!request->is_send) {
+        if (data != NULL) {
             memcpy(copy->staging->data, data, buffer->bytes);
         }
         if (culvert_engine_copy(&core->engine, buffer->gpu, request->is_send ? host : own,
