@@ -1,8 +1,7 @@
 #include "core/core.h"
 
-#include "memory/residency.h"
-
 #include "cuda/host_function.h"
+#include "memory/residency.h"
 
 #include <stdlib.h>
 #include <string.h>

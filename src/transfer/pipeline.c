@@ -184,7 +184,8 @@ static culvert_status_t announce_shared(culvert_fragment_t *fragment)
 static culvert_status_t send_data(culvert_fragment_t *fragment)
 {
     const culvert_transfer_t *send = fragment->transfer;
-    if (fragment->shared_bytes > 0 && fragment->staging->offset != CULVERT_STAGING_PRIVATE) {
+    if (fragment->shared_bytes > 0 && fragment->staging != NULL &&
+        fragment->staging->offset != CULVERT_STAGING_PRIVATE) {
         return announce_shared(fragment);
     }
     culvert_header_t header = culvert_transfer_header(send, CULVERT_KIND_DATA, fragment->range);

@@ -29,11 +29,12 @@ static void every_call_takes(void)
     buffer_t send = unmappable_buffer(0, call_bytes(count, false, ranks));
     buffer_t receive = unmappable_buffer(1, call_bytes(count, false, ranks));
     for (size_t variant = 0; variant < collective_count * 2; variant++) {
-        call_t call = {.collective = &collectives[variant % collective_count],
-                       .form = (variant + variant / collective_count) % CULVERT_FORM_COUNT,
+        const bool in_place = variant >= collective_count;
+        call_t call = {.collective = &collectives[variant - in_place * collective_count],
+                       .form = (variant + in_place) % CULVERT_FORM_COUNT,
                        .comm = WORLD,
                        .root = (int)variant % ranks,
-                       .in_place = variant >= collective_count,
+                       .in_place = in_place,
                        .count = count,
                        .seed = 2 * variant,
                        .send = &send,

@@ -30,7 +30,8 @@ template <auto KERNEL> constexpr CUfunc_st describe(const char *name)
 
 #define KERNEL(name) describe<name>(#name),
 #define REDUCE_KERNEL(element, name, ...) KERNEL(name)
-#define TOTAL_KERNEL(element, name, ...) KERNEL(name##_total) KERNEL(name##_totals) KERNEL(name##_exchange)
+#define TOTAL_KERNEL(element, name, ...)                                                           \
+    KERNEL(name##_total) KERNEL(name##_totals) KERNEL(name##_exchange)
 CUfunc_st functions[] = {KERNEL(culvert_copy) KERNEL(culvert_copy_batch) KERNEL(culvert_copy_grids)
                              KERNEL(culvert_scatter) CULVERT_ELEMENTS(REDUCE_KERNEL)
                                  CULVERT_SIMPLE_ELEMENTS(TOTAL_KERNEL) KERNEL(bench_move)

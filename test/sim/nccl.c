@@ -103,10 +103,13 @@ static int launch(call_t call, const void *input, size_t input_bytes, void *outp
     }
     *kept = call;
     const uintptr_t own = (uintptr_t)room_of(call.comm, call.comm->rank, false);
-    return DRIVER(cuMemcpyAsync)(own, (uintptr_t)input, input_bytes, stream) != CUDA_SUCCESS ||
-           DRIVER(cuLaunchHostFunc)(stream, compute, kept) != CUDA_SUCCESS ||
-           DRIVER(cuMemcpyAsync)((uintptr_t)output, own + ROOM, output_bytes, stream) !=
-               CUDA_SUCCESS;
+    if (DRIVER(cuMemcpyAsync)(own, (uintptr_t)input, input_bytes, stream) != CUDA_SUCCESS ||
+        DRIVER(cuLaunchHostFunc)(stream, compute, kept) != CUDA_SUCCESS) {
+        free(kept);
+        return 1;
+    }
+    return DRIVER(cuMemcpyAsync)((uintptr_t)output, own + ROOM, output_bytes, stream) !=
+           CUDA_SUCCESS;
 }
 
 static int reduce(CULVERT_NCCL_DATA, culvert_nccl_op_t op, bool scatters, CULVERT_NCCL_WHERE)
