@@ -56,7 +56,8 @@ typedef struct {
     address_t address;
     inbox_t *inbox;
     culvert_link_t endpoints;
-    culvert_link_t blocked; /* those with sends waiting */
+    culvert_link_t blocked;         /* those with sends waiting */
+    const endpoint_t *last_written; /* it is only compared */
     size_t waiting_count;
     unsigned turns_skipped;
     unsigned batch;
@@ -198,6 +199,8 @@ static CULVERT_HOT culvert_status_t rings_send(culvert_wire_t *wire, culvert_end
     if (!rings_has_room(wire, opaque, bytes)) {
         return wait_for_room(rings, endpoint, packet, completion);
     }
+    endpoint->writer.was_interrupted |= rings->last_written != endpoint;
+    rings->last_written = endpoint;
     culvert_ring_write(&endpoint->writer, packet);
     return CULVERT_OK;
 }
