@@ -14,6 +14,8 @@ libculvert_la_SOURCES = \
 	src/base/list.h \
 	src/base/log.c \
 	src/base/log.h \
+	src/base/non_temporal.c \
+	src/base/non_temporal.h \
 	src/base/parameters.c \
 	src/base/parameters.h \
 	src/base/path.c \

@@ -48,7 +48,7 @@ typedef enum {
                       "does that, unless --gres-flags=allow-task-sharing is given too")            \
     X(NO_BOUNCE_BUFFER, "no bounce buffer could be allocated")                                     \
     X(BOUNCE_BUSY, "the bounce buffer had no room")                                                \
-    X(SMALL, "up to pml_culvert_eager_limit, the host is quicker than a bounce")                   \
+    X(SMALL, "for so little data, the host is quicker than a bounce")                              \
     X(NO_KERNEL, "no kernel exists for this operation and datatype")                               \
     X(KERNEL_FAILED, "the driver failed to load or launch the kernel")                             \
     X(GPU_BUSY, "the GPU was too busy for the kernels to be loaded")                               \

@@ -49,18 +49,18 @@ static bool copy_in(culvert_peer_t *peer, const void *data, culvert_request_t *r
     const culvert_buffer_t *buffer = &request->buffer;
     const bool defers =
         buffer->gpu != NULL && may_defer && culvert_eager_upload_later(request, data);
-    if (!culvert_buffer_is_plain_host(buffer)) {
+    if (culvert_buffer_is_plain_host(buffer) && buffer->bytes > 0) {
+        memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
+    } else if (!defers && buffer->bytes > 0) {
         const culvert_buffer_t source = culvert_host_buffer(data, buffer->bytes);
-        const culvert_status_t status = culvert_engine_copy_now(
-            &request->p2p->core->engine, buffer, &source, defers ? 0 : buffer->bytes);
+        const culvert_status_t status =
+            culvert_engine_copy_now(&request->p2p->core->engine, buffer, &source, buffer->bytes);
         if (status != CULVERT_OK) {
             culvert_request_fail(request, status);
         }
-        if (buffer->gpu != NULL && request->match.tag >= 0) {
-            culvert_eager_ipc_note_eager(peer, buffer);
-        }
-    } else if (buffer->bytes > 0) {
-        memcpy(culvert_view_pointer(request->view), data, buffer->bytes);
+    }
+    if (buffer->gpu != NULL && request->match.tag >= 0) {
+        culvert_eager_ipc_note_eager(peer, buffer);
     }
     culvert_stats_eager(request->p2p->stats, peer, culvert_request_traffic(request), buffer);
     return !defers;

@@ -103,15 +103,32 @@ static bool is_valid_rts(const culvert_header_t *header, const culvert_payload_t
     return payload->bytes == (payload->rndv != NULL ? message->bytes : 0);
 }
 
+static bool has_right_attachment(const culvert_header_t *header)
+{
+    const size_t bytes = header->attachment_bytes;
+    switch (header->kind) {
+    case CULVERT_KIND_RTR_PUT:
+    case CULVERT_KIND_BOUNCE:
+        return bytes == sizeof(culvert_remote_t);
+    case CULVERT_KIND_RTR_PIPELINE:
+        return bytes == sizeof(uint64_t) || bytes == 0;
+    case CULVERT_KIND_OWNER_QUERY:
+        return bytes == sizeof(culvert_owner_query_t);
+    case CULVERT_KIND_OWNER_ANSWER:
+        return bytes == sizeof(culvert_candidate_t) || bytes == 0;
+    case CULVERT_KIND_SHARED:
+    case CULVERT_KIND_HOLD:
+        return bytes == sizeof(uint64_t);
+    default:
+        return bytes == 0;
+    }
+}
+
 static bool is_valid_transfer(const culvert_header_t *header, const culvert_payload_t *payload)
 {
     const culvert_transfer_body_t *body = &header->transfer;
-    const bool attached =
-        header->kind == CULVERT_KIND_RTR_PUT || header->kind == CULVERT_KIND_BOUNCE;
     if (body->reason >= CULVERT_REASON_COUNT || body->path >= CULVERT_PATH_COUNT ||
-        header->attachment_bytes != (attached ? sizeof(culvert_remote_t)
-                                     : header->kind == CULVERT_KIND_SHARED ? sizeof(uint64_t)
-                                                                           : 0)) {
+        !has_right_attachment(header)) {
         return false;
     }
     if (header->kind == CULVERT_KIND_BOUNCE && body->path == CULVERT_PATH_RDMA_BOUNCE) {
@@ -119,22 +136,6 @@ static bool is_valid_transfer(const culvert_header_t *header, const culvert_payl
     }
     return header->kind == CULVERT_KIND_DATA ? payload->bytes == body->bytes
                                              : payload->bytes == 0 && payload->rndv == NULL;
-}
-
-/* For the kinds whose body is a count. */
-static bool has_right_attachment(const culvert_header_t *header)
-{
-    const size_t bytes = header->attachment_bytes;
-    switch (header->kind) {
-    case CULVERT_KIND_OWNER_QUERY:
-        return bytes == sizeof(culvert_owner_query_t);
-    case CULVERT_KIND_OWNER_ANSWER:
-        return bytes == sizeof(culvert_candidate_t) || bytes == 0;
-    case CULVERT_KIND_HOLD:
-        return bytes == sizeof(uint64_t);
-    default:
-        return bytes == 0;
-    }
 }
 
 static bool is_valid(const culvert_header_t *header, const culvert_payload_t *payload)

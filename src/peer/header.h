@@ -11,7 +11,7 @@
 #include "base/path.h"
 #include "wire/wire.h"
 
-#define CULVERT_PROTOCOL_VERSION 9
+#define CULVERT_PROTOCOL_VERSION 10
 #define CULVERT_MAX_COMM_ID ((UINT32_C(1) << 24) - 1)
 #define CULVERT_MAX_ATTACHMENT 320
 #define CULVERT_MAX_TEAM_MESSAGE 4096
@@ -23,14 +23,17 @@ typedef enum {
     CULVERT_KIND_EAGER,
     CULVERT_KIND_RTS, /* ready to send; the attachment is the send buffer's culvert_remote_t */
     /* From a transfer's receiver. RTR is "ready to receive". */
-    CULVERT_KIND_RTR_PUT,      /* copy the message into the attached culvert_remote_t */
-    CULVERT_KIND_RTR_PIPELINE, /* send fragments by `path`; with no `reason`, they may be SHARED */
-    CULVERT_KIND_RELEASE,      /* a fragment was copied, or with a `reason`, was not */
-    CULVERT_KIND_FIN,          /* the message came by `path`; `reason` is why not by ipc */
+    CULVERT_KIND_RTR_PUT, /* copy the message into the attached culvert_remote_t */
+    /* Send fragments by `path`. With no `reason` they may be SHARED, and if the receive buffer's
+     * address is attached, WRITTEN. */
+    CULVERT_KIND_RTR_PIPELINE,
+    CULVERT_KIND_RELEASE, /* a fragment was copied, or with a `reason`, was not */
+    CULVERT_KIND_FIN,     /* the message came by `path`; `reason` is why not by ipc */
     /* From a transfer's sender. */
     CULVERT_KIND_PUT_DONE, /* the message was copied, or with a `reason`, was not */
     CULVERT_KIND_DATA,     /* the payload is a fragment */
     CULVERT_KIND_SHARED,   /* a fragment waits in its staging file, at the attached offset */
+    CULVERT_KIND_WRITTEN,  /* a fragment is in the receive buffer */
     CULVERT_KIND_BOUNCE,   /* a fragment waits in the attached buffer; for RDMA, with its rkey */
     CULVERT_KIND_ABORT,    /* the sender has failed, and has logged why */
     /* Outside any transfer. */

@@ -87,6 +87,7 @@ struct culvert_peer {
         unsigned eager_ipc_pause; /* so many more small messages from the peer are to be eager */
         unsigned exchange_sends;  /* so many more sends to the peer count as part of an exchange */
         uint64_t shared_bytes;    /* of the fragments that wait for it in staging buffers */
+        uint64_t lent_bytes;      /* of those that it is to fetch itself */
         culvert_uuid_t last_gpu;  /* of the last buffer that the peer exposed */
         uint64_t unread_request;  /* the last delegated copy that timed out at the peer, or 0 */
         const culvert_gpu_t

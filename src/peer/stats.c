@@ -180,7 +180,10 @@ void culvert_stats_call(culvert_stats_t *stats, culvert_traffic_t traffic, const
 
 void culvert_stats_open(culvert_stats_t *stats, culvert_peers_t *peers)
 {
-    memset(stats, 0, sizeof *stats);
+    /* Most pages of the tally are never written, and so take no memory. */
+    if (stats->core != NULL) {
+        memset(stats, 0, sizeof *stats);
+    }
     stats->core = peers->core;
     stats->peers = peers;
     culvert_list_init(&stats->all_decisions);

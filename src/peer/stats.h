@@ -18,6 +18,7 @@ typedef struct {
     culvert_link_t all_decisions;
 } culvert_stats_t;
 
+/* They are all zeros, or have been closed. */
 void culvert_stats_open(culvert_stats_t *stats, culvert_peers_t *peers);
 void culvert_stats_close(culvert_stats_t *stats);
 

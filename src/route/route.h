@@ -51,6 +51,12 @@ static inline bool culvert_route_stages_in_turns(uint64_t pipeline_size, uint64_
     return bytes <= (reduces ? 2 : 4) * pipeline_size;
 }
 
+/* Whether a download and so many uploads of it are quicker than the two launches of a bounce. */
+static inline bool culvert_route_stages_small(uint64_t eager_limit, uint64_t bytes, int uploads)
+{
+    return bytes * uploads <= 8 * eager_limit;
+}
+
 /* Why a message cannot travel with its header. */
 static inline culvert_reason_t culvert_route_eager(uint64_t paths, bool device, bool small,
                                                    bool credit)

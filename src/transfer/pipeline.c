@@ -4,12 +4,16 @@
 #include "transfer/pipeline_receive.h"
 #include "transfer/rdma_get.h"
 
+#include <string.h>
+
 /* A fragment this small goes with its header. A larger one is a rendezvous payload. */
 #define INLINE_BYTES 8192
 /* Between two host buffers, fragments of this size go through the ring. The receiver then unpacks
  * one while the sender packs the next, and all of them stay in the processors' caches. */
 #define RING_FRAGMENT_BYTES 16384
 #define SHARED_FRAGMENTS_PER_BLOCK 2
+/* A smaller fragment takes about as long to start as to copy. */
+#define SMALL_FRAGMENT (128 * UINT64_C(1024))
 #define FRAGMENTS_PER_TURN 16
 /* A full bounce buffer may be waiting for a receiver that has left MPI. */
 #define BOUNCE_TIMEOUT CULVERT_SECOND
@@ -204,14 +208,59 @@ static void on_staging_filled(culvert_fragment_t *fragment, culvert_status_t sta
     }
 }
 
+/* One processor copies host memory at a fraction of what the memory and PCIe can do. So the
+ * receiver fetches some fragments itself, while the sender stages or writes the others. This keeps
+ * both busy, and lets them end together. */
+static bool should_lend(culvert_transfer_t *send, uint64_t bytes)
+{
+    const culvert_peer_t *peer = send->peer;
+    const uint64_t lent = peer->transfers.lent_bytes;
+    const uint64_t rest = next_range(send)->bytes - bytes;
+    if (send->send.target != 0) {
+        return lent <= bytes && lent < rest;
+    }
+    return send->send.may_share && culvert_buffer_is_plain_host(&send->buffer) &&
+           peer->supports_rndv && bytes >= SMALL_FRAGMENT && lent <= peer->transfers.shared_bytes &&
+           (rest > 0 || !culvert_transfer_is_alone(send));
+}
+
+/* If this fails, the receiver fetches all the rest. */
+static bool write_fragment(culvert_fragment_t *fragment, uint64_t bytes)
+{
+    culvert_transfer_t *send = fragment->transfer;
+    culvert_wire_t *wire = send->peer->peers->wire;
+    const uint64_t offset = next_range(send)->offset;
+    if (!wire->ops->put(wire, send->peer->endpoint, send->send.target + offset,
+                        culvert_view_pointer(culvert_view_at(send->buffer.view, offset)), bytes)) {
+        send->send.target = 0;
+        return false;
+    }
+    claim(fragment, bytes);
+    const culvert_header_t header =
+        culvert_transfer_header(send, CULVERT_KIND_WRITTEN, fragment->range);
+    culvert_peer_tell(send->peer, &header);
+    culvert_fragment_free(fragment);
+    return true;
+}
+
+/* CULVERT_BUSY if no other should follow it now. */
 static culvert_status_t stage_fragment(culvert_fragment_t *fragment)
 {
     culvert_transfer_t *send = fragment->transfer;
     const uint64_t bytes = culvert_min(next_range(send)->bytes, send->send.staged_bytes);
     culvert_status_t status = CULVERT_OK;
-    if (send->send.may_share &&
-        (fragment->staging = culvert_staging_pool_take(&send->peer->core->staging_pool,
-                                                       send->buffer.gpu, bytes)) != NULL) {
+    if (should_lend(send, bytes)) {
+        fragment->lent_bytes = bytes;
+        send->peer->transfers.lent_bytes += bytes;
+    } else if (send->send.target != 0 && write_fragment(fragment, bytes)) {
+        /* Meanwhile the receiver may have fetched its own. */
+        if (send->send.unsent_count > 0) {
+            leave_to_progress(send);
+        }
+        return CULVERT_BUSY;
+    } else if (send->send.may_share &&
+               (fragment->staging = culvert_staging_pool_take(&send->peer->core->staging_pool,
+                                                              send->buffer.gpu, bytes)) != NULL) {
         fragment->shared_bytes = bytes;
         send->peer->transfers.shared_bytes += bytes;
     } else if (!culvert_buffer_is_plain_host(&send->buffer)) {
@@ -276,7 +325,7 @@ CULVERT_APART unsigned culvert_pipeline_progress(culvert_transfers_t *transfers)
     /* A send may put itself back at the end, and then waits for the next call. */
     const culvert_link_t *last = transfers->pipeline.starved.previous;
     unsigned events = 0;
-    /* A starved send holds no fragment, so advancing one cannot free another. */
+    /* Advancing a send ends no fragment of another, and so cannot free it. */
     CULVERT_LIST_EACH(link, &transfers->pipeline.starved) {
         culvert_transfer_t *send = CULVERT_CONTAINER(link, culvert_transfer_t, send.waiting);
         const bool is_last = link == last;
@@ -292,8 +341,32 @@ CULVERT_APART unsigned culvert_pipeline_progress(culvert_transfers_t *transfers)
     return events;
 }
 
-static culvert_status_t rtr_arrived(culvert_transfer_t *send, const culvert_transfer_body_t *body)
+static uint64_t fragment_bytes(const culvert_transfer_t *send, const culvert_transfer_body_t *rtr)
 {
+    const uint64_t most = culvert_min(rtr->offset, send->peer->core->parameters.pipeline_size);
+    const uint64_t half = culvert_divide_up(rtr->bytes, 2);
+    if (send->send.by_ring) {
+        return culvert_min(most, RING_FRAGMENT_BYTES);
+    }
+    if (!send->send.may_share) {
+        return send->send.target != 0 ? culvert_min(most, half) : most;
+    }
+    /* Even a short message then has an upload beside a download. */
+    const bool splits = send->buffer.gpu != NULL && culvert_transfer_is_alone(send);
+    return culvert_min(culvert_divide_up(most, SHARED_FRAGMENTS_PER_BLOCK),
+                       splits ? culvert_max(half, SMALL_FRAGMENT) : most);
+}
+
+static bool may_write(const culvert_transfer_t *send)
+{
+    const culvert_peer_t *peer = send->peer;
+    return peer->same_node && peer->supports_rndv && peer->peers->wire->ops->put != NULL &&
+           culvert_buffer_is_plain_host(&send->buffer);
+}
+
+static culvert_status_t rtr_arrived(culvert_transfer_t *send, const culvert_header_t *rtr)
+{
+    const culvert_transfer_body_t *body = &rtr->transfer;
     const bool by_rdma = body->path == CULVERT_PATH_RDMA_BOUNCE;
     const bool bounces = by_rdma || body->path == CULVERT_PATH_IPC_BOUNCE;
     if (body->offset == 0 || (bounces && send->buffer.gpu == NULL) ||
@@ -302,17 +375,13 @@ static culvert_status_t rtr_arrived(culvert_transfer_t *send, const culvert_tran
         return CULVERT_FAIL(CULVERT_ERROR_PROTOCOL, "it asked for a path that was not offered");
     }
     send->send.pipeline_path = bounces ? body->path : CULVERT_PATH_STAGED;
-    send->send.staged_bytes = culvert_min(body->offset, send->peer->core->parameters.pipeline_size);
+    if (rtr->attachment_bytes > 0 && may_write(send)) {
+        memcpy(&send->send.target, rtr->attachment, sizeof send->send.target);
+    }
     send->send.may_share = body->reason == CULVERT_REASON_NONE && !bounces;
-    if (send->send.may_share) {
-        send->send.staged_bytes =
-            culvert_divide_up(send->send.staged_bytes, SHARED_FRAGMENTS_PER_BLOCK);
-    }
     send->send.by_ring = body->path == CULVERT_PATH_HOST && send->buffer.gpu == NULL &&
-                         send->peer->mailboxes_to != NULL;
-    if (send->send.by_ring) {
-        send->send.staged_bytes = culvert_min(send->send.staged_bytes, RING_FRAGMENT_BYTES);
-    }
+                         send->peer->mailboxes_to != NULL && send->send.target == 0;
+    send->send.staged_bytes = fragment_bytes(send, body);
     send->send.unsent[send->send.unsent_count++] = (culvert_range_t){0, body->bytes};
     advance(send);
     return CULVERT_OK;
@@ -346,7 +415,7 @@ static culvert_status_t arrived(culvert_transfer_t *transfer, const culvert_arri
 {
     switch (arrival->header.kind) {
     case CULVERT_KIND_RTR_PIPELINE:
-        return rtr_arrived(transfer, &arrival->header.transfer);
+        return rtr_arrived(transfer, &arrival->header);
     case CULVERT_KIND_RELEASE:
         return release_arrived(transfer, &arrival->header.transfer);
     default:

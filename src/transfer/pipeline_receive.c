@@ -1,5 +1,6 @@
 #include "transfer/pipeline_receive.h"
 
+#include "base/non_temporal.h"
 #include "peer/mailboxes.h"
 #include "transfer/ipc.h"
 #include "transfer/rdma_get.h"
@@ -31,6 +32,9 @@ void culvert_pipeline_send_rtr(culvert_transfer_t *receive)
     if (receive->route.path != CULVERT_PATH_STAGED || !culvert_pipeline_can_share(receive->peer)) {
         header.transfer.reason = CULVERT_REASON_NOT_APPLICABLE;
     }
+    const uint64_t address = (uintptr_t)culvert_view_pointer(receive->buffer.view);
+    header.attachment = &address;
+    header.attachment_bytes = receive->receive.sender_writes ? sizeof address : 0;
     culvert_peer_tell(receive->peer, &header);
 }
 
@@ -141,23 +145,30 @@ void culvert_pipeline_accept_data(culvert_transfer_t *receive, uint64_t offset,
     take_waiting(receive);
 }
 
+static void release(culvert_transfer_t *receive, culvert_range_t range, culvert_reason_t refusal)
+{
+    culvert_header_t header = culvert_transfer_header(receive, CULVERT_KIND_RELEASE, range);
+    header.transfer.reason = refusal;
+    /* FIN releases the last fragment. */
+    if (!culvert_transfer_is_finished(receive)) {
+        culvert_peer_tell(receive->peer, &header);
+    }
+}
+
 static void on_bounce_read(culvert_fragment_t *fragment, culvert_status_t status)
 {
     culvert_transfer_t *receive = fragment->transfer;
     const culvert_range_t range = fragment->range;
-    culvert_header_t release = culvert_transfer_header(receive, CULVERT_KIND_RELEASE, range);
     culvert_fragment_free(fragment);
     if (status == CULVERT_OK) {
         culvert_transfer_land(receive, range.bytes);
-    } else {
-        receive->receive.announced -= range.bytes;
-        release.transfer.reason =
-            receive->gpudirect != NULL ? CULVERT_REASON_RDMA_FAILED : CULVERT_REASON_MAPPING_FAILED;
+        release(receive, range, CULVERT_REASON_NONE);
+        return;
     }
-    /* FIN releases the last fragment. */
-    if (!culvert_transfer_is_finished(receive)) {
-        culvert_peer_tell(receive->peer, &release);
-    }
+    receive->receive.announced -= range.bytes;
+    release(receive, range,
+            receive->gpudirect != NULL ? CULVERT_REASON_RDMA_FAILED
+                                       : CULVERT_REASON_MAPPING_FAILED);
 }
 
 static void accept_bounce(culvert_transfer_t *receive, const culvert_arrival_t *arrival)
@@ -176,22 +187,29 @@ static void accept_bounce(culvert_transfer_t *receive, const culvert_arrival_t *
     }
 }
 
-static void release_shared(culvert_transfer_t *receive, culvert_range_t range)
-{
-    const culvert_header_t release = culvert_transfer_header(receive, CULVERT_KIND_RELEASE, range);
-    /* FIN releases the last fragment. */
-    if (!culvert_transfer_is_finished(receive)) {
-        culvert_peer_tell(receive->peer, &release);
-    }
-}
-
 static void on_shared_read(culvert_fragment_t *fragment, culvert_status_t status)
 {
     culvert_transfer_t *receive = fragment->transfer;
     const culvert_range_t range = fragment->range;
     culvert_fragment_free(fragment);
     land_or_fail(receive, range.bytes, status);
-    release_shared(receive, range);
+    release(receive, range, CULVERT_REASON_NONE);
+}
+
+/* A lone small message is left in the cache, for the application. */
+static void copy_shared(culvert_transfer_t *receive, culvert_range_t range, const char *data)
+{
+    const culvert_buffer_t *buffer = &receive->buffer;
+    if (culvert_buffer_is_plain_host(buffer) &&
+        (buffer->bytes > receive->peer->core->parameters.pipeline_size ||
+         !culvert_transfer_is_alone(receive))) {
+        culvert_copy_non_temporal(culvert_view_pointer(culvert_view_at(buffer->view, range.offset)),
+                                  data, range.bytes);
+        culvert_transfer_land(receive, range.bytes);
+    } else {
+        culvert_pipeline_accept_data(receive, range.offset,
+                                     &(culvert_payload_t){data, range.bytes, NULL});
+    }
 }
 
 static void accept_shared(culvert_transfer_t *receive, culvert_range_t range, const void *data)
@@ -201,9 +219,8 @@ static void accept_shared(culvert_transfer_t *receive, culvert_range_t range, co
             ? culvert_fragment_create(receive, range)
             : NULL;
     if (fragment == NULL) {
-        culvert_pipeline_accept_data(receive, range.offset,
-                                     &(culvert_payload_t){data, range.bytes, NULL});
-        release_shared(receive, range);
+        copy_shared(receive, range, data);
+        release(receive, range, CULVERT_REASON_NONE);
         return;
     }
     const culvert_status_t status = culvert_fragment_copy(
@@ -232,13 +249,14 @@ culvert_status_t culvert_pipeline_fragment_arrived(culvert_transfer_t *receive,
     const culvert_transfer_body_t *body = &arrival->header.transfer;
     const bool shared = arrival->header.kind == CULVERT_KIND_SHARED;
     const bool bounced = arrival->header.kind == CULVERT_KIND_BOUNCE;
+    const bool written = arrival->header.kind == CULVERT_KIND_WRITTEN;
     uint64_t place = 0;
     memcpy(&place, arrival->header.attachment, shared ? sizeof place : 0);
     const void *data = shared ? in_senders_staging(receive->peer, place, body->bytes) : NULL;
     const uint64_t total = receive->buffer.bytes;
     if (body->bytes == 0 || body->bytes > total - receive->receive.announced ||
         body->offset > total - body->bytes || (shared && data == NULL) ||
-        (bounced && receive->buffer.gpu == NULL) ||
+        (written && !receive->receive.sender_writes) || (bounced && receive->buffer.gpu == NULL) ||
         (bounced && body->path == CULVERT_PATH_RDMA_BOUNCE &&
          !culvert_transfer_has_rdma_domain(receive))) {
         culvert_payload_drop(receive->peer->peers, &arrival->payload);
@@ -247,6 +265,8 @@ culvert_status_t culvert_pipeline_fragment_arrived(culvert_transfer_t *receive,
     receive->receive.announced += body->bytes;
     if (bounced) {
         accept_bounce(receive, arrival);
+    } else if (written) {
+        culvert_transfer_land(receive, body->bytes);
     } else if (shared) {
         accept_shared(receive, (culvert_range_t){body->offset, body->bytes}, data);
     } else {

@@ -14,7 +14,7 @@ static const culvert_protocol_t *const protocol_of[CULVERT_KIND_COUNT] = {
     [CULVERT_KIND_RTR_PUT] = &culvert_ipc_put,       [CULVERT_KIND_PUT_DONE] = &culvert_ipc_put,
     [CULVERT_KIND_RTR_PIPELINE] = &culvert_pipeline, [CULVERT_KIND_DATA] = &culvert_pipeline,
     [CULVERT_KIND_BOUNCE] = &culvert_pipeline,       [CULVERT_KIND_RELEASE] = &culvert_pipeline,
-    [CULVERT_KIND_SHARED] = &culvert_pipeline};
+    [CULVERT_KIND_SHARED] = &culvert_pipeline,       [CULVERT_KIND_WRITTEN] = &culvert_pipeline};
 
 void culvert_transfers_open(culvert_transfers_t *transfers, culvert_peers_t *peers)
 {

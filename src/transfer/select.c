@@ -16,6 +16,9 @@
 /* A larger copy takes longer than the context switch that delegating it saves. */
 #define LARGEST_DELEGATED_COPY (UINT64_C(128) << 20)
 
+/* Half of a smaller message takes less time to copy than to ask for. */
+#define SMALLEST_SPLIT_COPY (UINT64_C(128) << 10)
+
 /* The sender. */
 
 static bool may_complete_early(const culvert_send_t *send)
@@ -142,12 +145,18 @@ static culvert_reason_t refuse_bounce(const culvert_transfer_t *receive,
         return (rts->flags & CULVERT_RTS_FABRIC) && !peer->unmappable ? CULVERT_REASON_NONE
                                                                       : CULVERT_REASON_OTHER_NODE;
     }
-    return (rts->flags & CULVERT_RTS_BLOCKING) && rts->refusal != CULVERT_REASON_NONE &&
-                   buffer->gpu != NULL && buffer->gpu->sliced && buffer->view.layout == NULL &&
-                   culvert_paths_contain(parameters->paths, CULVERT_PATH_STAGED) &&
-                   culvert_route_stages_in_turns(parameters->pipeline_size, buffer->bytes, false) &&
-                   culvert_eager_ipc_is_from(peer, buffer->gpu) && culvert_pipeline_can_share(peer)
-               ? CULVERT_REASON_TAKING_TURNS
+    if (!(rts->flags & CULVERT_RTS_BLOCKING) || rts->refusal == CULVERT_REASON_NONE ||
+        buffer->gpu == NULL || buffer->view.layout != NULL ||
+        !culvert_paths_contain(parameters->paths, CULVERT_PATH_STAGED) ||
+        !culvert_eager_ipc_is_from(peer, buffer->gpu) || !culvert_pipeline_can_share(peer)) {
+        return CULVERT_REASON_NONE;
+    }
+    if (buffer->gpu->sliced &&
+        culvert_route_stages_in_turns(parameters->pipeline_size, buffer->bytes, false)) {
+        return CULVERT_REASON_TAKING_TURNS;
+    }
+    return culvert_route_stages_small(parameters->eager_limit, buffer->bytes, 1)
+               ? CULVERT_REASON_SMALL
                : CULVERT_REASON_NONE;
 }
 
@@ -179,11 +188,20 @@ static bool sender_should_stage(const culvert_transfer_t *receive,
                                 const culvert_message_body_t *rts)
 {
     culvert_peer_t *peer = receive->peer;
-    const bool is_alone = peer->transfers.all.next == peer->transfers.all.previous;
     return receive->buffer.gpu != NULL &&
            ((rts->flags & CULVERT_RTS_BLOCKING) ||
-            (!is_alone && peer->core->parameters.progress_thread)) &&
+            (!culvert_transfer_is_alone(receive) && peer->core->parameters.progress_thread)) &&
            culvert_pipeline_can_share(peer);
+}
+
+/* A blocking sender has nothing else to do. Any other may be computing, and is left alone. */
+static bool sender_should_write(const culvert_transfer_t *receive, const culvert_arrival_t *rts)
+{
+    const culvert_peer_t *peer = receive->peer;
+    return rts->payload.rndv != NULL && (rts->header.message.flags & CULVERT_RTS_BLOCKING) &&
+           peer->same_node && peer->peers->wire->ops->put != NULL &&
+           culvert_buffer_is_plain_host(&receive->buffer) &&
+           receive->buffer.bytes >= SMALLEST_SPLIT_COPY;
 }
 
 void culvert_select_read_rts(culvert_transfer_t *receive, const culvert_arrival_t *rts)
@@ -191,12 +209,13 @@ void culvert_select_read_rts(culvert_transfer_t *receive, const culvert_arrival_
     const culvert_buffer_t *buffer = &receive->buffer;
     const culvert_payload_t *payload = &rts->payload;
     gather_facts(receive, rts);
+    receive->receive.sender_writes = sender_should_write(receive, rts);
     /* The wire can only fetch a payload whole, into one piece of host memory. */
-    const bool takes_payload = payload->rndv != NULL && buffer->bytes > 0 &&
-                               payload->bytes == buffer->bytes &&
-                               (culvert_buffer_is_plain_host(buffer) ||
-                                buffer->bytes <= receive->peer->core->parameters.pipeline_size) &&
-                               !sender_should_stage(receive, &rts->header.message);
+    const bool takes_payload =
+        payload->rndv != NULL && buffer->bytes > 0 && payload->bytes == buffer->bytes &&
+        (culvert_buffer_is_plain_host(buffer) ||
+         buffer->bytes <= receive->peer->core->parameters.pipeline_size) &&
+        !receive->receive.sender_writes && !sender_should_stage(receive, &rts->header.message);
     if (takes_payload || buffer->bytes == 0) {
         receive->route = culvert_route(&receive->receive.facts);
     }

@@ -242,6 +242,7 @@ void culvert_fragment_free(culvert_fragment_t *fragment)
         culvert_staging_pool_release(&transfers->core->staging_pool, fragment->staging);
     }
     fragment->transfer->peer->transfers.shared_bytes -= fragment->shared_bytes;
+    fragment->transfer->peer->transfers.lent_bytes -= fragment->lent_bytes;
     culvert_mappings_release(&transfers->core->mappings, fragment->mapping);
     culvert_fragment_release_region(fragment);
     culvert_rkey_destroy(&fragment->rkey);

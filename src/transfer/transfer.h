@@ -121,6 +121,7 @@ struct culvert_transfer {
             culvert_path_t pipeline_path; /* of its next fragments */
             culvert_reason_t bounce_refusal;
             uint64_t staged_bytes; /* the most in one fragment */
+            uint64_t target;       /* the receive buffer, if this rank may write to it; or 0 */
             bool may_share;        /* the receiver can read this rank's staging buffers */
             bool by_ring;          /* its fragments go with their headers */
             /* What is not yet sent: the rest, and each bounced fragment that was refused. */
@@ -133,6 +134,7 @@ struct culvert_transfer {
             culvert_payload_t packed_rkey; /* a copy of the one in the RTS */
             culvert_peer_t *executor;      /* that may be asked to copy, or NULL */
             bool had_mailbox;
+            bool sender_writes; /* a part of the message, to this host buffer */
             uint64_t announced; /* bytes in the fragments that the sender has announced */
             uint64_t landed;    /* bytes in the buffer */
             unsigned fragments_working;
@@ -154,7 +156,8 @@ struct culvert_fragment {
     /* What it holds. Freeing the fragment gives these back. */
     culvert_rndv_payload_t *rndv;
     culvert_staging_buffer_t *staging;
-    uint64_t shared_bytes; /* that it counts towards its peer's */
+    uint64_t shared_bytes; /* it counts these two towards its peer's */
+    uint64_t lent_bytes;
     culvert_mapping_t *mapping;
     culvert_region_t region;
     culvert_registration_t *registration; /* of the region */
@@ -205,6 +208,12 @@ void culvert_transfer_settle(culvert_transfer_t *transfer);
 static inline bool culvert_transfer_is_finished(const culvert_transfer_t *transfer)
 {
     return transfer->state >= CULVERT_TRANSFER_DRAINING;
+}
+
+/* Whether it is the only one with its peer. */
+static inline bool culvert_transfer_is_alone(const culvert_transfer_t *transfer)
+{
+    return transfer->link.next == transfer->link.previous;
 }
 
 static inline culvert_range_t culvert_transfer_whole(const culvert_transfer_t *transfer)

@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
     char data[CULVERT_MAILBOX_COUNT][CULVERT_MAILBOX_BYTES];
     uint64_t sender;               /* its name plus 1 */
-    uint64_t sender_gpu;           /* a digest of the UUID of its last small send's GPU, or 0 */
+    uint64_t sender_gpu;           /* a digest of the UUID of its last device send's GPU, or 0 */
     uint64_t preference;           /* the receiver's, about eager IPC; 0: it wants none */
     culvert_shared_file_t staging; /* the sender's; set before its first header */
     /* For delegated copies. Each is the id of a request. */

@@ -31,6 +31,13 @@ bool culvert_process_can_attach(const culvert_process_t *own, const culvert_proc
                             &(struct iovec){(void *)other->readable, 1}, 1, 0) == 1;
 }
 
+bool culvert_process_write(const culvert_process_t *other, uint64_t address, const void *data,
+                           size_t bytes)
+{
+    return process_vm_writev((pid_t)other->id, &(struct iovec){(void *)data, bytes}, 1,
+                             &(struct iovec){(void *)address, bytes}, 1, 0) == (ssize_t)bytes;
+}
+
 bool culvert_process_has_ended(const culvert_process_t *own, const culvert_process_t *other)
 {
     return own->pid_namespace == other->pid_namespace && kill((pid_t)other->id, 0) != 0 &&

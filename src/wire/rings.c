@@ -218,6 +218,13 @@ static void rings_decline(culvert_wire_t *wire, culvert_rndv_payload_t *rndv)
     inner->ops->decline(inner, rndv);
 }
 
+static bool rings_put(culvert_wire_t *wire, culvert_endpoint_t *endpoint, uint64_t address,
+                      const void *data, size_t bytes)
+{
+    culvert_wire_t *inner = rings_of(wire)->inner;
+    return inner->ops->put(inner, endpoint_of(endpoint)->inner, address, data, bytes);
+}
+
 static CULVERT_APART unsigned send_waiting(rings_t *rings, endpoint_t *endpoint)
 {
     unsigned ended = 0;
@@ -393,6 +400,7 @@ culvert_status_t culvert_rings_create(size_t ring_count, culvert_wire_t **wire)
                                            .has_room = rings_has_room,
                                            .take = rings_take,
                                            .decline = rings_decline,
+                                           .put = rings_put,
                                            .progress = rings_progress,
                                            .pending = rings_pending,
                                            .destroy = rings_destroy,

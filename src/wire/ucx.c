@@ -291,6 +291,14 @@ static culvert_status_t ucx_take(culvert_wire_t *base, culvert_rndv_payload_t *r
                    completion, "ucp_am_recv_data_nbx");
 }
 
+/* UCP's own put would need the receiver to register its buffer, and may be emulated by messages. */
+static bool ucx_put(culvert_wire_t *wire, culvert_endpoint_t *endpoint, uint64_t address,
+                    const void *data, size_t bytes)
+{
+    (void)wire;
+    return culvert_process_write(&endpoint->process, address, data, bytes);
+}
+
 static unsigned ucx_progress(culvert_wire_t *base)
 {
     ucx_wire_t *wire = ucx_of(base);
@@ -352,10 +360,14 @@ static bool adapt_to_node(ucx_wire_t *wire, ucp_config_t *configuration, size_t 
     const bool free_to_choose = any_transport && !culvert_ucx_is_limited(limits.devices);
     const bool avoids_rdma = status == CULVERT_ERROR_WIRE && any_transport;
     char transports[sizeof limits.transports];
-    snprintf(transports, sizeof transports, "%s", avoids_rdma ? "^ib" : limits.transports);
-    if (culvert_ucx_avoid_posix(transports, sizeof transports, node_size) || avoids_rdma) {
+    snprintf(transports, sizeof transports, "%s", avoids_rdma ? "^ib,posix" : limits.transports);
+    const bool changes =
+        culvert_ucx_avoid_posix(transports, sizeof transports, node_size) || avoids_rdma;
+    if (changes) {
         ucp_config_modify(configuration, "TLS", transports);
-        /* UCX would warn about each excluded transport that it does not have. */
+    }
+    /* UCX would warn about each named transport that it does not have. */
+    if (changes && strcmp(transports, "^posix") != 0) {
         ucp_config_modify(configuration, "WARN_INVALID_CONFIG", "n");
     }
     /* UCX warns of a setting that none of its transports has. */
@@ -381,6 +393,7 @@ static culvert_status_t create_context(ucx_wire_t *wire, size_t job_size, size_t
                                        const culvert_log_t *log)
 {
     ucp_config_t *configuration = NULL;
+    culvert_ucx_load_less();
     culvert_status_t status =
         culvert_ucx_check(ucp_config_read("MPI", NULL, &configuration), "ucp_config_read");
     if (status != CULVERT_OK) {
@@ -450,6 +463,7 @@ culvert_status_t culvert_ucx_create(size_t job_size, size_t node_size, const cul
                                            .has_room = ucx_has_room,
                                            .take = ucx_take,
                                            .decline = ucx_decline,
+                                           .put = ucx_put,
                                            .progress = ucx_progress,
                                            .pending = ucx_pending,
                                            .destroy = ucx_destroy};

@@ -3,11 +3,13 @@
 #include "base/quantity.h"
 #include "base/util.h"
 
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <ucs/config/global_opts.h>
 #include <uct/api/uct.h>
 #include <unistd.h>
 
@@ -114,10 +116,22 @@ void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices)
 
 void culvert_ucx_start_small(ucp_config_t *configuration)
 {
-    /* Each lot takes a file descriptor, so the first has to fill UCX's queue of up to 256. */
-    if (getenv("UCX_MM_RX_BUFS_GROW") == NULL) {
-        ucp_config_modify(configuration, "MM_RX_BUFS_GROW", "264");
+    /* Each lot is a segment of its own, so the first has to fill UCX's queue. */
+    if (getenv("UCX_MM_RX_BUFS_GROW") == NULL && getenv("UCX_MM_FIFO_SIZE") == NULL) {
+        ucp_config_modify(configuration, "MM_FIFO_SIZE", "64");
+        ucp_config_modify(configuration, "MM_RX_BUFS_GROW", "128");
     }
+}
+
+void culvert_ucx_load_less(void)
+{
+    glob_t devices;
+    /* An older UCX refuses the setting, and loads them. */
+    if (glob("/dev/infiniband/uverbs*", 0, NULL, &devices) == GLOB_NOMATCH &&
+        getenv("UCX_MODULES") == NULL) {
+        ucs_global_opts_set_value("MODULES", "^ib,rdmacm");
+    }
+    globfree(&devices);
 }
 
 static bool posix_has_room(size_t node_size)
@@ -131,7 +145,8 @@ static bool posix_has_room(size_t node_size)
 
 bool culvert_ucx_avoid_posix(char *list, size_t capacity, size_t node_size)
 {
-    if (!culvert_list_allows(list, "sm,shm,mm,posix") || posix_has_room(node_size)) {
+    if (!culvert_list_allows(list, "sm,shm,mm,posix") ||
+        (culvert_ucx_is_limited(list) && posix_has_room(node_size))) {
         return false;
     }
     if (*list == '^' || culvert_list_allows(list, "")) {

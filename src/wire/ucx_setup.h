@@ -49,8 +49,13 @@ void culvert_ucx_adapt(ucp_config_t *configuration, const char *devices);
  * nearly all of that traffic, so this lets UCX start with fewer, and add more as it needs them. */
 void culvert_ucx_start_small(ucp_config_t *configuration);
 
-/* Makes `list` a value of UCX_TLS that allows what it did, less the transport "posix", if that has
- * no room for its files. False if the list is unchanged. */
+/* On a node with no RDMA device, spares the process the libraries for those. It has to come before
+ * UCX's first context. */
+void culvert_ucx_load_less(void);
+
+/* Makes `list` a value of UCX_TLS that allows what it did, less the transport "posix". A list that
+ * the user has set keeps it, if it has room for its files. Otherwise it only costs a megabyte:
+ * where it reaches a rank, so do the rings and "sysv". False if the list is unchanged. */
 bool culvert_ucx_avoid_posix(char *list, size_t capacity, size_t node_size);
 /* Adds the user's UCX_TLS and UCX_NET_DEVICES, if set, to the recorded cause of a failure. */
 culvert_status_t culvert_ucx_blame_settings(culvert_status_t status);

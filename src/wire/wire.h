@@ -67,6 +67,10 @@ typedef struct {
     culvert_status_t (*take)(culvert_wire_t *wire, culvert_rndv_payload_t *rndv, void *target,
                              size_t bytes, culvert_completion_t *completion);
     void (*decline)(culvert_wire_t *wire, culvert_rndv_payload_t *rndv);
+    /* Writes to the memory of a process on this node that `supports_rndv`, and returns whether it
+     * has. NULL in a wire that cannot. */
+    bool (*put)(culvert_wire_t *wire, culvert_endpoint_t *endpoint, uint64_t address,
+                const void *data, size_t bytes);
     unsigned (*progress)(culvert_wire_t *wire);
     /* How many sends and takes have not ended. */
     size_t (*pending)(const culvert_wire_t *wire);

@@ -68,9 +68,7 @@ static void link_free(link_t *link)
 
 static void skip_under_mps(void)
 {
-    int shared = 0;
-    CUDA(cuDeviceGetAttribute, &shared, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
-    if (shared) {
+    if (cuda_has_mps()) {
         skip("under MPS, each receiver copies");
     }
 }

@@ -207,12 +207,10 @@ const char *path_taken(const char *framework)
 
 const char *scratch_path(size_t bytes)
 {
-    int gpus = 0;
-    int mps = 0;
-    CUDA(cuDeviceGetCount, &gpus);
-    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
-    return !mps && ranks > gpus && bytes <= 2 * parameter("pipeline_size") ? "staged"
-                                                                           : "ipc_bounce";
+    const bool is_posing = getenv("LD_AUDIT") != NULL;
+    return !is_posing && cuda_takes_turns(ranks) && bytes <= 2 * parameter("pipeline_size")
+               ? "staged"
+               : "ipc_bounce";
 }
 
 void check_path(const char *framework, const char *expected, const char *file, int line)

@@ -69,21 +69,19 @@ static void warm_up(const buffer_t *own)
     }
 }
 
-/* Whether the two ranks share a GPU without MPS. Both call it. */
-static bool take_turns(void)
+/* Whether the two ranks share a GPU. Both call it. */
+static bool share_a_gpu(void)
 {
     struct {
         char node[MPI_MAX_PROCESSOR_NAME];
         CUuuid gpu;
     } own = {0}, theirs;
     int length = 0;
-    int mps = 0;
     MPI_Get_processor_name(own.node, &length);
     CUDA(cuDeviceGetUuid, &own.gpu, cuda_device());
-    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
     MPI_Sendrecv(&own, sizeof own, MPI_BYTE, 1 - rank, 0, &theirs, sizeof theirs, MPI_BYTE,
                  1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
-    return !mps && memcmp(&own, &theirs, sizeof own) == 0;
+    return memcmp(&own, &theirs, sizeof own) == 0;
 }
 
 static void try_pair(memory_kind_t first, memory_kind_t second)
@@ -98,9 +96,10 @@ static void try_pair(memory_kind_t first, memory_kind_t second)
     const size_t offset = (kind == MEMORY_VMM_CHUNKS ? 2 * MIB - 4096 : 0) + (rank == 0 ? 104 : 3) +
                           (first + second) % 3;
     buffer_t own = buffer_create(kind, 3 * bounce + 77, offset);
+    const size_t most_staged = culvert_max(8 * eager, cuda_has_mps() ? 0 : 4 * piece);
     /* A third argument says that the ranks cannot map each other's staging buffers. */
-    const bool in_turns = take_turns() && parameter("rings") > 0 &&
-                          (test_arguments[2] == NULL || test_arguments[4] == NULL);
+    const bool may_stage = share_a_gpu() && parameter("rings") > 0 &&
+                           (test_arguments[2] == NULL || test_arguments[4] == NULL);
     await_owner(&own);
     warm_up(&own);
     for (int sender = 0; sender < 2; sender++) {
@@ -111,9 +110,9 @@ static void try_pair(memory_kind_t first, memory_kind_t second)
                       sender, memory_kind_name(to));
             const bool blocking = (i + first) % 2;
             const char *path = expected_path(from, to, sizes[i]);
-            const bool spares_switches =
-                in_turns && blocking && sizes[i] <= 4 * piece && strcmp(path, "ipc_bounce") == 0;
-            transfer(&own, sender, sizes[i], blocking, spares_switches ? "staged" : path);
+            const bool spares_launches =
+                may_stage && blocking && sizes[i] <= most_staged && strcmp(path, "ipc_bounce") == 0;
+            transfer(&own, sender, sizes[i], blocking, spares_launches ? "staged" : path);
         }
     }
     buffer_free(&own);

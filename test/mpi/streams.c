@@ -416,11 +416,7 @@ static void errors_are_named_and_leave_the_stream_running(void)
 
 static void need_spinning_kernels(void)
 {
-    int mps = 0;
-    int gpus = 0;
-    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
-    CUDA(cuDeviceGetCount, &gpus);
-    if (!mps && gpus < ranks) {
+    if (cuda_takes_turns(ranks)) {
         skip("it needs MPS, or a GPU for each rank");
     }
 }

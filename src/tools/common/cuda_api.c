@@ -75,6 +75,20 @@ CUdevice cuda_device(void)
     return device;
 }
 
+bool cuda_has_mps(void)
+{
+    int mps = 0;
+    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
+    return mps != 0;
+}
+
+bool cuda_takes_turns(int ranks)
+{
+    int gpus = 0;
+    CUDA(cuDeviceGetCount, &gpus);
+    return gpus < ranks && !cuda_has_mps();
+}
+
 void *tool_allocate(size_t bytes)
 {
     void *memory = calloc(1, bytes);

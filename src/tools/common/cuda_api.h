@@ -20,6 +20,9 @@ void cuda_check(CUresult result, const char *function);
 /* Makes a GPU current: number `turn`, modulo those that are visible. False if there is none. */
 bool cuda_start(int turn);
 CUdevice cuda_device(void);
+bool cuda_has_mps(void);
+/* Whether some of so many ranks, spread over the visible GPUs, take turns on one. */
+bool cuda_takes_turns(int ranks);
 
 /* What mpirun or srun says, even before MPI_Init. Without them, the rank is 0. */
 int tool_rank(void);
