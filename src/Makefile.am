@@ -91,6 +91,8 @@ libculvert_la_SOURCES = \
 	src/coll/team_exchange.h \
 	src/coll/team_round.c \
 	src/coll/team_round.h \
+	src/coll/unanimity.c \
+	src/coll/unanimity.h \
 	src/core/core.c \
 	src/core/core.h \
 	src/core/lock.c \
@@ -134,6 +136,7 @@ libculvert_la_SOURCES = \
 	src/engine/run_tables.h \
 	src/engine/stream.c \
 	src/engine/stream.h \
+	src/engine/watch.h \
 	src/enqueue/by_host.c \
 	src/enqueue/by_host.h \
 	src/enqueue/by_nccl.c \

@@ -52,8 +52,16 @@ static CULVERT_APART int vote(coll_module_t *module, bool on_device, culvert_app
     return result;
 }
 
-CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
-                                    coll_blocking_t *blocking)
+static CULVERT_APART int deny_unanimity(culvert_group_t *group, const coll_call_t *call)
+{
+    culvert_ompi_lock();
+    const culvert_status_t status =
+        culvert_unanimity_deny(group, culvert_group_number(group, CULVERT_FORM_BLOCKING));
+    culvert_ompi_unlock();
+    return culvert_ompi_fail(call->name, status);
+}
+
+static bool begin(coll_module_t *module, coll_call_t *call, coll_blocking_t *blocking)
 {
     culvert_group_t *group = &module->group;
     if (culvert_ompi_runtime.core.parameters.nccl && !culvert_coll_is_excluded &&
@@ -64,7 +72,8 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
                                       ? CULVERT_APPROACH_HOST
                                       : culvert_group_approach(group, &call->facts);
     const bool scheduled = approach != CULVERT_APPROACH_HOST && approach != CULVERT_APPROACH_VOTE &&
-                           approach != CULVERT_APPROACH_ASK;
+                           approach != CULVERT_APPROACH_ASK &&
+                           approach != CULVERT_APPROACH_UNANIMITY;
     bool on_device = !scheduled && culvert_staging_is_needed(call, &blocking->staging);
     blocking->opted_out = false;
     if (approach == CULVERT_APPROACH_VOTE) {
@@ -72,6 +81,9 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
             return false;
         }
         on_device = approach == CULVERT_APPROACH_TEAMS;
+    }
+    if (!on_device && approach == CULVERT_APPROACH_UNANIMITY) {
+        return (blocking->result = deny_unanimity(group, call)) == OMPI_SUCCESS;
     }
     if (!scheduled && !on_device) {
         blocking->opted_out = approach == CULVERT_APPROACH_ASK && group->size > 1;
@@ -90,7 +102,7 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
         blocking->result = culvert_ompi_error(status);
         return false;
     }
-    group->has_staged |= approach == CULVERT_APPROACH_HOST;
+    group->has_staged |= approach != CULVERT_APPROACH_ASK;
     blocking->result =
         culvert_staging_begin(call, &blocking->staging,
                               culvert_coll_is_excluded            ? CULVERT_REASON_COLL_EXCLUDED
@@ -99,8 +111,26 @@ CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
     return blocking->result == OMPI_SUCCESS;
 }
 
+static bool has_asked_driver(const staging_t *staging)
+{
+    return staging->on_host[0].bytes + staging->on_host[1].bytes > 0;
+}
+
+CULVERT_HOT bool culvert_coll_begin(coll_module_t *module, coll_call_t *call,
+                                    coll_blocking_t *blocking)
+{
+    const bool goes_on = begin(module, call, blocking);
+    if (goes_on && has_asked_driver(&blocking->staging)) {
+        memcpy(culvert_vouched_for, blocking->staging.on_host, sizeof culvert_vouched_for);
+    }
+    return goes_on;
+}
+
 int culvert_coll_end(coll_module_t *module, coll_blocking_t *blocking, int result)
 {
+    if (has_asked_driver(&blocking->staging)) {
+        memset(culvert_vouched_for, 0, sizeof culvert_vouched_for);
+    }
     /* The result depended on every rank, so all buffer infos have been answered. */
     if (blocking->opted_out) {
         culvert_ompi_lock();

@@ -120,14 +120,13 @@ static culvert_status_t translate_blocks(const coll_call_t *call, coll_translati
                : add_blocks(call, &call->receive, translation, &collective->receive_count);
 }
 
-static culvert_block_t elements_of(const coll_translation_t *translation,
-                                   const coll_operand_t *operand)
+static void set_elements(culvert_block_t *block, const culvert_reduction_t *reduction,
+                         const coll_operand_t *operand, const void *address)
 {
-    const culvert_reduction_t *reduction = &translation->collective.reduction;
-    return (culvert_block_t){
-        .view = {(uintptr_t)operand->address + culvert_ompi_reduction_shift(reduction),
-                 reduction->layout, 0},
-        .bytes = operand->blocks * operand->count * reduction->size};
+    culvert_view_set(&block->view, (uintptr_t)address + culvert_ompi_reduction_shift(reduction),
+                     reduction->layout, 0);
+    block->bytes = operand->blocks * operand->count * reduction->size;
+    block->peer = 0;
 }
 
 /* Open MPI's Fortran bindings may free the array when the call returns. */
@@ -152,12 +151,10 @@ static culvert_status_t translate_reduction(const coll_call_t *call,
     OBJ_RETAIN(call->op);
     culvert_ompi_retain_type(type);
     culvert_status_t status = culvert_ompi_reduction(call->op, type, reduction);
-    translation->blocks[0] = elements_of(translation, &call->send);
-    translation->blocks[1] = elements_of(translation, &call->receive);
     collective->in_place = call->send.address == MPI_IN_PLACE;
-    if (collective->in_place) {
-        translation->blocks[0].view = translation->blocks[1].view;
-    }
+    set_elements(&translation->blocks[0], reduction, &call->send,
+                 collective->in_place ? call->receive.address : call->send.address);
+    set_elements(&translation->blocks[1], reduction, &call->receive, call->receive.address);
     collective->sends = &translation->blocks[0];
     collective->receives = &translation->blocks[1];
     collective->send_count = 1;

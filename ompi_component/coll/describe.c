@@ -35,24 +35,34 @@ static int first_peer(const coll_call_t *call)
     return is_inter(call) ? ompi_comm_size(call->comm) : 0;
 }
 
+/* Field by field, for the reason given at culvert_view_set. The call has started as zeros. */
+static inline void set_operand(coll_operand_t *to, coll_operand_t from, int first)
+{
+    to->address = from.address;
+    to->blocks = from.blocks;
+    to->first_peer = first;
+    to->count = from.count;
+    to->counts = from.counts;
+    to->displacements = from.displacements;
+    to->type = from.type;
+}
+
 /* In place, the receive buffer holds the input too. */
-static void set(coll_call_t *call, culvert_collective_kind_t kind, coll_operand_t send,
-                coll_operand_t receive)
+static inline void set(coll_call_t *call, culvert_collective_kind_t kind, coll_operand_t send,
+                       coll_operand_t receive)
 {
     call->kind = kind;
     call->facts.has_team_round = true;
-    call->send = send;
+    set_operand(&call->send, send, first_peer(call));
     call->send.read = true;
-    call->send.first_peer = first_peer(call);
-    call->receive = receive;
+    set_operand(&call->receive, receive, first_peer(call));
     call->receive.read = send.address == MPI_IN_PLACE;
     call->receive.written = true;
-    call->receive.first_peer = first_peer(call);
 }
 
 /* The same for a collective that only moves data, where a buffer in place has no blocks. */
-static void set_moving(coll_call_t *call, culvert_collective_kind_t kind, coll_operand_t send,
-                       coll_operand_t receive)
+static inline void set_moving(coll_call_t *call, culvert_collective_kind_t kind,
+                              coll_operand_t send, coll_operand_t receive)
 {
     send.blocks = send.address != MPI_IN_PLACE ? send.blocks : 0;
     receive.blocks = receive.address != MPI_IN_PLACE ? receive.blocks : 0;
@@ -178,6 +188,7 @@ static void set_reduction(coll_call_t *call, culvert_collective_kind_t kind, RED
 {
     set(call, kind, elements(send, 1, count, type), elements(receive, 1, count, type));
     call->op = op;
+    call->facts.reduces = true;
     call->facts.reduces_halves = culvert_ompi_is_half(type) && ompi_op_is_intrinsic(op);
     size_by_any_block(call);
 }

@@ -37,7 +37,8 @@ static bool is_managed_on_host(culvert_buffer_t *buffer)
     return buffer->gpu == NULL;
 }
 
-static bool is_on_device(const coll_operand_t *operand)
+/* It sets `host` if it finds one range of plain host memory. */
+static bool is_on_device(const coll_operand_t *operand, culvert_host_range_t *host)
 {
     for (int i = 0; operand->address != MPI_IN_PLACE && i < operand->blocks; i++) {
         culvert_block_t block;
@@ -46,23 +47,40 @@ static bool is_on_device(const coll_operand_t *operand)
         if (culvert_operand_block(operand, i, &block, &type) != CULVERT_OK) {
             return true;
         }
-        if (block.bytes > 0) {
-            return culvert_ompi_classify(block.view, block.bytes, &buffer) != CULVERT_OK ||
-                   (buffer.gpu != NULL && !is_managed_on_host(&buffer));
+        if (block.bytes == 0) {
+            continue;
         }
+        if (culvert_ompi_classify(block.view, block.bytes, &buffer) != CULVERT_OK) {
+            return true;
+        }
+        if (culvert_buffer_is_plain_host(&buffer)) {
+            const bool in_a_row = operand->counts == NULL && !operand->repeats;
+            *host = (culvert_host_range_t){(uintptr_t)culvert_view_pointer(block.view),
+                                           block.bytes * (in_a_row ? operand->blocks : 1)};
+        }
+        return buffer.gpu != NULL && !is_managed_on_host(&buffer);
     }
     return false;
 }
 
+static bool receives_on_device(const coll_call_t *call, staging_t *staging)
+{
+    const coll_operand_t receive = whole_receive(call);
+    return is_on_device(&receive, &staging->on_host[1]);
+}
+
+/* Most calls on a GPU are not staged after all, so this stops at the first device buffer. */
 bool culvert_staging_is_needed(const coll_call_t *call, staging_t *staging)
 {
     staging->shadows[0].needed = false;
     staging->shadows[1].needed = false;
+    staging->on_host[0].bytes = 0;
+    staging->on_host[1].bytes = 0;
     if (culvert_driver.loaded &&
         !(is_plainly_host(&call->send) && is_plainly_host(&call->receive))) {
-        const coll_operand_t receive = whole_receive(call);
-        staging->shadows[0].needed = is_on_device(&call->send);
-        staging->shadows[1].needed = is_on_device(&receive);
+        staging->shadows[0].needed = is_on_device(&call->send, &staging->on_host[0]);
+        staging->shadows[1].needed =
+            !staging->shadows[0].needed && receives_on_device(call, staging);
     }
     return staging->shadows[0].needed || staging->shadows[1].needed;
 }
@@ -166,8 +184,9 @@ CULVERT_APART int culvert_staging_begin(coll_call_t *call, staging_t *staging,
     staging_shadow_t *send = &staging->shadows[0];
     staging_shadow_t *receive = &staging->shadows[1];
     *send = (staging_shadow_t){.needed = send->needed, .operand = joined(call->send)};
-    *receive =
-        (staging_shadow_t){.needed = receive->needed, .operand = joined(whole_receive(call))};
+    *receive = (staging_shadow_t){.needed = send->needed ? receives_on_device(call, staging)
+                                                         : receive->needed,
+                                  .operand = joined(whole_receive(call))};
     staging->name = call->name;
     staging->result = joined(call->receive);
     staging->reason = reason;

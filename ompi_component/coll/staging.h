@@ -22,6 +22,8 @@ typedef struct {
     const char *name;
     culvert_reason_t reason;
     culvert_trace_t trace;
+    culvert_host_range_t
+        on_host[2]; /* what the driver has just said of the operands, if anything */
 } staging_t;
 
 /* Whether any of the call's buffers is on a GPU, or is invalid. It comes before the other two. */

@@ -71,8 +71,8 @@
       "How many microseconds a receiver waits for that rank to take a copy on, before it does "    \
       "the copy itself")                                                                           \
     X(pml, copy_engine_uploads, SWITCH, "1", "", "",                                               \
-      "Shape small uploads so that the GPU's copy engine does them, which avoids a context "       \
-      "switch")                                                                                    \
+      "Without MPS, shape small uploads so that the GPU's copy engine does them, which avoids a "  \
+      "context switch")                                                                            \
     X(pml, sync_memops, SWITCH, "1", "", "",                                                       \
       "Make a blocking cudaMemcpy or cudaMemset end before MPI touches its buffer. With 0, those " \
       "calls stay asynchronous, and the program must synchronise before it calls MPI")             \
@@ -99,7 +99,9 @@
       "How teams work together: along trees, or in pipelines that send the least. With auto, "     \
       "the size decides")                                                                          \
     X(coll, tree_limit, BYTES, "32k", "0", "1t",                                                   \
-      "The largest size for which auto chooses a tree, for every 8 teams")                         \
+      "The largest size for which auto chooses a tree: in an allreduce, and otherwise for every "  \
+      "8 "                                                                                         \
+      "teams")                                                                                     \
     X(coll, segment_size, BYTES, "4m", "256", "1g",                                                \
       "The most data that a rank sends in one message of a pipeline")                              \
     X(coll, staging_limit, BYTES, "32k", "0", "1t",                                                \

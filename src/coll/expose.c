@@ -172,7 +172,6 @@ void culvert_expose_to_executors(const culvert_runner_t *runner,
                                  const culvert_exposed_t *exposed)
 {
     const culvert_team_t *team = runner->team;
-    const culvert_group_t *group = runner->task->group;
     const uint64_t others = agreement->executors & ~(UINT64_C(1) << team->own);
     for (int side = 0; others != 0 && side < CULVERT_SIDES; side++) {
         culvert_export_t *export = NULL;
@@ -183,8 +182,7 @@ void culvert_expose_to_executors(const culvert_runner_t *runner,
         }
         for (uint64_t left = export != NULL ? others : 0; left != 0; left &= left - 1) {
             /* Without memory for this, the mapping stays until it is evicted. */
-            culvert_export_add_holder(
-                export, group->name_of(group, culvert_team_rank(team, __builtin_ctzll(left))));
+            culvert_export_add_holder(export, culvert_member_name(runner, __builtin_ctzll(left)));
         }
     }
 }

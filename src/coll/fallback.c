@@ -103,12 +103,10 @@ static void spread(const culvert_team_round_t *round, culvert_schedule_t *schedu
     }
 }
 
-static void use_scratch(const culvert_team_round_t *round, culvert_schedule_t *schedule)
+static void note_scratch(const culvert_team_round_t *round)
 {
     const culvert_shared_scratch_t *scratch = &round->scratch;
     culvert_task_t *task = round->runner->task;
-    culvert_plan_through_scratch(schedule, &scratch->plan);
-    culvert_schedule_wait(schedule);
     culvert_task_took(task, scratch->plan.on_host ? CULVERT_PATH_STAGED : CULVERT_PATH_IPC_BOUNCE,
                       round->agreement.obstacle);
     task->route.refused[CULVERT_PATH_IPC_BOUNCE] = scratch->host_reason;
@@ -118,7 +116,7 @@ void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t
 {
     const culvert_agreement_t *agreement = &round->agreement;
     if (round->scratch.is_usable) {
-        use_scratch(round, schedule);
+        note_scratch(round);
     }
     if (!agreement->reduces) {
         remaining_blocks(round, schedule);

@@ -11,6 +11,8 @@
 /* Open MPI's own non-blocking calls, as in MPI_Comm_idup, are no larger. They keep no order with
  * the program's votes, so their approach may not depend on one. */
 #define OPEN_MPI_OWN_BYTES 64
+/* A larger call keeps all ranks busy by itself, and gains little by overlapping with the next. */
+#define LARGEST_OVERLAPPING (UINT64_C(1) << 20)
 
 static bool is_host_only(const culvert_group_t *group, uint64_t name)
 {
@@ -46,6 +48,7 @@ void culvert_group_open(culvert_group_t *group)
                           node == group->coll->core->launcher.node;
     }
     if (group->one_node) {
+        group->flat.alone_on_one_node = true;
         group->by_node = culvert_placement_even(group->size, group->remote_size, team_size);
     }
 }
@@ -91,6 +94,7 @@ culvert_vote_t culvert_group_ballot(const culvert_group_t *group, bool on_device
 culvert_approach_t culvert_group_voted(culvert_group_t *group, culvert_vote_t result)
 {
     group->host_only = result == CULVERT_VOTE_NEVER_DEVICE;
+    group->has_voted = true;
     group->calls_since_vote = 0;
     group->has_staged = false;
     group->device_votes = result == CULVERT_VOTE_DEVICE
@@ -108,6 +112,41 @@ static bool is_time_to_vote(culvert_group_t *group)
 {
     return group->empty_votes <= VOTES_BEFORE_PAUSING ||
            ++group->calls_since_vote >> (group->empty_votes - VOTES_BEFORE_PAUSING) > 0;
+}
+
+static bool may_overlap(const culvert_call_facts_t *facts)
+{
+    return !facts->all_to_all && facts->bytes <= LARGEST_OVERLAPPING;
+}
+
+/* Only a vote finds that the ranks mix host and device buffers, which TEAMS does not stage. */
+static culvert_approach_t approach_blocking(culvert_group_t *group,
+                                            const culvert_call_facts_t *facts, bool one_team)
+{
+    const bool is_one_team_round = one_team && facts->has_team_round && facts->bytes > 0;
+    if (is_one_team_round && group->device_votes == VOTES_BEFORE_SKIPPING) {
+        return CULVERT_APPROACH_SKIP_VOTE;
+    }
+    if (facts->bytes <= group->coll->core->parameters.staging_limit) {
+        return is_one_team_round && is_time_to_vote(group) ? CULVERT_APPROACH_VOTE
+                                                           : CULVERT_APPROACH_HOST;
+    }
+    return may_overlap(facts) && group->has_voted && !is_time_to_vote(group)
+               ? CULVERT_APPROACH_UNANIMITY
+               : CULVERT_APPROACH_VOTE;
+}
+
+/* A team only copies host data straight from rank to rank, so FLAT is as good at any size. */
+static culvert_approach_t approach_request(const culvert_group_t *group,
+                                           const culvert_call_facts_t *facts, bool one_team)
+{
+    if (facts->bytes <= group->coll->core->parameters.staging_limit) {
+        return CULVERT_APPROACH_FLAT;
+    }
+    return facts->form == CULVERT_FORM_NON_BLOCKING &&
+                   (may_overlap(facts) || (one_team && !facts->all_to_all && !facts->reduces))
+               ? CULVERT_APPROACH_UNANIMITY
+               : CULVERT_APPROACH_TEAMS;
 }
 
 culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_call_facts_t *facts)
@@ -141,18 +180,8 @@ culvert_approach_t culvert_group_approach(culvert_group_t *group, const culvert_
         (one_team && facts->all_to_all && facts->has_team_round && facts->bytes > 0)) {
         return CULVERT_APPROACH_ASK;
     }
-    if (facts->form == CULVERT_FORM_BLOCKING) {
-        const bool is_one_team_round = one_team && facts->has_team_round && facts->bytes > 0;
-        if (is_one_team_round && group->device_votes == VOTES_BEFORE_SKIPPING) {
-            return CULVERT_APPROACH_SKIP_VOTE;
-        }
-        return facts->bytes > parameters->staging_limit ||
-                       (is_one_team_round && is_time_to_vote(group))
-                   ? CULVERT_APPROACH_VOTE
-                   : CULVERT_APPROACH_HOST;
-    }
-    return facts->bytes > parameters->staging_limit ? CULVERT_APPROACH_TEAMS
-                                                    : CULVERT_APPROACH_FLAT;
+    return facts->form == CULVERT_FORM_BLOCKING ? approach_blocking(group, facts, one_team)
+                                                : approach_request(group, facts, one_team);
 }
 
 static CULVERT_APART culvert_status_t find_teams(culvert_group_t *group)

@@ -36,7 +36,8 @@ typedef struct culvert_group {
     culvert_link_t awaiting_turn;
     unsigned team_rounds_to_skip;
     unsigned last_skip;
-    /* For small blocking calls that would be staged. */
+    /* For blocking calls that would be staged. */
+    bool has_voted;
     unsigned calls_since_vote;
     unsigned empty_votes;  /* in a row that found no device memory; it starts in a pause */
     unsigned device_votes; /* in a row that found some */
@@ -50,6 +51,7 @@ typedef struct {
     uint64_t bytes;      /* of the largest block */
     bool all_to_all;     /* no rank can finish before every other has started */
     bool has_team_round; /* its schedule on one team starts with one */
+    bool reduces;
     bool reduces_halves; /* only a team round keeps a float total over several ranks */
 } culvert_call_facts_t;
 
@@ -64,6 +66,10 @@ typedef enum {
     /* For calls whose size is not known to all. After a team round that finds no device memory, the
      * next such calls are FLAT, which works for all memory. */
     CULVERT_APPROACH_LEARN,
+    /* TEAMS if all ranks have device buffers. Otherwise HOST, or if the call is not blocking, FLAT.
+     * It is for calls in which a rank may run ahead, since a rank with host buffers does not wait.
+     */
+    CULVERT_APPROACH_UNANIMITY,
     /* A rank with only host buffers opts out: it uses HOST, or if the call is not blocking, FLAT.
      * The other ranks start a team round, and follow if they hear of an opt-out. This costs a host
      * program nothing. */

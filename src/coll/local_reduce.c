@@ -128,16 +128,16 @@ static culvert_buffer_t place_for_total(job_t *job, int index, const culvert_buf
 }
 
 /* The application's own operation may call MPI, and its other threads should not have to wait. */
-static void combine(const job_t *job, const culvert_buffer_t *left, const culvert_buffer_t *right,
-                    uint64_t count)
+static void combine(const culvert_task_t *task, uintptr_t left, uintptr_t right, uint64_t count)
 {
+    const culvert_reduction_t *reduction = &task->call->reduction;
     const bool unlocks = !culvert_thread_is_background();
     if (unlocks) {
-        culvert_core_unlock(job->task->core);
+        culvert_core_unlock(task->core);
     }
-    job->reduction->combine(job->reduction, left->view.base, right->view.base, count);
+    reduction->combine(reduction, left, right, count);
     if (unlocks) {
-        culvert_core_lock(job->task->core);
+        culvert_core_lock(task->core);
     }
 }
 
@@ -158,7 +158,7 @@ static void reduce_chunk(job_t *job, uint64_t count)
                 copy(job, &job->outputs[i], &before, bytes);
             }
             if (job->status == CULVERT_OK) {
-                combine(job, &before, &total, count);
+                combine(job->task, before.view.base, total.view.base, count);
             }
         }
         if (job->reduce_kind == CULVERT_REDUCE_SCAN) {
@@ -252,12 +252,34 @@ static culvert_status_t reduce_on_host(job_t *job, uint64_t count)
     return job->status;
 }
 
+/* The commonest step of a host program's collectives needs nothing classified or cut up. */
+static bool reduce_small_host_pair(const culvert_task_t *task, culvert_reduce_kind_t reduce_kind,
+                                   const culvert_operand_t *operands, int count, uint64_t bytes)
+{
+    const culvert_reduction_t *reduction = &task->call->reduction;
+    if (!task->on_host || count != 2 || reduce_kind != CULVERT_REDUCE_TOTAL || reduction->is_half ||
+        bytes > CHUNK_BYTES || operands[0].output.area != CULVERT_AREA_NONE ||
+        operands[1].output.area == CULVERT_AREA_NONE ||
+        operands[1].output.view.base == operands[0].input.view.base) {
+        return false;
+    }
+    const uintptr_t total = operands[1].output.view.base;
+    if (total != operands[1].input.view.base) {
+        culvert_view_copy(operands[1].output.view, operands[1].input.view, bytes);
+    }
+    combine(task, operands[0].input.view.base, total, bytes / reduction->size);
+    return true;
+}
+
 CULVERT_APART culvert_status_t culvert_local_reduce(culvert_task_t *task,
                                                     culvert_reduce_kind_t reduce_kind,
                                                     const culvert_operand_t *operands, int count,
                                                     uint64_t bytes, culvert_reason_t host_reason,
                                                     culvert_launch_t *launch)
 {
+    if (reduce_small_host_pair(task, reduce_kind, operands, count, bytes)) {
+        return CULVERT_OK;
+    }
     /* Not cleared: it is large, and most of it is never used. */
     job_t job;
     job.task = task;

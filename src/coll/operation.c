@@ -4,7 +4,6 @@
 #include "coll/algorithms/algorithms.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #define MOST_STEPS_KEPT 64
 
@@ -26,6 +25,7 @@ static culvert_status_t plan(culvert_operation_t *operation, culvert_schedule_t 
         return CULVERT_OK;
     }
     culvert_schedule_clear(schedule);
+    schedule->is_for_host = operation->task.on_host;
     return culvert_plan_collective(schedule, operation->task.call, placement,
                                    operation->group->rank, &operation->task.core->parameters);
 }
@@ -86,6 +86,7 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
     operation->task.core = group->coll->core;
     operation->task.call = call;
     operation->task.status = CULVERT_OK;
+    operation->task.on_host = false;
     operation->task.keeps_mappings = facts->form == CULVERT_FORM_PERSISTENT &&
                                      group->coll->core->parameters.mapping_cache_entries > 0;
     operation->task.bytes = culvert_max(bytes_in(call->sends, call->send_count),
@@ -101,8 +102,6 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
         operation->turn = culvert_group_queue(group);
     } else if (approach == CULVERT_APPROACH_TEAMS || approach == CULVERT_APPROACH_SKIP_VOTE) {
         return reported(operation, plan_by_teams(operation));
-    } else if (approach == CULVERT_APPROACH_FLAT) {
-        return reported(operation, plan(operation, &operation->flat, &group->flat));
     }
     return CULVERT_OK;
 }
@@ -128,7 +127,7 @@ void culvert_operation_close(culvert_operation_t *operation)
 
 void culvert_operation_free(culvert_operation_t *operation)
 {
-    free(operation->team_round);
+    culvert_team_round_free(operation->team_round);
     culvert_runner_free(&operation->runner);
     culvert_runner_free(&operation->fallback_runner);
     culvert_schedule_free(&operation->by_teams);
@@ -160,9 +159,27 @@ static culvert_status_t run_by_teams(culvert_operation_t *operation)
                                       has_team_round ? &operation->team : NULL);
 }
 
+static culvert_status_t seek_unanimity(culvert_operation_t *operation)
+{
+    culvert_task_t *task = &operation->task;
+    operation->team_rounds++;
+    /* A blocking call is here only if it has device buffers. */
+    if (task->on_device || operation->facts.form == CULVERT_FORM_BLOCKING) {
+        operation->stage = CULVERT_OPERATION_SEEKING_UNANIMITY;
+        culvert_unanimity_start(&operation->unanimity, operation->group, task->number,
+                                &task->runnable);
+        return CULVERT_OK;
+    }
+    const culvert_status_t status = culvert_unanimity_deny(operation->group, task->number);
+    return status != CULVERT_OK ? status : run_flat(operation);
+}
+
 static culvert_status_t start(culvert_operation_t *operation)
 {
     const culvert_task_t *task = &operation->task;
+    if (operation->approach == CULVERT_APPROACH_UNANIMITY) {
+        return reported(operation, seek_unanimity(operation));
+    }
     if (operation->approach == CULVERT_APPROACH_LEARN) {
         operation->stage = CULVERT_OPERATION_QUEUED;
         return CULVERT_OK;
@@ -249,7 +266,6 @@ static culvert_status_t start_fallback(culvert_operation_t *operation)
 {
     culvert_team_round_t *team_round = operation->team_round;
     operation->group->unreachable = culvert_team_round_unreachable(team_round);
-    culvert_schedule_clear(&operation->fallback);
     culvert_team_round_fallback(team_round, &operation->fallback);
     if (team_round->executed || team_round->scratch.is_usable) {
         operation->within_team =
@@ -278,24 +294,16 @@ static CULVERT_APART culvert_status_t after_team_round(culvert_operation_t *oper
     } else if (operation->approach == CULVERT_APPROACH_SKIP_VOTE && !agreement->any_gpu) {
         culvert_group_voted(operation->group, CULVERT_VOTE_HOST);
     }
+    culvert_schedule_clear(&operation->fallback);
     if (!agreement->shares_scratch ||
         !culvert_shared_scratch_start(&team_round->scratch, &operation->runner, agreement,
-                                      operation->team_rounds)) {
+                                      operation->team_rounds, &operation->fallback_runner,
+                                      &operation->fallback)) {
         return start_fallback(operation);
     }
-    operation->team_rounds++;
+    operation->team_rounds += CULVERT_SHARED_SCRATCH_SERIALS;
     operation->stage = CULVERT_OPERATION_SHARING_SCRATCH;
     return CULVERT_OK;
-}
-
-static culvert_status_t after_sharing(culvert_operation_t *operation)
-{
-    culvert_shared_scratch_t *scratch = &operation->team_round->scratch;
-    /* The messages will need the memory. */
-    if (!scratch->is_usable) {
-        culvert_shared_scratch_release(scratch, operation->task.core);
-    }
-    return start_fallback(operation);
 }
 
 static culvert_status_t take_turn(culvert_operation_t *operation)
@@ -315,6 +323,22 @@ static culvert_status_t take_turn(culvert_operation_t *operation)
     return reported(operation, status);
 }
 
+static CULVERT_APART culvert_status_t advance_unanimity(culvert_operation_t *operation)
+{
+    const culvert_status_t status = culvert_unanimity_advance(&operation->unanimity);
+    const bool blocking = operation->facts.form == CULVERT_FORM_BLOCKING;
+    if (status != CULVERT_OK) {
+        return status == CULVERT_PENDING ? status : reported(operation, status);
+    }
+    if (!operation->unanimity.all_on_device) {
+        return blocking ? CULVERT_BUSY : reported(operation, run_flat(operation));
+    }
+    if (blocking) {
+        culvert_group_voted(operation->group, CULVERT_VOTE_DEVICE);
+    }
+    return reported(operation, run_by_teams(operation));
+}
+
 /* CULVERT_OK once the main schedule can go on. */
 static culvert_status_t advance_team(culvert_operation_t *operation)
 {
@@ -324,6 +348,9 @@ static culvert_status_t advance_team(culvert_operation_t *operation)
     if (operation->stage == CULVERT_OPERATION_RUNNING) {
         return CULVERT_OK;
     }
+    if (operation->stage == CULVERT_OPERATION_SEEKING_UNANIMITY) {
+        return advance_unanimity(operation);
+    }
     culvert_team_round_t *team_round = operation->team_round;
     culvert_status_t status = CULVERT_OK;
     if (operation->stage == CULVERT_OPERATION_IN_TEAM_ROUND) {
@@ -331,7 +358,7 @@ static culvert_status_t advance_team(culvert_operation_t *operation)
             culvert_team_round_advance(team_round) ? after_team_round(operation) : CULVERT_PENDING;
     }
     if (operation->stage == CULVERT_OPERATION_SHARING_SCRATCH) {
-        status = culvert_shared_scratch_advance(&team_round->scratch) ? after_sharing(operation)
+        status = culvert_shared_scratch_advance(&team_round->scratch) ? start_fallback(operation)
                                                                       : CULVERT_PENDING;
     }
     if (status == CULVERT_PENDING || status == CULVERT_BUSY) {

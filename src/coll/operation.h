@@ -9,6 +9,7 @@
 #define CULVERT_COLL_OPERATION_H
 
 #include "coll/team_round.h"
+#include "coll/unanimity.h"
 
 typedef struct {
     /* Set by the caller, unless the call is blocking. It may be called within the start. */
@@ -26,8 +27,10 @@ typedef struct {
     culvert_runner_t fallback_runner;
     culvert_team_round_t *team_round;
     culvert_responder_t responder;
+    culvert_unanimity_t unanimity;
     enum {
         CULVERT_OPERATION_QUEUED,
+        CULVERT_OPERATION_SEEKING_UNANIMITY,
         CULVERT_OPERATION_RUNNING,
         CULVERT_OPERATION_IN_TEAM_ROUND,
         CULVERT_OPERATION_SHARING_SCRATCH,
@@ -50,7 +53,8 @@ culvert_status_t culvert_operation_open(culvert_operation_t *operation, culvert_
                                         culvert_approach_t approach);
 culvert_status_t culvert_operation_start(culvert_operation_t *operation);
 /* For a blocking call. CULVERT_PENDING until it has ended; a failure has been logged. CULVERT_BUSY
- * means that a rank has opted out, nothing was done, and the caller must use Open MPI's algorithm.
+ * means that a rank has host buffers, nothing was done, and the caller must use Open MPI's
+ * algorithm.
  */
 culvert_status_t culvert_operation_advance(culvert_operation_t *operation);
 /* After this it may be opened again. */

@@ -20,10 +20,11 @@ typedef struct {
     int teams;
     int smallest_team;
     int largest_team;
-    bool consecutive; /* every team is a range of ranks */
-    int team_size;    /* if the arrays are NULL: the size of every team but the last */
-    int *order;       /* the ranks, team by team */
-    int *positions;   /* of each rank in that order */
+    bool consecutive;       /* every team is a range of ranks */
+    bool alone_on_one_node; /* the ranks share a node, but each is a team of its own */
+    int team_size;          /* if the arrays are NULL: the size of every team but the last */
+    int *order;             /* the ranks, team by team */
+    int *positions;         /* of each rank in that order */
     int *team_of;
     int *starts; /* of each team in that order, and then the size */
 } culvert_placement_t;

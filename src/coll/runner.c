@@ -18,7 +18,7 @@ culvert_status_t culvert_runner_start(culvert_runner_t *runner, culvert_task_t *
         runner->capacity = runner->messages != NULL ? schedule->most_messages : 0;
     }
     /* A reduction has two operands or more. */
-    const size_t launches = schedule->most_operands / 2 + schedule->most_mapped_copies;
+    const size_t launches = schedule->most_operands / 2 + schedule->most_launched_copies;
     if (runner->launch_capacity < launches) {
         free(runner->launches);
         runner->launches = calloc(launches, sizeof *runner->launches);
@@ -78,6 +78,14 @@ static void on_complete(culvert_request_t *request)
     culvert_task_wake(CULVERT_CONTAINER(request, culvert_runner_message_t, request)->task);
 }
 
+static unsigned flags_of(const culvert_runner_t *runner)
+{
+    const culvert_task_t *task = runner->task;
+    const bool has_nothing_else = task->runnable.run == NULL && runner->next == runner->round + 1;
+    return task->group->request_flags | (task->on_host ? CULVERT_REQUEST_ON_HOST : 0) |
+           (task->on_host && has_nothing_else ? CULVERT_REQUEST_AWAITED : 0);
+}
+
 static void post(culvert_runner_t *runner, const culvert_step_t *step)
 {
     culvert_task_t *task = runner->task;
@@ -88,7 +96,8 @@ static void post(culvert_runner_t *runner, const culvert_step_t *step)
     const culvert_envelope_t envelope = envelope_of(task, step);
     const uint64_t peer = task->group->name_of(task->group, step->peer);
     if (sends && view.layout == NULL && task->status == CULVERT_OK &&
-        culvert_send_at_once(p2p, peer, &envelope, culvert_view_pointer(view), step->bytes)) {
+        (task->on_host ? culvert_send_host_at_once : culvert_send_at_once)(
+            p2p, peer, &envelope, culvert_view_pointer(view), step->bytes)) {
         culvert_task_took(task, CULVERT_PATH_EAGER, CULVERT_REASON_NONE);
         return;
     }
@@ -99,7 +108,7 @@ static void post(culvert_runner_t *runner, const culvert_step_t *step)
         request->view = failed ? culvert_view_of(NULL) : view;
         request->bytes = failed ? 0 : step->bytes;
         request->envelope = envelope;
-        request->flags = task->group->request_flags;
+        request->flags = flags_of(runner);
         request->peer = peer;
         request->host_reason = culvert_runner_host_reason(runner);
         request->on_complete = on_complete;
@@ -115,6 +124,11 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
 {
     culvert_task_t *task = runner->task;
     const culvert_scratch_t *scratch = &runner->scratch;
+    if (task->on_host) {
+        culvert_view_copy(culvert_scratch_resolve(scratch, step->target).view,
+                          culvert_scratch_resolve(scratch, step->source).view, step->bytes);
+        return;
+    }
     culvert_buffer_t target;
     culvert_buffer_t source;
     culvert_status_t status = culvert_task_classify_site(
@@ -123,9 +137,18 @@ static void copy(culvert_runner_t *runner, const culvert_step_t *step)
         status = culvert_task_classify_site(task, culvert_scratch_resolve(scratch, step->source),
                                             step->bytes, &source);
     }
-    const culvert_reason_t reason = culvert_runner_host_reason(runner);
-    if (status != CULVERT_OK ||
-        (status = culvert_task_copy(task, &target, &source, step->bytes, reason)) != CULVERT_OK) {
+    if (status == CULVERT_OK && culvert_step_is_staging_copy(step) &&
+        (target.gpu != NULL || source.gpu != NULL)) {
+        status = culvert_engine_copy(
+            &task->core->engine, target.gpu != NULL ? target.gpu : source.gpu,
+            culvert_place_in(&target, 0), culvert_place_in(&source, 0), step->bytes,
+            culvert_launch_begin(&runner->launches[runner->launched], task));
+        runner->launched += status == CULVERT_OK;
+    } else if (status == CULVERT_OK) {
+        status = culvert_task_copy(task, &target, &source, step->bytes,
+                                   culvert_runner_host_reason(runner));
+    }
+    if (status != CULVERT_OK) {
         culvert_task_fail(task, status);
     }
 }

@@ -45,6 +45,12 @@ void culvert_runner_free(culvert_runner_t *runner);
 /* Why the schedule's data is in host memory: HOST_END, unless Culvert itself has put it there. */
 culvert_reason_t culvert_runner_host_reason(const culvert_runner_t *runner);
 
+static inline uint64_t culvert_member_name(const culvert_runner_t *runner, int member)
+{
+    const culvert_group_t *group = runner->task->group;
+    return group->name_of(group, culvert_team_rank(runner->team, member));
+}
+
 /* The member of the team that a send, receive or copy is with, or -1. */
 static inline int culvert_step_member(const culvert_step_t *step, const culvert_team_t *team)
 {

@@ -6,6 +6,8 @@
 
 #define FIRST_CAPACITY 10
 
+static const culvert_site_t nowhere = {.area = CULVERT_AREA_NONE};
+
 static CULVERT_APART bool grow(culvert_schedule_t *schedule)
 {
     const size_t capacity = culvert_max(FIRST_CAPACITY, 2 * schedule->capacity);
@@ -32,6 +34,15 @@ static culvert_step_t *append(culvert_schedule_t *schedule, culvert_action_t act
     return &schedule->steps[schedule->count++];
 }
 
+static void count_launch(culvert_schedule_t *schedule, const culvert_step_t *step)
+{
+    if (culvert_step_is_mapped_copy(step) || culvert_step_is_staging_copy(step)) {
+        schedule->launched_copies++;
+        schedule->most_launched_copies =
+            culvert_max(schedule->most_launched_copies, schedule->launched_copies);
+    }
+}
+
 void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *step)
 {
     culvert_step_t *added = step->bytes > 0 || step->action == CULVERT_STEP_TEAM_COPY
@@ -39,40 +50,53 @@ void culvert_schedule_add(culvert_schedule_t *schedule, const culvert_step_t *st
                                 : NULL;
     if (added != NULL) {
         *added = *step;
-        schedule->mapped_copies += culvert_step_is_mapped_copy(step);
-        schedule->most_mapped_copies =
-            culvert_max(schedule->most_mapped_copies, schedule->mapped_copies);
+        count_launch(schedule, step);
     }
 }
 
-/* Field by field, since small collectives of host buffers spend much of their time here. */
-static void add_message(culvert_schedule_t *schedule, culvert_action_t action, int peer,
-                        culvert_site_t site, uint64_t bytes)
+static inline void set_site(culvert_site_t *to, const culvert_site_t *from)
+{
+    culvert_view_set(&to->view, from->view.base, from->view.layout, from->view.position);
+    to->area = from->area;
+}
+
+/* Field by field, since small collectives of host buffers spend much of their time here. NULL if no
+ * step was added. */
+static inline culvert_step_t *add_step(culvert_schedule_t *schedule, culvert_action_t action,
+                                       const culvert_site_t *target, const culvert_site_t *source,
+                                       uint64_t bytes)
 {
     culvert_step_t *step = bytes > 0 ? append(schedule, action) : NULL;
     if (step != NULL) {
-        culvert_site_t *used = action == CULVERT_STEP_SEND ? &step->source : &step->target;
         step->action = action;
+        step->reduce_kind = CULVERT_REDUCE_TOTAL;
         step->ends_round = false;
-        step->peer = peer;
+        step->ends_reduction = false;
+        step->peer = 0;
         step->bytes = bytes;
-        step->source.area = CULVERT_AREA_NONE;
-        step->target.area = CULVERT_AREA_NONE;
-        used->area = site.area;
-        culvert_view_set(&used->view, site.view.base, site.view.layout, site.view.position);
+        set_site(&step->source, source);
+        set_site(&step->target, target);
+        count_launch(schedule, step);
     }
+    return step;
 }
 
 void culvert_schedule_send(culvert_schedule_t *schedule, int peer, culvert_site_t source,
                            uint64_t bytes)
 {
-    add_message(schedule, CULVERT_STEP_SEND, peer, source, bytes);
+    culvert_step_t *step = add_step(schedule, CULVERT_STEP_SEND, &nowhere, &source, bytes);
+    if (step != NULL) {
+        step->peer = peer;
+    }
 }
 
 void culvert_schedule_receive(culvert_schedule_t *schedule, int peer, culvert_site_t target,
                               uint64_t bytes)
 {
-    add_message(schedule, CULVERT_STEP_RECEIVE, peer, target, bytes);
+    culvert_step_t *step = add_step(schedule, CULVERT_STEP_RECEIVE, &target, &nowhere, bytes);
+    if (step != NULL) {
+        step->peer = peer;
+    }
 }
 
 void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
@@ -80,33 +104,27 @@ void culvert_schedule_copy(culvert_schedule_t *schedule, culvert_site_t target,
 {
     if (target.area != source.area || target.view.base != source.view.base ||
         target.view.layout != source.view.layout || target.view.position != source.view.position) {
-        culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_COPY,
-                                                         .bytes = bytes,
-                                                         .source = source,
-                                                         .target = target});
+        add_step(schedule, CULVERT_STEP_COPY, &target, &source, bytes);
     }
 }
 
 void culvert_schedule_operand(culvert_schedule_t *schedule, culvert_reduce_kind_t reduce_kind,
                               culvert_site_t target, culvert_site_t source, uint64_t bytes)
 {
-    culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_OPERAND,
-                                                     .reduce_kind = reduce_kind,
-                                                     .bytes = bytes,
-                                                     .source = source,
-                                                     .target = target});
+    culvert_step_t *step = add_step(schedule, CULVERT_STEP_OPERAND, &target, &source, bytes);
+    if (step != NULL) {
+        step->reduce_kind = reduce_kind;
+    }
 }
 
 void culvert_schedule_reduce(culvert_schedule_t *schedule, culvert_site_t target,
                              culvert_site_t left, culvert_site_t right, uint64_t bytes)
 {
-    culvert_schedule_operand(schedule, CULVERT_REDUCE_TOTAL, CULVERT_NOWHERE, left, bytes);
-    culvert_schedule_add(schedule, &(culvert_step_t){.action = CULVERT_STEP_OPERAND,
-                                                     .reduce_kind = CULVERT_REDUCE_TOTAL,
-                                                     .ends_reduction = true,
-                                                     .bytes = bytes,
-                                                     .source = right,
-                                                     .target = target});
+    add_step(schedule, CULVERT_STEP_OPERAND, &nowhere, &left, bytes);
+    culvert_step_t *last = add_step(schedule, CULVERT_STEP_OPERAND, &target, &right, bytes);
+    if (last != NULL) {
+        last->ends_reduction = true;
+    }
 }
 
 void culvert_schedule_wait(culvert_schedule_t *schedule)
@@ -116,7 +134,7 @@ void culvert_schedule_wait(culvert_schedule_t *schedule)
     }
     schedule->messages = 0;
     schedule->operands = 0;
-    schedule->mapped_copies = 0;
+    schedule->launched_copies = 0;
 }
 
 culvert_site_t culvert_schedule_scratch(culvert_schedule_t *schedule, uint64_t offset,
@@ -131,9 +149,10 @@ culvert_site_t culvert_schedule_slot(culvert_schedule_t *schedule,
                                      uint64_t count)
 {
     const culvert_room_t room = culvert_reduction_room(reduction, count);
-    culvert_site_t slot = culvert_schedule_scratch(schedule, index * room.bytes, room.bytes);
-    slot.view.base += room.origin;
-    slot.view.layout = reduction->layout;
+    culvert_site_t slot;
+    schedule->scratch_bytes = culvert_max(schedule->scratch_bytes, (index + 1) * room.bytes);
+    culvert_view_set(&slot.view, index * room.bytes + room.origin, reduction->layout, 0);
+    slot.area = CULVERT_AREA_SCRATCH;
     return slot;
 }
 

@@ -1,7 +1,7 @@
 /*
  * What one rank does in a collective: steps, in rounds. The steps of a round are independent and
  * run together, and a round starts when the one before it has ended. Messages between two ranks
- * are matched in the order of their steps. A schedule knows nothing of kinds of memory.
+ * are matched in the order of their steps. A schedule works for all kinds of memory.
  */
 #ifndef CULVERT_COLL_SCHEDULE_H
 #define CULVERT_COLL_SCHEDULE_H
@@ -61,9 +61,10 @@ typedef struct {
     size_t most_messages; /* in any round */
     size_t operands;
     size_t most_operands;
-    size_t mapped_copies;
-    size_t most_mapped_copies;
+    size_t launched_copies;
+    size_t most_launched_copies;
 
+    bool is_for_host; /* set before planning, if the buffers are known to be there; only a hint */
     uint64_t scratch_bytes;
     culvert_reason_t host_reason; /* if any, why the scratch is to be in host memory */
     culvert_algorithm_t algorithm;
@@ -80,6 +81,13 @@ static inline bool culvert_step_is_mapped_copy(const culvert_step_t *step)
 {
     return step->action == CULVERT_STEP_COPY &&
            (step->source.area == CULVERT_AREA_MAPPED || step->target.area == CULVERT_AREA_MAPPED);
+}
+
+/* It runs beside the other steps of its round, if its other end is on a GPU. */
+static inline bool culvert_step_is_staging_copy(const culvert_step_t *step)
+{
+    return step->action == CULVERT_STEP_COPY &&
+           (step->source.area == CULVERT_AREA_STAGING || step->target.area == CULVERT_AREA_STAGING);
 }
 
 /* So many packed bytes further on. */

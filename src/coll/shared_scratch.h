@@ -1,7 +1,8 @@
 /*
  * Scratch that a team shares for one round, because its members cannot map each other's buffers.
  * Each offers a region of its bounce buffer, or a staging buffer, and maps the others' offers. They
- * use it only if every member then says that it could. Private to coll.
+ * use it only if every member then says that it could. Meanwhile each makes its first copies, and
+ * plans the rest. Private to coll.
  */
 #ifndef CULVERT_COLL_SHARED_SCRATCH_H
 #define CULVERT_COLL_SHARED_SCRATCH_H
@@ -31,21 +32,29 @@ typedef struct {
     culvert_reason_t host_reason; /* why it is not on the GPU */
     culvert_through_scratch_t plan;
     char signals[2];
+    culvert_schedule_t opening;
+    culvert_runner_t *runner;     /* of the opening */
+    culvert_schedule_t *schedule; /* of the rest */
+    bool is_opening;
+    bool has_offers;
+    bool outlasts_round; /* the others may still read it when this member has ended */
     /* What this member holds. */
-    bool has_region;
-    culvert_region_t region;
-    culvert_staging_buffer_t *staging;
+    struct culvert_own_scratch *own;
     int mapping_count;
     culvert_mapping_t *mappings[CULVERT_TEAM_MAX];
 } culvert_shared_scratch_t;
 
-/* For the runner's current round. If this returns false, it does so on all members, and nothing has
- * been sent. Otherwise it has used up `serial`. */
-bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culvert_runner_t *runner,
-                                  const culvert_agreement_t *agreement, unsigned serial);
-/* True once `is_usable` is settled. */
+/* The serials of team messages that it uses up. */
+#define CULVERT_SHARED_SCRATCH_SERIALS 2
+
+/* For the current round of `outer`. If this returns false, it does so on all members, and nothing
+ * has been sent. Otherwise it borrows an idle runner, and an empty schedule. */
+bool culvert_shared_scratch_start(culvert_shared_scratch_t *scratch, const culvert_runner_t *outer,
+                                  const culvert_agreement_t *agreement, unsigned serial,
+                                  culvert_runner_t *runner, culvert_schedule_t *schedule);
+/* True once `is_usable` is settled. The schedule then has the round's work, or is empty. */
 bool culvert_shared_scratch_advance(culvert_shared_scratch_t *scratch);
-/* Once the schedule that uses it has ended. */
+/* Once that schedule has ended. */
 void culvert_shared_scratch_release(culvert_shared_scratch_t *scratch, culvert_core_t *core);
 
 #endif

@@ -63,8 +63,12 @@ void culvert_task_survey(culvert_task_t *task)
 {
     task->on_device = false;
     task->gpu = NULL;
-    task->surveyed[0].gpu = NULL;
-    task->surveyed[1].gpu = NULL;
+    task->on_host = false;
+    for (culvert_buffer_t *side = task->surveyed; side < task->surveyed + 2; side++) {
+        side->gpu = NULL;
+        side->kind = CULVERT_MEMORY_HOST;
+        side->view.layout = NULL;
+    }
     if (culvert_driver.loaded) {
         const bool sends_apart =
             survey_side(task, task->call->sends, task->call->send_count, &task->surveyed[0]);
@@ -72,6 +76,9 @@ void culvert_task_survey(culvert_task_t *task)
             survey_side(task, task->call->receives, task->call->receive_count, &task->surveyed[1]);
         task->gpu = sends_apart || receives_apart ? NULL : task->gpu;
     }
+    task->on_host = !task->on_device && !task->call->several_variables &&
+                    culvert_buffer_is_plain_host(&task->surveyed[0]) &&
+                    culvert_buffer_is_plain_host(&task->surveyed[1]);
 }
 
 void culvert_task_took(culvert_task_t *task, culvert_path_t path, culvert_reason_t reason)
@@ -97,6 +104,10 @@ culvert_reason_t culvert_task_kernel_refusal(const culvert_task_t *task)
 culvert_status_t culvert_task_classify(const culvert_task_t *task, culvert_view_t view,
                                        uint64_t bytes, culvert_buffer_t *buffer)
 {
+    if (task->on_host) {
+        culvert_buffer_set_host(buffer, view, bytes);
+        return CULVERT_OK;
+    }
     /* Each chunk of virtual memory has an id of its own. */
     for (const culvert_buffer_t *known = task->surveyed; known < task->surveyed + 2; known++) {
         if (bytes > 0 && is_inside(view, bytes, known) && known->kind != CULVERT_MEMORY_VIRTUAL) {

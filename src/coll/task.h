@@ -17,10 +17,11 @@ typedef struct {
     culvert_core_t *core;
     const culvert_collective_t *call;
     uint32_t number;
-    uint64_t bytes;               /* that this rank sends or receives, whichever is more */
-    bool keeps_mappings;          /* from one run to the next */
-    bool on_device;               /* at least one of this rank's buffers is on a GPU */
-    culvert_gpu_t *gpu;           /* the GPU that all buffers are on, or NULL */
+    uint64_t bytes;      /* that this rank sends or receives, whichever is more */
+    bool keeps_mappings; /* from one run to the next */
+    bool on_device;      /* at least one of this rank's buffers is on a GPU */
+    bool on_host;        /* all are plain host memory, so the driver need not be asked again */
+    culvert_gpu_t *gpu;  /* the GPU that all buffers are on, or NULL */
     culvert_buffer_t surveyed[2]; /* the send and receive buffers; unset if on no GPU */
     culvert_status_t status;
     culvert_route_t route; /* the slowest that any data took */

@@ -25,12 +25,6 @@ static inline culvert_envelope_t culvert_team_envelope(const culvert_group_t *gr
                                 (int32_t)(number << 3 | (serial % 4) << 1 | is_second)};
 }
 
-static inline uint64_t culvert_member_name(const culvert_runner_t *runner, int member)
-{
-    const culvert_group_t *group = runner->task->group;
-    return group->name_of(group, culvert_team_rank(runner->team, member));
-}
-
 /* Begins the first, in which all send. The exchange has started as zeros, or has ended before. */
 void culvert_team_exchange_begin(culvert_team_exchange_t *exchange, const culvert_runner_t *runner,
                                  unsigned serial);

@@ -16,10 +16,18 @@ _Static_assert(sizeof(culvert_buffer_info_t) +
                    CULVERT_MAX_TEAM_MESSAGE,
                "a buffer info is one team message");
 
+void culvert_team_round_free(culvert_team_round_t *round)
+{
+    if (round != NULL) {
+        culvert_schedule_free(&round->scratch.opening);
+        free(round);
+    }
+}
+
 culvert_status_t culvert_team_round_prepare(culvert_team_round_t **round, int members)
 {
     if (*round == NULL || (*round)->capacity < members) {
-        free(*round);
+        culvert_team_round_free(*round);
         const size_t infos = members * info_bytes(members);
         if ((*round = calloc(1, sizeof **round + infos +
                                     members * sizeof(culvert_scratch_offered_t))) == NULL) {

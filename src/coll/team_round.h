@@ -34,9 +34,10 @@ typedef struct {
     uint64_t infos[];
 } culvert_team_round_t;
 
-/* Allocates the state for all rounds of a team of this size, unless `*round` is large enough. The
- * caller frees it. */
+/* Allocates the state for all rounds of a team of this size, unless `*round` is large enough. */
 culvert_status_t culvert_team_round_prepare(culvert_team_round_t **round, int members);
+/* It may be NULL. */
+void culvert_team_round_free(culvert_team_round_t *round);
 /* Gives back the mappings that a persistent operation has kept. */
 void culvert_team_round_release(culvert_team_round_t *round, culvert_core_t *core);
 
@@ -47,7 +48,8 @@ void culvert_team_round_start(culvert_team_round_t *round, const culvert_runner_
 bool culvert_team_round_advance(culvert_team_round_t *round);
 /* Once it has ended: the members whose GPU this rank's is known to be unable to map. */
 uint64_t culvert_team_round_unreachable(const culvert_team_round_t *round);
-/* Adds what no executor did to an empty schedule. Not if a member has opted out. */
+/* Adds to the schedule what neither an executor nor shared scratch does. Not if a member has opted
+ * out. */
 void culvert_team_round_fallback(culvert_team_round_t *round, culvert_schedule_t *schedule);
 
 /* For a rank that skips the team round of a group that is one team. Until the second call, it

@@ -56,12 +56,22 @@ static bool await_default_stream(culvert_gpu_t *gpu)
     return !gpu->mark_is_overdue;
 }
 
+/* Memory that has no attribute of its own comes here at every use. */
+static bool is_current_with_flag(const culvert_gpu_t *gpu)
+{
+    CUcontext current = NULL;
+    unsigned flags = 0;
+    return culvert_driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == gpu->context &&
+           culvert_driver.cuCtxGetFlags(&flags) == CUDA_SUCCESS && (flags & CU_CTX_SYNC_MEMOPS);
+}
+
 /* A failure leaves the flag or the attribute unset, and so the next use of the buffer tries again.
  */
 void culvert_gpu_settle_copies(culvert_gpu_t *gpu, uintptr_t allocation)
 {
     /* The call that gave the buffer to the progress thread has done this. */
-    if (culvert_thread_is_background() || culvert_gpu_enter(gpu) != CULVERT_OK) {
+    if (culvert_thread_is_background() || (allocation == 0 && is_current_with_flag(gpu)) ||
+        culvert_gpu_enter(gpu) != CULVERT_OK) {
         return;
     }
     const unsigned on = 1;

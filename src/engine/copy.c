@@ -2,7 +2,7 @@
 #include "engine/device.h"
 
 /* Below this size the driver puts an upload on the compute channel, which costs a context switch
- * when processes share the GPU. It gives any copy of two rows to the copy engine. */
+ * when processes take turns. It gives any copy of two rows to the copy engine, which is slower. */
 #define INLINE_UPLOAD_BYTES (32 * UINT64_C(1024))
 
 static culvert_status_t upload_rows(const culvert_stream_t *stream, uintptr_t target,
@@ -64,7 +64,8 @@ culvert_status_t culvert_engine_device_copy(culvert_engine_device_t *device,
     }
     *ticket = 0;
     if (source.space == CULVERT_SPACE_PINNED && target.view.layout == NULL && bytes > 1 &&
-        bytes < INLINE_UPLOAD_BYTES && engine->parameters->copy_engine_uploads &&
+        bytes < INLINE_UPLOAD_BYTES && device->gpu->sliced &&
+        engine->parameters->copy_engine_uploads &&
         upload_by_copy_engine(stream, target.view, source.view, bytes) == CULVERT_OK) {
         return CULVERT_OK;
     }

@@ -1,12 +1,11 @@
 /* Blocking copies. Small ones set the latency of eager messages, so they take short cuts. */
 #include "engine/device.h"
+#include "engine/watch.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define WATCHED_BYTES 64
 #define WATCH_TIME 7000 /* nanoseconds; a download takes about 5,000 */
-#define UNWRITTEN 0xd7
 
 static culvert_stream_t *stream_of(culvert_engine_device_t *device)
 {
@@ -28,22 +27,10 @@ static culvert_status_t copy_and_wait(culvert_engine_device_t *device, culvert_p
     return status != CULVERT_OK ? status : culvert_stream_wait(stream_of(device), ticket);
 }
 
-static bool is_overwritten(const uint8_t *data, uint64_t bytes)
-{
-    for (uint64_t i = 0; i < bytes; i++) {
-        if (__atomic_load_n(&data[i], __ATOMIC_ACQUIRE) == UNWRITTEN) {
-            return false;
-        }
-    }
-    return true;
-}
-
-/* The data arrives some microseconds before the driver says so. Once no byte holds the marker, all
- * have arrived; if the data itself holds it, the driver has the last word. */
 static culvert_status_t download_watching(culvert_engine_device_t *device, culvert_place_t source,
                                           uint64_t bytes)
 {
-    memset(device->scratch, UNWRITTEN, bytes);
+    culvert_watch_mark(device->scratch, bytes);
     const uint64_t deadline = culvert_now() + WATCH_TIME;
     uint64_t ticket = 0;
     culvert_status_t status = culvert_engine_device_copy(
@@ -51,7 +38,7 @@ static culvert_status_t download_watching(culvert_engine_device_t *device, culve
     if (status != CULVERT_OK) {
         return status;
     }
-    while (!is_overwritten((const uint8_t *)device->scratch, bytes)) {
+    while (!culvert_watch_has_arrived(device->scratch, bytes)) {
         if (culvert_now() > deadline &&
             (status = culvert_stream_query(stream_of(device))) != CULVERT_PENDING) {
             return status;
@@ -63,7 +50,7 @@ static culvert_status_t download_watching(culvert_engine_device_t *device, culve
 static culvert_status_t download(culvert_engine_device_t *device, culvert_place_t source,
                                  uint64_t bytes)
 {
-    return bytes <= WATCHED_BYTES && source.view.layout == NULL
+    return bytes <= CULVERT_MOST_WATCHED && source.view.layout == NULL
                ? download_watching(device, source, bytes)
                : copy_and_wait(device, scratch_of(device), source, bytes);
 }
@@ -126,7 +113,7 @@ static culvert_status_t copy_on_gpu(culvert_engine_t *engine, const culvert_buff
     const bool is_staging =
         target->kind == CULVERT_MEMORY_STAGING || source->kind == CULVERT_MEMORY_STAGING;
     if ((target->gpu == NULL || source->gpu == NULL) &&
-        (!contiguous || bytes <= (is_staging ? WATCHED_BYTES : CULVERT_SCRATCH_BYTES))) {
+        (!contiguous || bytes <= (is_staging ? CULVERT_MOST_WATCHED : CULVERT_SCRATCH_BYTES))) {
         status = copy_through_scratch(device, target, source, bytes);
     } else {
         culvert_place_t from = culvert_place_in(source, 0);

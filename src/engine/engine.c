@@ -1,5 +1,6 @@
 #include "cuda/idle.h"
 #include "engine/device.h"
+#include "engine/watch.h"
 #include "memory/pinned.h"
 
 #include <stdlib.h>
@@ -261,9 +262,17 @@ culvert_status_t culvert_engine_copy(culvert_engine_t *engine, culvert_gpu_t *gp
     } else if (source.space < CULVERT_SPACE_DEVICE) {
         stream = &device->streams[CULVERT_STREAM_UPLOAD];
     }
+    const bool watches = target.space == CULVERT_SPACE_PINNED && bytes <= CULVERT_MOST_WATCHED &&
+                         target.view.layout == NULL;
+    if (watches) {
+        culvert_watch_mark(culvert_view_pointer(target.view), bytes);
+    }
     uint64_t ticket = 0;
     status = culvert_engine_device_copy(device, stream, target, source, bytes, &ticket);
-    return track_and_leave(engine, status, stream, job, ticket);
+    status = track_and_leave(engine, status, stream, job, ticket);
+    job->watched = culvert_view_pointer(target.view);
+    job->watched_bytes = watches ? (uint32_t)bytes : 0;
+    return status;
 }
 
 CULVERT_APART culvert_status_t culvert_engine_copy_batch(culvert_engine_t *engine,

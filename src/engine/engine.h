@@ -28,6 +28,8 @@ typedef struct {
     uint64_t ticket;
     CUevent event;
     culvert_status_t status; /* of starting it */
+    uint32_t watched_bytes;  /* with an event: of a small download's target, or 0 */
+    const void *watched;
 } culvert_job_t;
 
 typedef enum {

@@ -1,5 +1,7 @@
 #include "engine/stream.h"
 
+#include "engine/watch.h"
+
 #include <string.h>
 
 /* No ticket follows a kernel that faults, so the driver is asked now and then. */
@@ -103,6 +105,7 @@ static culvert_status_t record_event(culvert_stream_t *stream, culvert_job_t *jo
 culvert_status_t culvert_stream_track(culvert_stream_t *stream, culvert_job_t *job, uint64_t ticket)
 {
     job->ticket = ticket;
+    job->watched_bytes = 0;
     job->event = NULL;
     job->status = CULVERT_OK;
     if (ticket == 0 && record_event(stream, job) != CULVERT_OK) {
@@ -173,9 +176,13 @@ static culvert_status_t poll_job(culvert_stream_t *stream, culvert_job_t *job)
                    ? CULVERT_PENDING
                    : CULVERT_FAIL(CULVERT_ERROR_CUDA, "the buffer's CUDA context was destroyed");
     }
-    const culvert_status_t status = job->event != NULL
-                                        ? interpret(stream, culvert_driver.cuEventQuery(job->event))
-                                        : culvert_stream_query(stream);
+    culvert_status_t status = CULVERT_OK;
+    if (job->event == NULL) {
+        status = culvert_stream_query(stream);
+    } else if (job->watched_bytes == 0 ||
+               !culvert_watch_has_arrived(job->watched, job->watched_bytes)) {
+        status = interpret(stream, culvert_driver.cuEventQuery(job->event));
+    }
     if (status != CULVERT_PENDING && job->event != NULL) {
         recycle(stream, job->event);
     }

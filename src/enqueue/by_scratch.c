@@ -1,9 +1,5 @@
 #include "enqueue/by_scratch.h"
 
-/* If a rank would read more than this from all scratch, each reduces only a slice of an allreduce,
- * which costs a second meeting. */
-#define MOST_READ_WHOLE (UINT64_C(8) << 20)
-
 typedef struct {
     culvert_emitter_t *emitter;
     const culvert_team_scratch_t *scratch;
@@ -243,8 +239,9 @@ static void emit_step(const step_t *step)
     const culvert_team_scratch_t *scratch = step->scratch;
     const bool is_total =
         culvert_enqueued_reduces(step->call) && !culvert_enqueued_scatters(step->call);
-    const bool by_slices = is_total && step->size > 1 &&
-                           step->bytes * step->size > culvert_min(MOST_READ_WHOLE, scratch->half);
+    const bool by_slices =
+        is_total && step->size > 1 &&
+        step->bytes * step->size > culvert_min(CULVERT_MOST_READ_WHOLE, scratch->half);
     if (is_total && scratch->has_executor) {
         reduce_by_executor(step);
     } else if (scratch->spins && by_slices) {
@@ -270,7 +267,7 @@ static bool fits_exchange(const step_t *step)
            (!culvert_enqueued_reduces(call) ||
             call->reduction.element <= CULVERT_ELEMENT_FLOAT64) &&
            step->block <= room * CULVERT_EXCHANGE_MAX_BLOCKS &&
-           step->block * step->size <= culvert_min(MOST_READ_WHOLE, step->scratch->half);
+           step->block * step->size <= culvert_min(CULVERT_MOST_READ_WHOLE, step->scratch->half);
 }
 
 /* A buffer with gaps is packed in a half, since the other ranks' may have none. */

@@ -5,11 +5,9 @@
 #ifndef CULVERT_ENQUEUE_TEAM_SCRATCH_H
 #define CULVERT_ENQUEUE_TEAM_SCRATCH_H
 
+#include "coll/algorithms/algorithms.h"
 #include "coll/group.h"
 #include "engine/emitter.h"
-
-/* Every element's size divides it. */
-#define CULVERT_PIECE_UNIT UINT64_C(256)
 
 typedef enum {
     CULVERT_HAS_READ,

@@ -231,10 +231,21 @@ static void remember(const culvert_buffer_t *buffer)
     }
 }
 
+/* One attribute of ordinary host memory takes two thirds of the time that all of them do. */
+static bool is_unknown_to_driver(uintptr_t address)
+{
+    static CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    void *value = &type;
+    const CUresult result = culvert_driver.cuPointerGetAttributes(1, &name, &value, address);
+    return (result == CUDA_SUCCESS && type == 0) || result == CUDA_ERROR_NOT_INITIALIZED;
+}
+
 static culvert_status_t identify(culvert_gpus_t *gpus, uintptr_t address, bool settles,
                                  culvert_buffer_t *buffer)
 {
-    if (recognise(gpus, address, buffer)) {
+    if (recognise(gpus, address, buffer) || culvert_is_vouched_for(address) ||
+        is_unknown_to_driver(address)) {
         return CULVERT_OK;
     }
     attributes_t attributes;

@@ -56,13 +56,19 @@ uint64_t culvert_buffer_id_at(uintptr_t address);
 /* Whether the address was device memory a moment ago. It asks no driver, and is only a hint. */
 bool culvert_buffer_was_on_device(const culvert_gpus_t *gpus, const void *address);
 
-static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, culvert_view_t view,
-                                                       uint64_t bytes, culvert_buffer_t *buffer)
+static inline void culvert_buffer_set_host(culvert_buffer_t *buffer, culvert_view_t view,
+                                           uint64_t bytes)
 {
     culvert_view_set(&buffer->view, view.base, view.layout, view.position);
     buffer->bytes = bytes;
     buffer->kind = CULVERT_MEMORY_HOST;
     buffer->gpu = NULL;
+}
+
+static inline culvert_status_t culvert_buffer_classify(culvert_gpus_t *gpus, culvert_view_t view,
+                                                       uint64_t bytes, culvert_buffer_t *buffer)
+{
+    culvert_buffer_set_host(buffer, view, bytes);
     const bool on_host =
         !culvert_driver.loaded || bytes == 0 ||
         (view.layout == NULL && culvert_is_heap_or_stack(view.base + view.position));

@@ -13,6 +13,8 @@ static struct {
     uintptr_t stack_high;
 } ranges;
 
+_Thread_local culvert_host_range_t culvert_vouched_for[2];
+
 void culvert_host_ranges_init(void)
 {
     /* This is what glibc's sbrk(0) returns. UCX intercepts that call, which makes it slow. */

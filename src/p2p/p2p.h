@@ -44,7 +44,11 @@ enum {
     /* It is part of a one-sided call, so the other rank may be outside MPI throughout. */
     CULVERT_REQUEST_IN_WINDOW = 4,
     /* A stream waits for it, so it may wait neither for the application nor for a CUDA context. */
-    CULVERT_REQUEST_IN_STREAM = 8
+    CULVERT_REQUEST_IN_STREAM = 8,
+    /* The caller has found that its buffer is in plain host memory. */
+    CULVERT_REQUEST_ON_HOST = 16,
+    /* Its caller does nothing but wait for it, as in a blocking call. */
+    CULVERT_REQUEST_AWAITED = 32
 };
 
 typedef struct culvert_request {
@@ -96,6 +100,9 @@ culvert_status_t culvert_receive(culvert_p2p_t *p2p, culvert_request_t *request)
  * eager, is in host memory, and can leave now. */
 bool culvert_send_at_once(culvert_p2p_t *p2p, uint64_t peer, const culvert_envelope_t *envelope,
                           const void *data, size_t bytes);
+/* The same for data that is known to be in plain host memory. */
+bool culvert_send_host_at_once(culvert_p2p_t *p2p, uint64_t peer,
+                               const culvert_envelope_t *envelope, const void *data, size_t bytes);
 /* It takes effect on a receive that is not yet matched. */
 void culvert_cancel(culvert_request_t *request);
 

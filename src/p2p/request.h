@@ -22,6 +22,10 @@ static inline culvert_status_t culvert_request_begin(culvert_p2p_t *p2p, culvert
     request->p2p = p2p;
     request->matcher = NULL;
     p2p->requests++;
+    if (request->flags & CULVERT_REQUEST_ON_HOST) {
+        culvert_buffer_set_host(&request->buffer, request->view, request->bytes);
+        return CULVERT_OK;
+    }
     const culvert_status_t status =
         culvert_buffer_classify(&p2p->core->gpus, request->view, request->bytes, &request->buffer);
     culvert_buffer_follow_pages(&request->buffer);

@@ -63,7 +63,8 @@ static culvert_status_t start(culvert_p2p_t *p2p, culvert_request_t *request)
     revoke_freed_exports(core, &request->buffer);
     const culvert_send_t send = {.buffer = &request->buffer,
                                  .envelope = request->envelope,
-                                 .blocking = request->on_complete == NULL,
+                                 .blocking = request->on_complete == NULL ||
+                                             (request->flags & CULVERT_REQUEST_AWAITED),
                                  .synchronous = request->flags & CULVERT_REQUEST_SYNCHRONOUS,
                                  .self_contained = request->flags & CULVERT_REQUEST_SELF_CONTAINED,
                                  .beside_kernels = p2p->large_device_requests > 0};
@@ -104,9 +105,9 @@ CULVERT_HOT culvert_status_t culvert_send(culvert_p2p_t *p2p, culvert_request_t 
 }
 
 /* Whatever fails here fails again, and is reported, in the ordinary send that follows. */
-CULVERT_HOT bool culvert_send_at_once(culvert_p2p_t *p2p, uint64_t name,
-                                      const culvert_envelope_t *envelope, const void *data,
-                                      size_t bytes)
+static inline bool send_at_once(culvert_p2p_t *p2p, uint64_t name,
+                                const culvert_envelope_t *envelope, const void *data, size_t bytes,
+                                bool is_on_host)
 {
     culvert_core_t *core = p2p->core;
     if (bytes > culvert_ring_eager_limit(core) || name == core->launcher.name) {
@@ -116,15 +117,30 @@ CULVERT_HOT bool culvert_send_at_once(culvert_p2p_t *p2p, uint64_t name,
     const size_t packet_bytes = CULVERT_MAX_EAGER_HEADER + bytes;
     culvert_buffer_t buffer;
     void *copy = NULL;
+    culvert_buffer_set_host(&buffer, culvert_view_of(data), bytes);
     if (peer == NULL || peer->endpoint == NULL || !culvert_peer_has_credit(peer, bytes) ||
         !culvert_peer_has_room(peer, packet_bytes) ||
-        culvert_buffer_was_on_device(&core->gpus, data) ||
-        culvert_buffer_classify(&core->gpus, culvert_view_of(data), bytes, &buffer) != CULVERT_OK ||
-        buffer.gpu != NULL) {
+        (!is_on_host && (culvert_buffer_was_on_device(&core->gpus, data) ||
+                         culvert_buffer_classify(&core->gpus, culvert_view_of(data), bytes,
+                                                 &buffer) != CULVERT_OK ||
+                         buffer.gpu != NULL))) {
         return false;
     }
     const uint64_t sent = peer->sent;
     revoke_freed_exports(core, &buffer);
     return (peer->sent == sent || culvert_peer_has_room(peer, packet_bytes)) &&
            send_eager(peer, envelope, &buffer, &copy, NULL) == CULVERT_OK;
+}
+
+CULVERT_HOT bool culvert_send_at_once(culvert_p2p_t *p2p, uint64_t peer,
+                                      const culvert_envelope_t *envelope, const void *data,
+                                      size_t bytes)
+{
+    return send_at_once(p2p, peer, envelope, data, bytes, false);
+}
+
+bool culvert_send_host_at_once(culvert_p2p_t *p2p, uint64_t peer,
+                               const culvert_envelope_t *envelope, const void *data, size_t bytes)
+{
+    return send_at_once(p2p, peer, envelope, data, bytes, true);
 }

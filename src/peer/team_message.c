@@ -14,6 +14,13 @@ typedef struct {
     char data[];
 } kept_t;
 
+typedef struct {
+    culvert_entry_t entry;
+    culvert_link_t link;
+    const culvert_peer_t *sender;
+    culvert_completion_t *dropped;
+} ignored_t;
+
 static uint64_t step_key(culvert_envelope_t envelope)
 {
     return ((uint64_t)envelope.comm_id << STEP_BITS | (uint32_t)envelope.tag) << SOURCE_BITS;
@@ -28,6 +35,7 @@ void culvert_team_messages_open(culvert_team_messages_t *messages, culvert_peers
 {
     *messages = (culvert_team_messages_t){.peers = peers};
     culvert_list_init(&messages->all_kept);
+    culvert_list_init(&messages->all_ignored);
     culvert_list_init(&messages->all_waiters);
     culvert_list_init(&messages->new_responders);
 }
@@ -39,8 +47,23 @@ static void discard(culvert_team_messages_t *messages, kept_t *kept)
     free(kept);
 }
 
+static void end_ignored(culvert_team_messages_t *messages, ignored_t *ignored)
+{
+    culvert_completion_t *dropped = ignored->dropped;
+    culvert_table_remove(&messages->ignored, &ignored->entry);
+    culvert_list_remove(&ignored->link);
+    free(ignored);
+    if (dropped != NULL) {
+        dropped->done(dropped, CULVERT_OK);
+    }
+}
+
 void culvert_team_messages_close(culvert_team_messages_t *messages)
 {
+    CULVERT_LIST_EACH(link, &messages->all_ignored) {
+        end_ignored(messages, CULVERT_CONTAINER(link, ignored_t, link));
+    }
+    culvert_table_clear(&messages->ignored);
     CULVERT_LIST_EACH(link, &messages->all_kept) {
         discard(messages, CULVERT_CONTAINER(link, kept_t, link));
     }
@@ -93,6 +116,47 @@ culvert_status_t culvert_team_message_take(culvert_team_messages_t *messages, ui
     return CULVERT_PENDING;
 }
 
+culvert_status_t culvert_team_message_ignore(culvert_team_messages_t *messages, uint64_t sender,
+                                             culvert_envelope_t envelope,
+                                             culvert_completion_t *dropped)
+{
+    culvert_entry_t *entry = culvert_table_first(&messages->kept, key_of(envelope));
+    const culvert_peer_t *peer = culvert_peer_find(messages->peers, sender);
+    if (entry != NULL) {
+        discard(messages, CULVERT_CONTAINER(entry, kept_t, entry));
+    }
+    if (entry != NULL || (peer != NULL && peer->cleaned_up)) {
+        if (dropped != NULL) {
+            dropped->done(dropped, CULVERT_OK);
+        }
+        return CULVERT_OK;
+    }
+    ignored_t *ignored = peer != NULL ? malloc(sizeof *ignored) : NULL;
+    if (ignored == NULL) {
+        return CULVERT_OUT_OF_MEMORY("a collective's control message");
+    }
+    ignored->sender = peer;
+    ignored->dropped = dropped;
+    culvert_table_append(&messages->ignored, &ignored->entry, key_of(envelope));
+    culvert_list_append(&messages->all_ignored, &ignored->link);
+    return CULVERT_OK;
+}
+
+/* The communicator may be gone, and its id in use among other ranks. So the sender must match. */
+static bool drop_if_ignored(culvert_team_messages_t *messages, const culvert_peer_t *sender,
+                            culvert_envelope_t envelope)
+{
+    for (culvert_entry_t *entry = culvert_table_first(&messages->ignored, key_of(envelope));
+         entry != NULL; entry = culvert_table_next(&messages->ignored, entry)) {
+        ignored_t *ignored = CULVERT_CONTAINER(entry, ignored_t, entry);
+        if (ignored->sender == sender) {
+            end_ignored(messages, ignored);
+            return true;
+        }
+    }
+    return false;
+}
+
 static void call_waiter(culvert_team_messages_t *messages, culvert_team_waiter_t *waiter)
 {
     culvert_table_remove(&messages->waiters, &waiter->entry);
@@ -103,6 +167,12 @@ static void call_waiter(culvert_team_messages_t *messages, culvert_team_waiter_t
 
 void culvert_team_messages_abandon(culvert_team_messages_t *messages, const culvert_peer_t *peer)
 {
+    CULVERT_LIST_EACH(link, &messages->all_ignored) {
+        ignored_t *ignored = CULVERT_CONTAINER(link, ignored_t, link);
+        if (ignored->sender == peer) {
+            end_ignored(messages, ignored);
+        }
+    }
     CULVERT_LIST_EACH(link, &messages->all_waiters) {
         culvert_team_waiter_t *waiter = CULVERT_CONTAINER(link, culvert_team_waiter_t, link);
         if (waiter->sender == peer) {
@@ -153,6 +223,9 @@ CULVERT_APART culvert_status_t culvert_team_message_arrived(culvert_team_message
     const culvert_header_t *header = &arrival->header;
     const culvert_envelope_t envelope = {header->comm_id, header->message.source,
                                          header->message.tag};
+    if (messages->ignored.keys > 0 && drop_if_ignored(messages, arrival->peer, envelope)) {
+        return CULVERT_OK;
+    }
     const culvert_responder_t *responder = find_responder(messages, envelope);
     if (responder != NULL) {
         send_to(arrival->peer, &responder->answer, NULL);

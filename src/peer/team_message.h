@@ -12,6 +12,8 @@ typedef struct {
     culvert_peers_t *peers;
     culvert_table_t kept; /* messages that have arrived and have not been taken */
     culvert_link_t all_kept;
+    culvert_table_t ignored; /* messages that are still to come, and will be dropped */
+    culvert_link_t all_ignored;
     culvert_table_t waiters;
     culvert_link_t all_waiters;
     culvert_table_t responders;
@@ -54,13 +56,19 @@ culvert_status_t culvert_team_message_take(culvert_team_messages_t *messages, ui
                                            culvert_envelope_t envelope, void *data, size_t capacity,
                                            culvert_team_waiter_t *waiter);
 
+/* Drops a message, now or when it comes. `dropped` may be NULL. It is called then, perhaps before
+ * this returns, or else when the sender fails or this layer closes. After an error it is not. */
+culvert_status_t culvert_team_message_ignore(culvert_team_messages_t *messages, uint64_t sender,
+                                             culvert_envelope_t envelope,
+                                             culvert_completion_t *dropped);
+
 void culvert_responder_start(culvert_team_messages_t *messages, culvert_responder_t *responder,
                              int team_size);
 void culvert_responder_stop(culvert_team_messages_t *messages, culvert_responder_t *responder);
 
 culvert_status_t culvert_team_message_arrived(culvert_team_messages_t *messages,
                                               const culvert_arrival_t *arrival);
-/* Calls the waiters for a peer that has failed. */
+/* Ends all waiting for a peer that has failed. */
 void culvert_team_messages_abandon(culvert_team_messages_t *messages, const culvert_peer_t *peer);
 
 #endif

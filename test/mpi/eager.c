@@ -149,6 +149,16 @@ static void one_driver_query_for_each_host_buffer(void)
                      MPI_BYTE, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
     }
     CHECK_EQUAL(sim_calls("cuPointerGetAttributes") - before, 6);
+    MPI_Request request;
+    MPI_Allgather(data[0], 8, MPI_BYTE, data[1], 8, MPI_BYTE, WORLD);
+    CHECK_EQUAL(sim_calls("cuPointerGetAttributes") - before, 8);
+    MPI_Iallreduce(data[0], data[1], 8, MPI_BYTE, MPI_BOR, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK_EQUAL(sim_calls("cuPointerGetAttributes") - before, 10);
+    /* What a call has learnt ends with it. */
+    MPI_Sendrecv(data[0], 8, MPI_BYTE, 1 - rank, 0, data[1], 8, MPI_BYTE, 1 - rank, 0, WORLD,
+                 MPI_STATUS_IGNORE);
+    CHECK_EQUAL(sim_calls("cuPointerGetAttributes") - before, 12);
 }
 
 TEST_MAIN(CASE(only_batched_credits_come_back, NO_GPU), CASE(a_small_send_needs_no_receiver, 0),

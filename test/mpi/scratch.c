@@ -88,4 +88,33 @@ static void many_calls_compete_for_it(void)
     }
 }
 
-TEST_MAIN(CASE(every_call_takes, 0), CASE(many_calls_compete_for_it, 0))
+/* The root has returned, and starts a call with another rank, while the last still has to read. */
+static void it_is_kept_for_a_slow_reader(void)
+{
+    const size_t bytes = strtoul(test_arguments[2], NULL, 10);
+    const bool is_slow = rank == ranks - 1;
+    MPI_Comm quick;
+    setenv("CULVERT_SIM_DELAY_US", is_slow ? "50000" : "30", 1);
+    CHECK(cuda_start(0));
+    MPI_Comm_split(WORLD, is_slow, rank, &quick);
+    buffer_t first = local_buffer(MEMORY_POOL, bytes);
+    buffer_t second = local_buffer(MEMORY_POOL, bytes);
+    const unsigned long long before = counter(CALLS);
+    for (int round = 0; round < 3; round++) {
+        buffer_fill(&first, bytes, round + 100 * rank);
+        buffer_fill(&second, bytes, round + 10 + 100 * rank);
+        MPI_Bcast(first.data, (int)bytes, MPI_BYTE, 0, WORLD);
+        if (!is_slow) {
+            MPI_Bcast(second.data, (int)bytes, MPI_BYTE, 0, quick);
+            buffer_check(&second, bytes, round + 10);
+        }
+        buffer_check(&first, bytes, round);
+    }
+    CHECK_EQUAL(counter(CALLS) - before, is_slow ? 3 : 6);
+    buffer_free(&first);
+    buffer_free(&second);
+    MPI_Comm_free(&quick);
+}
+
+TEST_MAIN(CASE(every_call_takes, 0), CASE(it_is_kept_for_a_slow_reader, NO_GPU),
+          CASE(many_calls_compete_for_it, 0))

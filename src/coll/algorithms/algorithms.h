@@ -41,8 +41,7 @@ typedef struct {
     const culvert_reduction_t *reduction;
     culvert_reduce_kind_t reduce_kind;
     bool on_host;
-    bool takes_turns;  /* so that each launch costs a context switch */
-    bool is_preloaded; /* all members have made their first copy, and have met since */
+    bool takes_turns; /* so that each launch costs a context switch */
     /* Only planning reads the rest. */
     uintptr_t addresses[CULVERT_TEAM_MAX]; /* of each member's scratch, in this process */
     uint64_t bytes[CULVERT_TEAM_MAX];
@@ -50,6 +49,10 @@ typedef struct {
     char *signals;   /* two bytes of host memory */
 } culvert_through_scratch_t;
 
+/* Every element's size divides it. */
+#define CULVERT_PIECE_UNIT UINT64_C(256)
+/* Up to so many bytes from all members together, each GPU reads them all, and saves a meeting. */
+#define CULVERT_MOST_READ_WHOLE (UINT64_C(8) << 20)
 /* Enough for any call to go in pieces. */
 #define CULVERT_LEAST_SHARED_SCRATCH (UINT64_C(512) * CULVERT_TEAM_MAX)
 
@@ -57,11 +60,13 @@ typedef struct {
 uint64_t culvert_scratch_wanted(const culvert_through_scratch_t *plan, int member);
 /* Whether messages would load the GPUs' ports more evenly. All members find the same. */
 bool culvert_prefers_messages(const culvert_through_scratch_t *plan);
-/* The copy with which a small reduction starts, for a member that knows only its own scratch. It is
- * of 0 bytes, on all members, if the plan starts otherwise. */
-culvert_step_t culvert_first_scratch_copy(const culvert_through_scratch_t *plan);
-/* Each member has what it wants, or at least the least. It gives the same bits as an executor. */
-void culvert_plan_through_scratch(culvert_schedule_t *schedule,
+/* The first copies, for a member that knows only its own scratch. They may be none. */
+void culvert_plan_scratch_opening(culvert_schedule_t *schedule,
+                                  const culvert_through_scratch_t *plan);
+/* The rest, once all have made those. Each member has what it wants, or at least the least. It
+ * gives the same bits as an executor. If this returns true, it does so on all members, and each
+ * must keep its scratch until the others have ended too. */
+bool culvert_plan_through_scratch(culvert_schedule_t *schedule,
                                   const culvert_through_scratch_t *plan);
 
 #endif

@@ -9,9 +9,11 @@ static int leader_of(const culvert_planner_t *planner, int team)
     return culvert_leader(planner, culvert_wrap(team, planner->placement->teams), 0);
 }
 
-/* Among a power of two of the leaders. The total starts in slot 0, and this returns where it ends.
- * Both partners put the lower teams' total on the left. */
-static culvert_site_t double_up(const culvert_planner_t *planner, int power, uint64_t bytes)
+/* Among a power of two of the leaders. The total starts in slot 0. It ends at `target` unless that
+ * is NULL, and this returns the slot that has it otherwise. Both partners put the lower teams'
+ * total on the left. */
+static int double_up(const culvert_planner_t *planner, int power, const culvert_site_t slots[2],
+                     const culvert_site_t *target, uint64_t bytes)
 {
     culvert_schedule_t *schedule = planner->schedule;
     const int extra = planner->placement->teams - power;
@@ -21,16 +23,16 @@ static culvert_site_t double_up(const culvert_planner_t *planner, int power, uin
     for (int bit = 1; bit < power; bit *= 2) {
         const int other = own ^ bit;
         const int partner = leader_of(planner, other < extra ? 2 * other + 1 : other + extra);
-        culvert_schedule_receive(schedule, partner, culvert_slot(planner, 1 - slot), bytes);
-        culvert_schedule_send(schedule, partner, culvert_slot(planner, slot), bytes);
+        culvert_schedule_send(schedule, partner, slots[slot], bytes);
+        culvert_schedule_receive(schedule, partner, slots[1 - slot], bytes);
         culvert_schedule_wait(schedule);
         slot = other < own ? slot : 1 - slot;
-        culvert_schedule_reduce(schedule, culvert_slot(planner, slot),
-                                culvert_slot(planner, 1 - slot), culvert_slot(planner, slot),
-                                bytes);
+        culvert_schedule_reduce(schedule,
+                                2 * bit == power && target != NULL ? *target : slots[slot],
+                                slots[1 - slot], slots[slot], bytes);
         culvert_schedule_wait(schedule);
     }
-    return culvert_slot(planner, slot);
+    return slot;
 }
 
 /* The leaders beyond a power of two pair up with a neighbour, who does their part. */
@@ -41,21 +43,21 @@ static void lead_doubling(const culvert_planner_t *planner, culvert_site_t outpu
     const int power = 1 << (31 - __builtin_clz(planner->placement->teams));
     const bool paired = team < 2 * (planner->placement->teams - power);
     const int partner = leader_of(planner, team ^ 1);
-    culvert_site_t total = culvert_slot(planner, 0);
-    if (paired && team % 2 == 0) {
+    const culvert_site_t slots[] = {culvert_slot(planner, 0), culvert_slot(planner, 1)};
+    if (!paired) {
+        double_up(planner, power, slots, &output, bytes);
+    } else if (team % 2 == 0) {
         culvert_schedule_receive(schedule, partner, output, bytes);
+        culvert_schedule_send(schedule, partner, slots[0], bytes);
+    } else {
+        culvert_schedule_receive(schedule, partner, slots[1], bytes);
+        culvert_schedule_wait(schedule);
+        culvert_schedule_reduce(schedule, slots[0], slots[1], slots[0], bytes);
+        culvert_schedule_wait(schedule);
+        const culvert_site_t total = slots[double_up(planner, power, slots, NULL, bytes)];
         culvert_schedule_send(schedule, partner, total, bytes);
-        return;
+        culvert_schedule_copy(schedule, output, total, bytes);
     }
-    if (paired) {
-        culvert_schedule_receive(schedule, partner, culvert_slot(planner, 1), bytes);
-        culvert_schedule_wait(schedule);
-        culvert_schedule_reduce(schedule, total, culvert_slot(planner, 1), total, bytes);
-        culvert_schedule_wait(schedule);
-    }
-    total = double_up(planner, power, bytes);
-    culvert_schedule_send(schedule, partner, total, paired ? bytes : 0);
-    culvert_schedule_copy(schedule, output, total, bytes);
 }
 
 static void by_doubling(const culvert_planner_t *planner)
@@ -133,7 +135,10 @@ void culvert_plan_allreduce(culvert_planner_t *planner)
         directly(planner);
         return;
     }
-    if (planner->reduction->commutative && culvert_prefers_ring(planner, bytes)) {
+    /* Halving has only twice the rounds of a tree, however many teams there are. */
+    if (planner->reduction->commutative && (planner->parameters->algorithm == CULVERT_SHAPE_AUTO
+                                                ? bytes > planner->parameters->tree_limit
+                                                : culvert_prefers_ring(planner, bytes))) {
         planner->schedule->algorithm = CULVERT_ALGORITHM_RING;
         const culvert_rails_t rails = culvert_rails(planner, planner->reduction, 0, planner->count);
         culvert_plan_allreduce_on_rails(&rails);

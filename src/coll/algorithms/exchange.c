@@ -2,7 +2,9 @@
 #include "coll/algorithms/planner.h"
 
 #define SCRATCH_ALIGNMENT 256
+/* A swap on a GPU has few rounds. On the host, what it saves stays in the cache. */
 #define SEGMENTS_AT_ONCE 8
+#define SWAPPED_ON_HOST (UINT64_C(256) << 10)
 #define PEERS_AT_ONCE 64
 /* An alltoall of blocks up to this size is quicker in few rounds, though it then sends more. */
 #define SMALL_BLOCK 256
@@ -73,15 +75,24 @@ void culvert_plan_direct(const culvert_planner_t *planner, const culvert_block_t
     }
 }
 
-static void all_at_once(const culvert_planner_t *planner)
+static void send_all(const culvert_planner_t *planner, bool to_self)
 {
     const culvert_collective_t *call = planner->call;
     for (int i = 0; i < call->send_count; i++) {
-        send_block(planner, call->sends[i].peer, &call->sends[i]);
+        if ((call->sends[i].peer == planner->rank) == to_self) {
+            send_block(planner, call->sends[i].peer, &call->sends[i]);
+        }
     }
-    for (int i = 0; i < call->receive_count; i++) {
-        receive_block(planner, &call->receives[i]);
+}
+
+/* A message to the rank itself is copied only once if its receive is there. */
+static void all_at_once(const culvert_planner_t *planner)
+{
+    send_all(planner, false);
+    for (int i = 0; i < planner->call->receive_count; i++) {
+        receive_block(planner, &planner->call->receives[i]);
     }
+    send_all(planner, true);
 }
 
 static bool is_small_alltoall(const culvert_planner_t *planner)
@@ -137,7 +148,9 @@ static swap_t swap_some(const culvert_planner_t *planner, swap_t next, bool savi
     const int size = planner->placement->size;
     const uint64_t segment = planner->parameters->segment_size;
     const int end = (int)culvert_min(size, next.turn + PEERS_AT_ONCE);
-    for (uint64_t used = 0; next.turn < end && used < SEGMENTS_AT_ONCE * segment;) {
+    const uint64_t most =
+        planner->schedule->is_for_host ? SWAPPED_ON_HOST : SEGMENTS_AT_ONCE * segment;
+    for (uint64_t used = 0; next.turn < end && used < most;) {
         const int peer = culvert_wrap(next.turn - planner->rank, size);
         const culvert_block_t *block = &planner->call->receives[peer];
         const uint64_t bytes = culvert_min(segment, block->bytes - next.offset);

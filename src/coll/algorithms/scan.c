@@ -2,6 +2,10 @@
  * chain, and brings that into its team's scan. Teams are ranges of ranks. */
 #include "coll/algorithms/planner.h"
 
+/* Among so many ranks of one node, a chain is at most four times as deep as doubling. Each rank
+ * sends one message and not four, and can go on to its next call, as in Open MPI's own scan. */
+#define SHORT_CHAIN 16
+
 enum {
     TOTAL,  /* of this team, and more and more of those before it */
     BEFORE, /* the same without this team */
@@ -99,6 +103,28 @@ static void scan_segment(const culvert_planner_t *planner, culvert_elements_t se
     culvert_schedule_wait(schedule);
 }
 
+/* Teams of one need no totals: an inclusive scan passes on its own result. */
+static void along_a_chain_of_ranks(const culvert_planner_t *planner, culvert_elements_t segment)
+{
+    culvert_schedule_t *schedule = planner->schedule;
+    const uint64_t bytes = segment.count * planner->reduction->size;
+    const culvert_site_t input =
+        culvert_element_at(planner->reduction, planner->input, segment.first);
+    const culvert_site_t output =
+        culvert_element_at(planner->reduction, planner->output, segment.first);
+    const int rank = planner->rank;
+    if (rank > 0) {
+        culvert_schedule_receive(schedule, rank - 1, culvert_slot(planner, 0), bytes);
+        culvert_schedule_wait(schedule);
+        culvert_schedule_reduce(schedule, output, culvert_slot(planner, 0), input, bytes);
+        culvert_schedule_wait(schedule);
+    }
+    if (rank < planner->placement->size - 1) {
+        culvert_schedule_send(schedule, rank + 1, rank > 0 ? output : input, bytes);
+    }
+    culvert_schedule_copy(schedule, output, input, rank == 0 ? bytes : 0);
+}
+
 void culvert_plan_scan(culvert_planner_t *planner)
 {
     const int teams = planner->placement->teams;
@@ -107,12 +133,19 @@ void culvert_plan_scan(culvert_planner_t *planner)
         return;
     }
     /* A chain sends the least, but needs about a segment for each team to keep them all busy. */
-    const bool chain = culvert_prefers_ring(planner, planner->count * planner->reduction->size) &&
-                       (planner->parameters->algorithm == CULVERT_SHAPE_RING ||
-                        planner->count / planner->segment >= (uint64_t)teams / 2);
+    const bool alone = planner->placement->alone_on_one_node;
+    const bool chain =
+        (alone && teams <= SHORT_CHAIN && planner->parameters->algorithm == CULVERT_SHAPE_AUTO) ||
+        (culvert_prefers_ring(planner, planner->count * planner->reduction->size) &&
+         (planner->parameters->algorithm == CULVERT_SHAPE_RING ||
+          planner->count / planner->segment >= (uint64_t)teams / 2));
     planner->schedule->algorithm = chain ? CULVERT_ALGORITHM_RING : CULVERT_ALGORITHM_TREE;
     CULVERT_EACH_SEGMENT(segment, planner)
     {
-        scan_segment(planner, segment);
+        if (chain && alone && planner->call->kind == CULVERT_COLLECTIVE_SCAN) {
+            along_a_chain_of_ranks(planner, segment);
+        } else {
+            scan_segment(planner, segment);
+        }
     }
 }

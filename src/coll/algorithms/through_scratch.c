@@ -4,11 +4,10 @@
  */
 #include "coll/algorithms/planner.h"
 
-/* Every element's size divides it. */
-#define UNIT UINT64_C(256)
-/* Up to so many bytes from all members together, each reads them all, and saves a meeting. */
-#define MOST_READ_ON_GPU (UINT64_C(8) << 20)
+#define UNIT CULVERT_PIECE_UNIT
 #define MOST_READ_ON_HOST (UINT64_C(64) << 10)
+/* Larger scratch is free again when the call ends, which takes one more meeting. */
+#define MOST_KEPT (UINT64_C(2) << 20)
 
 typedef struct {
     culvert_schedule_t *schedule;
@@ -71,36 +70,66 @@ static uint64_t padding_of(const culvert_through_scratch_t *plan)
     return plan->on_host ? 0 : UNIT;
 }
 
-/* Blocks. A member's scratch has a slot for each receiver, or one if they all get the same. */
+/* Blocks. Those that a member sends lie in a row, or in one place if they are all the same. The row
+ * passes through its scratch a piece at a time. On the host the scratch holds two pieces, so that
+ * one is downloaded while the other is uploaded. */
 
 typedef struct {
-    uint64_t longest;
-    int count;
-    uint64_t stride;
+    uint64_t bytes;
     uint64_t piece;
-} slots_t;
+    bool is_one_block;
+    uint64_t places[CULVERT_TEAM_MAX]; /* of the block for each member */
+} row_t;
 
-static slots_t slots_of(const culvert_through_scratch_t *plan, int from, uint64_t room)
+/* Through the host, a member's block for itself takes the same way as the others, since a copy
+ * within the GPU would cost a context switch. */
+static uint64_t bytes_in_row(const culvert_through_scratch_t *plan, int from, int to)
 {
-    const culvert_agreement_t *agreement = plan->agreement;
-    slots_t slots = {.count = 1};
-    uint64_t offset = 0;
-    for (int to = 0; to < agreement->members; to++) {
-        const uint64_t bytes = culvert_block_bytes(agreement, from, to);
-        const culvert_extent_t block = agreement->of[from]->blocks[to][CULVERT_SOURCES];
-        if (bytes > 0 && slots.longest > 0 && (block.offset != offset || bytes != slots.longest)) {
-            slots.count = agreement->members;
+    return plan->on_host || to != from ? culvert_block_bytes(plan->agreement, from, to) : 0;
+}
+
+static bool sends_one_block(const culvert_through_scratch_t *plan, int from)
+{
+    culvert_extent_t first = {0};
+    for (int to = 0; to < plan->agreement->members; to++) {
+        const culvert_extent_t block = plan->agreement->of[from]->blocks[to][CULVERT_SOURCES];
+        if (bytes_in_row(plan, from, to) == 0) {
+            continue;
         }
-        offset = bytes > 0 ? block.offset : offset;
-        slots.longest = culvert_max(slots.longest, bytes);
+        if (first.bytes > 0 && (block.offset != first.offset || block.bytes != first.bytes)) {
+            return false;
+        }
+        first = block;
     }
-    const uint64_t padding = padding_of(plan);
-    slots.stride = plan->on_host ? slots.longest : culvert_round_up(slots.longest, UNIT) + padding;
-    if (slots.stride * slots.count > room) {
-        slots.stride = room / slots.count / UNIT * UNIT;
+    return true;
+}
+
+static void place_blocks(const culvert_through_scratch_t *plan, int from, int first, row_t *row)
+{
+    const culvert_buffer_info_t *info = plan->agreement->of[from];
+    row->bytes = 0;
+    for (int n = 0; n < plan->agreement->members; n++) {
+        const int to = (first + n) % plan->agreement->members;
+        const uint64_t bytes = bytes_in_row(plan, from, to);
+        const uint64_t origin =
+            info->side[CULVERT_SOURCES].address + info->blocks[to][CULVERT_SOURCES].offset;
+        const uint64_t end = row->is_one_block ? 0 : row->bytes;
+        row->places[to] = plan->on_host ? end : culvert_round_up(end, UNIT) + origin % UNIT;
+        row->bytes = bytes > 0 ? row->places[to] + bytes : row->bytes;
     }
-    slots.piece = slots.longest > 0 ? slots.stride - padding : 0;
-    return slots;
+}
+
+/* Each row starts with another receiver, so that every piece keeps all members busy. One that fits
+ * scratch on the host is in the order of the buffer, and so can be one copy. */
+static void lay_out(const culvert_through_scratch_t *plan, int from, uint64_t room, row_t *row)
+{
+    row->is_one_block = sends_one_block(plan, from);
+    place_blocks(plan, from, plan->on_host ? 0 : from + 1, row);
+    row->piece = row->bytes;
+    if (row->bytes > room) {
+        row->piece = room / (plan->on_host ? 2 : 1) / UNIT * UNIT;
+        place_blocks(plan, from, from + 1, row);
+    }
 }
 
 /* Copies from the GPU to the host are made one by one, so neighbours are joined. */
@@ -118,69 +147,86 @@ static void copy_joining(const work_t *work, culvert_site_t target, culvert_site
     }
 }
 
-static culvert_elements_t piece_of(const work_t *work, const slots_t *slots, int from, int to,
-                                   uint64_t index)
+/* One block in its sender's row. */
+typedef struct {
+    int from;
+    int to;
+    uint64_t place;
+    uint64_t piece;
+} block_t;
+
+/* Copies as much of the block as is in one piece: into its sender's scratch, or out of it. */
+static void move_part(const work_t *work, block_t block, uint64_t index, bool loads)
 {
-    return culvert_overlap(
-        (culvert_elements_t){index * slots->piece, slots->piece},
-        (culvert_elements_t){0, culvert_block_bytes(work->plan->agreement, from, to)});
+    const culvert_elements_t piece = {index * block.piece, block.piece};
+    const culvert_elements_t part = culvert_overlap(
+        piece, (culvert_elements_t){block.place, bytes_in_row(work->plan, block.from, block.to)});
+    const uint64_t half = work->plan->on_host ? index % 2 * block.piece : 0;
+    const int side = loads ? CULVERT_SOURCES : CULVERT_TARGETS;
+    const culvert_extent_t own = work->of[work->own]->blocks[loads ? block.to : block.from][side];
+    const culvert_site_t buffer = in_buffer(work, side, own.offset + part.first - block.place);
+    const culvert_site_t scratch = in_scratch(work, block.from, half + part.first - piece.first, 0);
+    if (part.count > 0) {
+        copy_joining(work, loads ? scratch : buffer, loads ? buffer : scratch, part.count);
+    }
 }
 
-static culvert_site_t slot_for(const work_t *work, const slots_t *slots, int from, int to)
+static void load_blocks(const work_t *work, const row_t *row, uint64_t index)
 {
-    const culvert_buffer_info_t *info = work->of[from];
-    return in_scratch(work, from, slots->count > 1 ? to * slots->stride : 0,
-                      info->side[CULVERT_SOURCES].address +
-                          info->blocks[to][CULVERT_SOURCES].offset);
-}
-
-static culvert_site_t own_block(const work_t *work, int member, int side, culvert_elements_t piece)
-{
-    return in_buffer(work, side, work->of[work->own]->blocks[member][side].offset + piece.first);
-}
-
-/* Through the host, a member's block for itself takes the same way as the others, since a copy
- * within the GPU would cost a context switch. */
-static void load_blocks(const work_t *work, const slots_t *slots, uint64_t index)
-{
-    bool loaded = false;
     for (int to = 0; to < work->members; to++) {
-        const culvert_elements_t piece = piece_of(work, slots, work->own, to, index);
-        const culvert_site_t source = own_block(work, to, CULVERT_SOURCES, piece);
-        if (to == work->own && !work->plan->on_host) {
-            culvert_schedule_add(
-                work->schedule,
-                &(culvert_step_t){.action = CULVERT_STEP_COPY,
-                                  .bytes = piece.count,
-                                  .source = {source.view, CULVERT_AREA_MAPPED},
-                                  .target = own_block(work, to, CULVERT_TARGETS, piece)});
-        } else if (piece.count > 0 && (slots->count > 1 || !loaded)) {
-            copy_joining(work, slot_for(work, slots, work->own, to), source, piece.count);
-            loaded = true;
+        move_part(work, (block_t){work->own, to, row->places[to], row->piece}, index, true);
+        if (row->is_one_block && bytes_in_row(work->plan, work->own, to) > 0) {
+            return;
         }
+    }
+}
+
+static void open_blocks(const work_t *work)
+{
+    const culvert_extent_t *own = work->of[work->own]->blocks[work->own];
+    row_t row;
+    lay_out(work->plan, work->own, work->plan->bytes[work->own], &row);
+    load_blocks(work, &row, 0);
+    if (!work->plan->on_host) {
+        culvert_schedule_add(
+            work->schedule,
+            &(culvert_step_t){
+                .action = CULVERT_STEP_COPY,
+                .bytes = culvert_block_bytes(work->plan->agreement, work->own, work->own),
+                .source = {in_buffer(work, CULVERT_SOURCES, own[CULVERT_SOURCES].offset).view,
+                           CULVERT_AREA_MAPPED},
+                .target = in_buffer(work, CULVERT_TARGETS, own[CULVERT_TARGETS].offset)});
     }
 }
 
 static void move_blocks(const work_t *work)
 {
-    slots_t slots[CULVERT_TEAM_MAX];
+    block_t incoming[CULVERT_TEAM_MAX];
+    row_t row = {0};
     uint64_t pieces = 0;
-    for (int from = 0; from < work->members; from++) {
-        slots[from] = slots_of(work->plan, from, work->plan->bytes[from]);
-        if (slots[from].longest > 0) {
-            pieces = culvert_max(pieces, culvert_divide_up(slots[from].longest, slots[from].piece));
-        }
+    /* The member's own row comes last, and stays. */
+    for (int n = 1; n <= work->members; n++) {
+        const int from = nth_from_here(work, n);
+        lay_out(work->plan, from, work->plan->bytes[from], &row);
+        incoming[n - 1] = (block_t){from, work->own, row.places[work->own], row.piece};
+        pieces =
+            row.bytes > 0 ? culvert_max(pieces, culvert_divide_up(row.bytes, row.piece)) : pieces;
     }
     for (uint64_t index = 0; index < pieces; index++) {
-        load_blocks(work, &slots[work->own], index);
-        meet(work);
-        for (int n = !work->plan->on_host; n < work->members; n++) {
-            const int from = nth_from_here(work, n);
-            const culvert_elements_t piece = piece_of(work, &slots[from], from, work->own, index);
-            culvert_schedule_copy(work->schedule, own_block(work, from, CULVERT_TARGETS, piece),
-                                  slot_for(work, &slots[from], from, work->own), piece.count);
+        const bool is_last = index + 1 == pieces;
+        if (!is_last && work->plan->on_host) {
+            load_blocks(work, &row, index + 1);
         }
-        meet(work);
+        for (int n = 0; n < work->members; n++) {
+            move_part(work, incoming[n], index, false);
+        }
+        if (!is_last && !work->plan->on_host) {
+            meet(work);
+            load_blocks(work, &row, index + 1);
+        }
+        if (!is_last) {
+            meet(work);
+        }
     }
 }
 
@@ -228,9 +274,10 @@ static culvert_elements_t piece_at(const work_t *work, uint64_t first, uint64_t 
                            (culvert_elements_t){0, input_bytes(work->plan)});
 }
 
+/* The first is in the opening. */
 static void load_piece(const work_t *work, culvert_elements_t piece)
 {
-    if (piece.first > 0 || !work->plan->is_preloaded) {
+    if (piece.first > 0) {
         culvert_schedule_copy(work->schedule, loaded_by(work, work->own, 0),
                               in_buffer(work, CULVERT_SOURCES, piece.first), piece.count);
         meet(work);
@@ -247,6 +294,9 @@ static void reduce_whole(const work_t *work, uint64_t room)
         const culvert_elements_t piece = piece_at(work, first, room);
         const culvert_elements_t part = culvert_overlap(piece, kept_by(work, work->own));
         const culvert_site_t output = output_at(work, part.first);
+        if (first > 0) {
+            meet(work);
+        }
         load_piece(work, piece);
         if (inputs == 1) {
             culvert_schedule_copy(work->schedule, output, loaded_by(work, 0, 0), part.count);
@@ -256,7 +306,6 @@ static void reduce_whole(const work_t *work, uint64_t room)
             add_operand(work, is_last ? output : CULVERT_NOWHERE,
                         loaded_by(work, member, part.first - first), part.count, is_last);
         }
-        meet(work);
     }
 }
 
@@ -301,7 +350,6 @@ static void reduce_slices_on_gpu(const work_t *work, uint64_t room)
                                   piece_at(work, first + place, share).count);
         }
     }
-    meet(work);
 }
 
 /* The same, but results go to everyone's scratch, so that a piece crosses PCIe in two copies. */
@@ -384,32 +432,33 @@ static void reduce_in_chain(const work_t *work, uint64_t room)
             tell(work, 0);
         }
     }
-    meet(work);
 }
 
-static bool is_small(const culvert_through_scratch_t *plan)
+static bool is_small(const culvert_through_scratch_t *plan, bool on_host)
 {
     return input_bytes(plan) * plan->agreement->members <=
-           (plan->on_host ? MOST_READ_ON_HOST : MOST_READ_ON_GPU);
+           (on_host ? MOST_READ_ON_HOST : CULVERT_MOST_READ_WHOLE);
 }
 
-static void reduce(const work_t *work)
+typedef void reduce_t(const work_t *work, uint64_t room);
+
+static reduce_t *choose_reduce(const culvert_through_scratch_t *plan)
 {
-    const culvert_through_scratch_t *plan = work->plan;
     const bool switches = plan->takes_turns && !plan->on_host;
     const bool is_total = plan->reduce_kind == CULVERT_REDUCE_TOTAL;
-    uint64_t room = UINT64_MAX;
-    for (int member = 0; member < work->members; member++) {
-        room = culvert_min(room, (plan->bytes[member] - padding_of(plan)) / UNIT * UNIT);
-    }
     /* A chain would round 16-bit floats at every link. */
     if (is_total && switches && plan->agreement->one_gpu && !plan->reduction->is_half) {
-        reduce_in_chain(work, room);
-    } else if (!is_total || switches || is_small(plan)) {
-        reduce_whole(work, room);
-    } else {
-        (plan->on_host ? reduce_slices_on_host : reduce_slices_on_gpu)(work, room);
+        return reduce_in_chain;
     }
+    if (!is_total || switches || is_small(plan, plan->on_host)) {
+        return reduce_whole;
+    }
+    return plan->on_host ? reduce_slices_on_host : reduce_slices_on_gpu;
+}
+
+static uint64_t room_of(const culvert_through_scratch_t *plan, int member)
+{
+    return (plan->bytes[member] - padding_of(plan)) / UNIT * UNIT;
 }
 
 uint64_t culvert_scratch_wanted(const culvert_through_scratch_t *plan, int member)
@@ -418,31 +467,56 @@ uint64_t culvert_scratch_wanted(const culvert_through_scratch_t *plan, int membe
         return culvert_round_up(input_bytes(plan), UNIT * plan->agreement->members) +
                padding_of(plan);
     }
-    const slots_t slots = slots_of(plan, member, UINT64_MAX);
-    return slots.longest > 0 ? slots.stride * slots.count : 0;
-}
-
-culvert_step_t culvert_first_scratch_copy(const culvert_through_scratch_t *plan)
-{
-    const work_t work = {NULL, plan, plan->agreement->of, plan->team->own, plan->team->size};
-    if (!plan->agreement->reduces || !(plan->on_host || (!plan->takes_turns && is_small(plan)))) {
-        return (culvert_step_t){0};
-    }
-    return (culvert_step_t){
-        .bytes = culvert_min(input_bytes(plan), plan->bytes[work.own] - padding_of(plan)),
-        .source = in_buffer(&work, CULVERT_SOURCES, 0),
-        .target = loaded_by(&work, work.own, 0)};
+    row_t row;
+    lay_out(plan, member, UINT64_MAX, &row);
+    return row.bytes;
 }
 
 bool culvert_prefers_messages(const culvert_through_scratch_t *plan)
 {
     return plan->agreement->reduces && plan->reduce_kind != CULVERT_REDUCE_TOTAL &&
-           !plan->takes_turns && !is_small(plan);
+           !plan->takes_turns && !is_small(plan, false);
 }
 
-void culvert_plan_through_scratch(culvert_schedule_t *schedule,
+static work_t work_of(culvert_schedule_t *schedule, const culvert_through_scratch_t *plan)
+{
+    return (work_t){schedule, plan, plan->agreement->of, plan->team->own, plan->team->size};
+}
+
+/* A reduction's first piece is no longer than what is loaded here. */
+void culvert_plan_scratch_opening(culvert_schedule_t *schedule,
                                   const culvert_through_scratch_t *plan)
 {
-    const work_t work = {schedule, plan, plan->agreement->of, plan->team->own, plan->team->size};
-    (plan->agreement->reduces ? reduce : move_blocks)(&work);
+    const work_t work = work_of(schedule, plan);
+    if (!plan->agreement->reduces) {
+        open_blocks(&work);
+    } else if (plan->on_host || choose_reduce(plan) == reduce_whole) {
+        culvert_schedule_copy(schedule, loaded_by(&work, work.own, 0),
+                              in_buffer(&work, CULVERT_SOURCES, 0),
+                              culvert_min(input_bytes(plan), room_of(plan, work.own)));
+    }
+}
+
+bool culvert_plan_through_scratch(culvert_schedule_t *schedule,
+                                  const culvert_through_scratch_t *plan)
+{
+    const work_t work = work_of(schedule, plan);
+    reduce_t *reduce = plan->agreement->reduces ? choose_reduce(plan) : NULL;
+    uint64_t room = UINT64_MAX;
+    bool may_keep = true;
+    for (int member = 0; member < work.members; member++) {
+        room = culvert_min(room, room_of(plan, member));
+        may_keep &= plan->bytes[member] <= MOST_KEPT;
+    }
+    if (reduce != NULL) {
+        reduce(&work, room);
+    } else {
+        move_blocks(&work);
+    }
+    const bool ends_reading_others = reduce != reduce_slices_on_host;
+    if (ends_reading_others && !may_keep) {
+        meet(&work);
+    }
+    culvert_schedule_wait(schedule);
+    return ends_reading_others && may_keep;
 }
