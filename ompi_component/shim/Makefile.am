@@ -9,6 +9,7 @@ libculvert_shim_la_SOURCES = \
 	ompi_component/shim/attach.c \
 	ompi_component/shim/compact.c \
 	ompi_component/shim/compact.h \
+	ompi_component/shim/early.c \
 	ompi_component/shim/files.c \
 	ompi_component/shim/float16.c \
 	ompi_component/shim/interpose.c \
