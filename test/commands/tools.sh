@@ -98,8 +98,9 @@ test_a_host_program_runs_silently_with_no_driver() {
 test_bench_checks_every_work() {
     succeeds launch -np 3 culvert-bench --csv --time 1 allreduce:1k step:8 alltoall:64k bcast:64k \
         pingpong:64k halo:1k latency:8 stream:16k fresh:64k wait_allreduce:64k wait_alltoall:64k \
-        wait_ring:64k wait_kernel:64k gradients:1m allreduce_f16:64k stream_step:8 graph_step:64k
-    [ "$(grep -c ',right,' out)" -eq 17 ]
+        wait_ring:64k wait_kernel:64k gradients:1m allreduce_f16:64k stream_step:8 graph_step:64k \
+        pack:1k
+    [ "$(grep -c ',right,' out)" -eq 18 ]
     has out '^allreduce,1024,device,3,[0-9.]+,[0-9.]+,right,'
     has out '^work,.*,gpu,algorithm_bandwidth,bus_bandwidth$'
     [ "$(awk -F, '$1 == "allreduce" { printf "%.1f %.1f", $9 * $5 * 1000 / $2, $10 / $9 * 3 }' out)" = '1.0 4.0' ]

@@ -57,6 +57,30 @@ static float column_expected(const trial_t *trial, size_t index)
     return index / 2 % COLUMN_STRIDE == 0 ? from_partner(trial, index) : UNTOUCHED;
 }
 
+/* Rank 0 alone, so that ranks which share a GPU do not take turns. */
+static void pack_column(const trial_t *trial)
+{
+    int position = 0;
+    if (trial->rank == 0) {
+        MPI_Pack(trial->send, 1, ((const halo_t *)trial->state)->types[0], trial->receive,
+                 (int)trial->row.bytes, &position, trial->comm);
+    }
+}
+
+static void pack_floor(const trial_t *trial)
+{
+    if (trial->rank == 0) {
+        bare_strided(trial, trial->row.bytes / sizeof(double), COLUMN_STRIDE * sizeof(double));
+    }
+}
+
+static float pack_expected(const trial_t *trial, size_t index)
+{
+    return trial->rank == 0 && index < (size_t)floats(trial)
+               ? initial_value(0, index / 2 * 2 * COLUMN_STRIDE + index % 2)
+               : UNTOUCHED;
+}
+
 /* Never the rank itself, however few there are. Opposite sides agree. */
 static int neighbour(const trial_t *trial, int side)
 {
@@ -174,6 +198,8 @@ static float subarrays_expected(const trial_t *trial, size_t index)
 const work_t halo_works[] = {
     {"halo", "sendrecv of doubles with a stride of 258", true, 1, COLUMN_STRIDE, column,
      column_floor, column_expected, prepare_column, .release = release},
+    {"pack", "MPI_Pack of the same doubles, on rank 0", true, 1, COLUMN_STRIDE, pack_column,
+     pack_floor, pack_expected, prepare_column, .release = release},
     {"neighbours", "the 26 packed sides of a cube of floats of this size", false, 1, 0, packed,
      cube_floor, packed_expected, prepare_cube, .release = release},
     {"subarrays", "the same, in place as subarray types", false, 1, 0, subarrays, cube_floor,

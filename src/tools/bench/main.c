@@ -123,7 +123,9 @@ static uint64_t size_named(const char *text, uint64_t unit)
 static void add_rows(options_t *options, const char *text, memory_kind_t memory)
 {
     const work_t *work = work_named(text);
-    const uint64_t unit = strcmp(work->name, "halo") == 0 ? sizeof(double) : sizeof(float);
+    const uint64_t unit = strcmp(work->name, "halo") == 0 || strcmp(work->name, "pack") == 0
+                              ? sizeof(double)
+                              : sizeof(float);
     for (const char *next = strchr(text, ':'); next != NULL; next = strchr(next + 1, ',')) {
         char size[64];
         snprintf(size, sizeof size, "%.*s", (int)strcspn(next + 1, ","), next + 1);

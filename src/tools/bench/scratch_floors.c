@@ -8,21 +8,13 @@
 #define MEBIBYTE ((size_t)1 << 20)
 #define SCRATCH_BYTES (56 * MEBIBYTE) /* of each rank, by default */
 #define MOST_THROUGH_HOST (2 * MEBIBYTE)
+#define MOST_THROUGH_HOST_UNDER_MPS 8192
 #define MOST_READ_WHOLE (8 * MEBIBYTE)
 
 bool is_unmappable(memory_kind_t kind)
 {
     return kind == MEMORY_POOL || kind == MEMORY_MANAGED || kind == MEMORY_VMM ||
            kind == MEMORY_VMM_IMPORTED;
-}
-
-static bool takes_turns(const trial_t *trial)
-{
-    int mps = 0;
-    int gpus = 0;
-    CUDA(cuDeviceGetAttribute, &mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, cuda_device());
-    CUDA(cuDeviceGetCount, &gpus);
-    return !mps && gpus < trial->ranks;
 }
 
 static void move_and_meet(const trial_t *trial, size_t bytes, unsigned inputs, unsigned outputs)
@@ -55,7 +47,11 @@ static void through_host(const trial_t *trial)
     MPI_Barrier(trial->comm);
     memory_copy(pinned.data + MOST_THROUGH_HOST, pinned.data, 2 * half, MEMORY_HOST);
     MPI_Barrier(trial->comm);
-    CUDA(cuMemcpy2DAsync, &upload, bare_stream());
+    if (cuda_takes_turns(trial->ranks)) {
+        CUDA(cuMemcpy2DAsync, &upload, bare_stream());
+    } else {
+        CUDA(cuMemcpyAsync, upload.dstDevice, (uintptr_t)upload.srcHost, 2 * half, bare_stream());
+    }
     bare_wait();
 }
 
@@ -88,9 +84,10 @@ void unmappable_allreduce_floor(const trial_t *trial)
 {
     const size_t bytes = trial->row.bytes;
     const size_t piece = SCRATCH_BYTES * trial->ranks;
-    if (takes_turns(trial) && bytes <= MOST_THROUGH_HOST) {
+    if (bytes <=
+        (cuda_takes_turns(trial->ranks) ? MOST_THROUGH_HOST : MOST_THROUGH_HOST_UNDER_MPS)) {
         through_host(trial);
-    } else if (takes_turns(trial)) {
+    } else if (cuda_takes_turns(trial->ranks)) {
         for (size_t done = 0; done < bytes; done += piece) {
             in_chain(trial, culvert_min(bytes - done, piece));
         }
@@ -104,7 +101,7 @@ void unmappable_allreduce_floor(const trial_t *trial)
 
 void unmappable_alltoall_floor(const trial_t *trial)
 {
-    if (takes_turns(trial) && trial->row.bytes <= MOST_THROUGH_HOST) {
+    if (cuda_takes_turns(trial->ranks) && trial->row.bytes <= MOST_THROUGH_HOST) {
         through_host(trial);
         return;
     }
